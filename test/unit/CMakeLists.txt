@@ -1,0 +1,7 @@
+find_package(GTest REQUIRED)
+
+# Every executable in this folder is run by `tools/dev test`.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/unit)
+
+add_subdirectory(routines)
+add_subdirectory(runtime)
