@@ -1,0 +1,86 @@
+// What attention and its gradient share. Both take one head at a time and,
+// within it, a few whole rows of scores, so memory is linear in the number of
+// keys.
+
+#ifndef EPL_LIB_RUNTIME_CPU_ATTENTION_H
+#define EPL_LIB_RUNTIME_CPU_ATTENTION_H
+
+#include "AttentionScores.h"
+#include "Routines.h"
+
+#include <span>
+
+namespace epl::runtime::cpu {
+
+/// A tensor [B, H, rows] or [B, H, rows, columns].
+class HeadTensor {
+public:
+  HeadTensor() = default;
+  HeadTensor(const View &view, const std::vector<int64_t> &shape);
+
+  /// `head` counts through the whole batch.
+  float *row(std::byte *arena, int64_t head, int64_t index) const {
+    return at(arena, offset) + head / heads * batchStride +
+           head % heads * headStride + index * rowStride;
+  }
+
+  int64_t stride() const { return rowStride; }
+
+private:
+  int64_t offset = 0;
+  int64_t heads = 1;
+  int64_t batchStride = 0;
+  int64_t headStride = 0;
+  int64_t rowStride = 0;
+};
+
+class AttentionRoutine : public Routine {
+public:
+  size_t scratchBytes() const override { return threads * workspace.bytes(); }
+
+protected:
+  /// Smaller blocks waste less above a causal diagonal; larger ones add to the
+  /// gradients of keys and values less often.
+  static constexpr int64_t blockRows = 32;
+
+  /// `fixedInputs` counts those before the optional bias.
+  AttentionRoutine(const Call &call, size_t fixedInputs, size_t outputs);
+
+  /// The work of one thread on one head.
+  struct Task {
+    int64_t head;
+    ScoreRule rule;
+    std::span<const ScoreBlock> blocks;
+    Range keys; // those that any block needs
+  };
+
+  /// Plans task `index` of `headCount * parts`, in the workspace at `local`.
+  Task plan(std::byte *arena, std::byte *local, int64_t index) const;
+
+  /// The shape [B, H, sizes...].
+  std::vector<int64_t> perHead(std::initializer_list<int64_t> sizes) const;
+
+  int64_t headCount = 0; // in the whole batch
+  int64_t queryCount = 0;
+  int64_t keyCount = 0;
+  int64_t keyWidth = 0;
+  int64_t valueWidth = 0;
+  HeadTensor q, k, v;
+
+  int threads = omp_get_max_threads();
+  int64_t parts = 1; // tasks per head; above 1, there is a thread for each task
+  ScratchLayout workspace; // of one thread
+
+private:
+  int64_t batchSize = 0;
+  int64_t heads = 0;
+  ScoreRule commonRule;
+  bool hasBias = false;
+  HeadTensor bias;
+  View randomKey, positions;
+  int64_t blockList = 0;
+};
+
+} // namespace epl::runtime::cpu
+
+#endif // EPL_LIB_RUNTIME_CPU_ATTENTION_H

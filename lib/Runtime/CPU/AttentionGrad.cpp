@@ -1,0 +1,137 @@
+// The gradient of attention. It recomputes the probabilities block by block.
+
+#include "Attention.h"
+#include "BlockProduct.h"
+
+#include <algorithm>
+#include <functional>
+
+namespace epl::runtime::cpu {
+namespace {
+
+class AttentionGrad final : public AttentionRoutine {
+public:
+  explicit AttentionGrad(const Call &call)
+      : AttentionRoutine(call, 6, 3),
+        lse(call.inputs[4], perHead({queryCount})),
+        outGrad(call.inputs[5], perHead({queryCount, valueWidth})),
+        dq(call.outputs[0], perHead({queryCount, keyWidth})),
+        dk(call.outputs[1], perHead({keyCount, keyWidth})),
+        dv(call.outputs[2], perHead({keyCount, valueWidth})) {}
+
+  void run(std::byte *arena, std::byte *scratch) override {
+    parallelFor(threads, headCount * parts, [&](int64_t index, int thread) {
+      // The parts of a head keep their workspaces until they are summed.
+      std::byte *local =
+          scratch + (parts == 1 ? thread : index) * workspace.bytes();
+      differentiate(arena, local, plan(arena, local, index));
+      if (parts == 1)
+        storeSums(arena, local, index);
+    });
+    if (parts > 1)
+      parallelFor(threads, headCount, [&](int64_t head, int) {
+        std::byte *first = scratch + head * parts * workspace.bytes();
+        float *sums = at(first, sumsAt);
+        for (int64_t part = 1; part < parts; ++part)
+          std::transform(sums, sums + sumCount,
+                         at(first + part * workspace.bytes(), sumsAt), sums,
+                         std::plus());
+        storeSums(arena, first, head);
+      });
+  }
+
+private:
+  Panels keySums(std::byte *local) const {
+    return Panels::packed(at(local, sumsAt), keyCount);
+  }
+
+  Panels valueSums(std::byte *local) const {
+    return keySums(local).from(0, paddedKeyWidth);
+  }
+
+  void storeSums(std::byte *arena, std::byte *local, int64_t head) const {
+    unpack(keySums(local), keyCount, keyWidth, dk.row(arena, head, 0),
+           dk.stride());
+    unpack(valueSums(local), keyCount, valueWidth, dv.row(arena, head, 0),
+           dv.stride());
+  }
+
+  void differentiate(std::byte *arena, std::byte *local,
+                     const Task &task) const {
+    int64_t firstKey = task.keys.begin;
+    const float *keyRows = k.row(arena, task.head, firstKey);
+    auto keys = Panels::packed(at(local, keysAt), keyCount);
+    auto keysTransposed = Panels::packed(at(local, keysTransposedAt), keyWidth);
+    auto valuesTransposed = Panels::packed(at(local, valuesAt), valueWidth);
+    pack(keyRows, k.stride(), task.keys.size(), keyWidth,
+         keys.from(firstKey, 0));
+    packTransposed(keyRows, k.stride(), task.keys.size(), keyWidth,
+                   keysTransposed.from(0, firstKey));
+    packTransposed(v.row(arena, task.head, firstKey), v.stride(),
+                   task.keys.size(), valueWidth,
+                   valuesTransposed.from(0, firstKey));
+    std::fill_n(at(local, sumsAt), sumCount, 0.0F);
+
+    float *scores = at(local, scoresAt);
+    float *gradients = at(local, gradientsAt);
+    auto queries = Panels::rowMajor(at(local, queriesAt), paddedKeyWidth);
+    auto incoming = Panels::rowMajor(at(local, incomingAt), paddedValueWidth);
+    for (const ScoreBlock &block : task.blocks) {
+      int64_t firstQuery = block.queries.begin;
+      int64_t rows = block.queries.size();
+      int64_t width = block.width();
+      auto [key, keyEnd] = block.keys;
+      pack(q.row(arena, task.head, firstQuery), q.stride(), rows, keyWidth,
+           queries);
+      pack(outGrad.row(arena, task.head, firstQuery), outGrad.stride(), rows,
+           valueWidth, incoming);
+
+      multiplyBlocks({rows, width, keyWidth},
+                     StridedBlock{queries.data, paddedKeyWidth, 1},
+                     keysTransposed.from(0, key),
+                     Panels::rowMajor(scores, width), Update::Assign);
+      multiplyBlocks({rows, width, valueWidth},
+                     StridedBlock{incoming.data, paddedValueWidth, 1},
+                     valuesTransposed.from(0, key),
+                     Panels::rowMajor(gradients, width), Update::Assign);
+      applySoftmaxGrad(task.rule, block, scores, gradients,
+                       lse.row(arena, task.head, 0), lse.stride());
+
+      multiplyBlocks({keyEnd - key, paddedValueWidth, rows},
+                     StridedBlock{scores, 1, width}, incoming,
+                     valueSums(local).from(key, 0), Update::Add);
+      multiplyBlocks({keyEnd - key, paddedKeyWidth, rows},
+                     StridedBlock{gradients, 1, width}, queries,
+                     keySums(local).from(key, 0), Update::Add);
+      // The queries have been used, and their gradient takes their place.
+      multiplyBlocks({rows, paddedKeyWidth, keyEnd - key},
+                     StridedBlock{gradients, width, 1}, keys.from(key, 0),
+                     queries, Update::Assign);
+      unpack(queries, rows, keyWidth, dq.row(arena, task.head, firstQuery),
+             dq.stride());
+    }
+  }
+
+  HeadTensor lse, outGrad, dq, dk, dv;
+  int64_t paddedKeyCount = roundUp(keyCount, panelWidth);
+  int64_t paddedKeyWidth = roundUp(keyWidth, panelWidth);
+  int64_t paddedValueWidth = roundUp(valueWidth, panelWidth);
+  int64_t sumCount = keyCount * (paddedKeyWidth + paddedValueWidth);
+
+  int64_t keysAt = workspace.add(keyCount * paddedKeyWidth);
+  int64_t keysTransposedAt = workspace.add(keyWidth * paddedKeyCount);
+  int64_t valuesAt = workspace.add(valueWidth * paddedKeyCount);
+  int64_t sumsAt = workspace.add(sumCount);
+  int64_t scoresAt = workspace.add((blockRows + 1) * paddedKeyCount);
+  int64_t gradientsAt = workspace.add(blockRows * paddedKeyCount);
+  int64_t queriesAt = workspace.add(blockRows * paddedKeyWidth);
+  int64_t incomingAt = workspace.add(blockRows * paddedValueWidth);
+};
+
+} // namespace
+
+std::unique_ptr<Routine> prepareAttentionGrad(const Call &call) {
+  return std::make_unique<AttentionGrad>(call);
+}
+
+} // namespace epl::runtime::cpu

@@ -1,0 +1,179 @@
+// The register-blocked kernel behind attention and the tuned convolutions.
+
+#include "BlockProduct.h"
+
+#include <algorithm>
+#include <array>
+
+namespace epl::runtime::cpu {
+namespace {
+
+/// Six rows of two vectors, two of b and one of a fill 15 of 16 registers.
+constexpr int maxTileRows = 6;
+
+template <int Lanes, int Rows, int Vectors, typename Left>
+EPL_INLINE inline void multiplyTile(int64_t row, int64_t column, int64_t depth,
+                                    Left a, Panels b, Panels c, Update update) {
+  auto vectorOffset = [](Panels panels, int64_t vector) EPL_INLINE {
+    return vector * Lanes / panelWidth * panels.panelStride +
+           vector * Lanes % panelWidth;
+  };
+  const float *left[Rows];
+  Floats<Lanes> sums[Rows][Vectors];
+#pragma GCC unroll 8
+  for (int i = 0; i < Rows; ++i) {
+    left[i] = a.row(row + i);
+#pragma GCC unroll 4
+    for (int j = 0; j < Vectors; ++j)
+      sums[i][j] = Floats<Lanes>{};
+  }
+
+  const float *right = b.element(0, column);
+#pragma GCC unroll 2
+  for (int64_t k = 0; k < depth; ++k, right += b.rowStride) {
+    int64_t step = a.step(k);
+#pragma GCC unroll 8
+    for (int i = 0; i < Rows; ++i) {
+#pragma GCC unroll 4
+      for (int j = 0; j < Vectors; ++j)
+        sums[i][j] += left[i][step] * load<Lanes>(right + vectorOffset(b, j));
+    }
+  }
+
+  float *result = c.element(row, column);
+#pragma GCC unroll 8
+  for (int i = 0; i < Rows; ++i, result += c.rowStride) {
+#pragma GCC unroll 4
+    for (int j = 0; j < Vectors; ++j) {
+      float *target = result + vectorOffset(c, j);
+      if (update == Update::Add)
+        sums[i][j] += load<Lanes>(target);
+      store(target, sums[i][j]);
+    }
+  }
+}
+
+/// All rows of the columns that `Vectors` vectors cover.
+template <int Lanes, int Vectors, typename Left>
+EPL_INLINE inline void multiplyStrip(BlockShape shape, int64_t column, Left a,
+                                     Panels b, Panels c, Update update) {
+  int64_t row = 0;
+  auto tile = [&]<int Rows>() EPL_INLINE {
+    multiplyTile<Lanes, Rows, Vectors>(row, column, shape.depth, a, b, c,
+                                       update);
+    row += Rows;
+  };
+  // A tile under four rows waits on its own sums, so 7 and 8 are split evenly.
+  while (shape.rows - row > 8 || shape.rows - row == maxTileRows)
+    tile.template operator()<maxTileRows>();
+  if (shape.rows - row == 5)
+    tile.template operator()<5>();
+  while (shape.rows - row >= 4)
+    tile.template operator()<4>();
+  if (shape.rows - row == 3)
+    tile.template operator()<3>();
+  while (row < shape.rows)
+    tile.template operator()<1>();
+}
+
+template <typename Left>
+void multiply(BlockShape shape, Left a, Panels b, Panels c, Update update) {
+  vectorise([&]<int Lanes>() EPL_INLINE {
+    int64_t column = 0;
+    auto strips = [&]<int Vectors>() EPL_INLINE {
+      constexpr int64_t width = int64_t{Vectors} * Lanes;
+      for (; column + width <= shape.columns; column += width)
+        multiplyStrip<Lanes, Vectors>(shape, column, a, b, c, update);
+    };
+    // AVX-512 has twice the registers, and a whole panel in one of them.
+    if constexpr (Lanes == panelWidth)
+      strips.template operator()<4>();
+    strips.template operator()<2>();
+    if constexpr (Lanes == panelWidth)
+      strips.template operator()<1>();
+  });
+}
+
+/// Transposes four rows of four floats.
+EPL_INLINE inline void transposeQuad(const float *source, int64_t sourceStride,
+                                     float *target, int64_t targetStride) {
+  std::array<Floats<4>, 4> rows{};
+#pragma GCC unroll 4
+  for (int i = 0; i < 4; ++i)
+    rows[i] = load<4>(source + i * sourceStride);
+#pragma GCC unroll 2
+  for (int round = 0; round < 2; ++round)
+    rows = {__builtin_shufflevector(rows[0], rows[2], 0, 4, 1, 5),
+            __builtin_shufflevector(rows[0], rows[2], 2, 6, 3, 7),
+            __builtin_shufflevector(rows[1], rows[3], 0, 4, 1, 5),
+            __builtin_shufflevector(rows[1], rows[3], 2, 6, 3, 7)};
+#pragma GCC unroll 4
+  for (int i = 0; i < 4; ++i)
+    store(target + i * targetStride, rows[i]);
+}
+
+} // namespace
+
+void multiplyBlocks(BlockShape shape, StridedBlock a, Panels b, Panels c,
+                    Update update) {
+  multiply(shape, a, b, c, update);
+}
+
+void multiplyBlocks(BlockShape shape, GatheredBlock a, Panels b, Panels c,
+                    Update update) {
+  multiply(shape, a, b, c, update);
+}
+
+void pack(const float *source, int64_t rowStride, int64_t rows, int64_t columns,
+          Panels target) {
+  vectorise([=]<int Lanes>() EPL_INLINE {
+    for (int64_t row = 0; row < rows; ++row) {
+      const float *from = source + row * rowStride;
+      float *to = target.element(row, 0);
+      int64_t left = columns;
+      for (; left >= panelWidth; left -= panelWidth) {
+        store(to, load<panelWidth>(from));
+        from += panelWidth;
+        to += target.panelStride;
+      }
+      if (left > 0)
+        std::fill(std::copy_n(from, left, to), to + panelWidth, 0.0F);
+    }
+  });
+}
+
+void packTransposed(const float *source, int64_t rowStride, int64_t rows,
+                    int64_t columns, Panels target) {
+  for (int64_t row = 0; row < rows || row % panelWidth != 0; row += 4) {
+    float *to = target.element(0, row);
+    int64_t column = 0;
+    if (row + 4 <= rows)
+      for (; column + 4 <= columns; column += 4)
+        transposeQuad(source + row * rowStride + column, rowStride,
+                      to + column * target.rowStride, target.rowStride);
+    for (; column < columns; ++column)
+      for (int64_t i = 0; i < 4; ++i)
+        to[column * target.rowStride + i] =
+            row + i < rows ? source[(row + i) * rowStride + column] : 0.0F;
+  }
+}
+
+void unpack(Panels source, int64_t rows, int64_t columns, float *target,
+            int64_t rowStride) {
+  vectorise([=]<int Lanes>() EPL_INLINE {
+    for (int64_t row = 0; row < rows; ++row) {
+      const float *from = source.element(row, 0);
+      float *to = target + row * rowStride;
+      int64_t left = columns;
+      for (; left >= panelWidth; left -= panelWidth) {
+        store(to, load<panelWidth>(from));
+        from += source.panelStride;
+        to += panelWidth;
+      }
+      if (left > 0)
+        std::copy_n(from, left, to);
+    }
+  });
+}
+
+} // namespace epl::runtime::cpu

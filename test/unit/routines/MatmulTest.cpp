@@ -1,0 +1,73 @@
+// Matrix products against a naive reference.
+
+#include "Harness.h"
+
+#include <gtest/gtest.h>
+
+#include <numeric>
+
+namespace epl::runtime::test {
+namespace {
+
+View randomMatrices(Harness &harness, const Index &batch, int64_t rows,
+                    int64_t columns, bool isInput) {
+  Index shape = join(batch, {rows, columns});
+  Index order(shape.size());
+  std::iota(order.begin(), order.end(), 0);
+  if (harness.oneIn(2))
+    std::swap(order.end()[-1], order.end()[-2]);
+  if (!batch.empty() && harness.oneIn(3))
+    std::swap(order.end()[-2], order.end()[-3]);
+  View view = harness.tensor(shape, order, harness.between(0, 1) * 3);
+  for (size_t dim = 0; dim < shape.size(); ++dim) {
+    if (shape[dim] == 1)
+      view.strides[dim] = harness.between(0, 5);
+    else if (isInput && dim < batch.size() && harness.oneIn(4))
+      view.strides[dim] = 0;
+  }
+  return view;
+}
+
+void checkProduct(Harness &harness, const Index &batch, int64_t m, int64_t n,
+                  int64_t k) {
+  View a = randomMatrices(harness, batch, m, k, true);
+  View b = randomMatrices(harness, batch, k, n, true);
+  View c = randomMatrices(harness, batch, m, n, false);
+  forEachIndex(c.shape, [&](const Index &index) {
+    Index left = index;
+    Index right = index;
+    for (int64_t i = 0; i < k; ++i) {
+      left.back() = right.end()[-2] = i;
+      harness.expected(c, index) +=
+          double{harness.value(a, left)} * harness.value(b, right);
+    }
+  });
+  harness.check("matmul", {a, b}, {c}, nlohmann::json::object());
+}
+
+TEST(Matmul, SmallBatchedProducts) {
+  for (unsigned seed = 0; seed < 200 && !HasFailure(); ++seed) {
+    Harness harness(seed);
+    auto size = [&] { return harness.oneIn(4) ? 1 : harness.between(2, 50); };
+    Index batch(harness.between(0, 2));
+    for (int64_t &count : batch)
+      count = harness.between(1, 4);
+    Index sizes = {size(), size(), size()};
+    checkProduct(harness, batch, sizes[0], sizes[1], sizes[2]);
+  }
+}
+
+TEST(Matmul, ProductsThatThreadsShare) {
+  const std::vector<Index> shapes = {{301, 70, 65}, {35, 413, 90},
+                                     {9, 7, 5000},  {1, 700, 300},
+                                     {700, 1, 300}, {500, 400, 1}};
+  for (unsigned seed = 0; seed < 24 && !HasFailure(); ++seed) {
+    Harness harness(seed);
+    const Index &sizes = shapes[seed % shapes.size()];
+    checkProduct(harness, {harness.between(1, 2)}, sizes[0], sizes[1],
+                 sizes[2]);
+  }
+}
+
+} // namespace
+} // namespace epl::runtime::test
