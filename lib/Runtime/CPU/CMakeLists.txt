@@ -7,7 +7,9 @@ add_library(epl_cpu_routines STATIC
   AttentionScores.cpp
   BlockProduct.cpp
   Conv.cpp
+  ConvDirect.cpp
   ConvOneDnn.cpp
+  ConvWinograd.cpp
   Matmul.cpp
   Pool.cpp
   Routines.cpp

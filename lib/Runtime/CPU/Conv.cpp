@@ -23,6 +23,10 @@ std::unique_ptr<Routine> prepare(ConvPass pass, const View &input,
               filter.shape[0] == conv.window.outputChannels &&
               filter.shape[1] * conv.groups == conv.window.inputChannels,
           "the filter does not fit the channels and groups");
+  if (auto routine = prepareWinogradConv(conv))
+    return routine;
+  if (auto routine = prepareDirectConv(conv))
+    return routine;
   return prepareOneDnnConv(conv);
 }
 

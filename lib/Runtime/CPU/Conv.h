@@ -19,6 +19,10 @@ struct Conv {
   int64_t output;
 };
 
+/// These return null for a convolution that they cannot run, or not faster.
+std::unique_ptr<Routine> prepareWinogradConv(const Conv &conv);
+std::unique_ptr<Routine> prepareDirectConv(const Conv &conv);
+
 /// Runs any convolution.
 std::unique_ptr<Routine> prepareOneDnnConv(const Conv &conv);
 

@@ -81,15 +81,19 @@ void checkConv(Harness &harness, const Geometry &geometry, int64_t images,
   View dw = harness.tensor(filterShape);
   forEachIndex(outputShape, [&](const Index &to) {
     double gradient = harness.value(dy, to);
+    double &result = harness.expected(y, to);
     geometry.forEachTap(
         {to.begin() + 2, to.end()}, [&](const Index &tap, const Index &pixel) {
           Index from = join({to[0], to[1] / outputs * inputs}, pixel);
           Index weight = join({to[1], 0}, tap);
-          for (; weight[1] < inputs; ++weight[1], ++from[1]) {
-            double input = harness.value(x, from);
-            harness.expected(y, to) += input * harness.value(w, weight);
-            harness.expected(dx, from) += gradient * harness.value(w, weight);
-            harness.expected(dw, weight) += gradient * input;
+          const float *values = &harness.value(x, from);
+          const float *weights = &harness.value(w, weight);
+          double *valueGrads = &harness.expected(dx, from);
+          double *weightGrads = &harness.expected(dw, weight);
+          for (int64_t c = 0; c < inputs; ++c) {
+            result += double{values[c]} * weights[c * w.strides[1]];
+            valueGrads[c] += gradient * weights[c * w.strides[1]];
+            weightGrads[c * w.strides[1]] += gradient * values[c];
           }
         });
   });
@@ -121,6 +125,20 @@ TEST(Conv, WholeVectorsOfOutputChannels) {
                    harness.oneIn(3) ? 16 : harness.between(1, 4),
                    16 * harness.between(1, 2)};
     checkConv(harness, geometry, sizes[0], 1, sizes[1], sizes[2]);
+  }
+}
+
+TEST(Conv, DenseSquareFilters) {
+  for (unsigned seed = 0; seed < 8 && !HasFailure(); ++seed) {
+    Harness harness(seed);
+    int64_t taps = seed % 2 == 0 ? 3 : 5;
+    auto pair = [&](int64_t low, int64_t high) {
+      return Index{harness.between(low, high), harness.between(low, high)};
+    };
+    Geometry geometry{pair(11, 16), {taps, taps},  {1, 1},
+                      {1, 1},       pair(0, taps), pair(0, taps)};
+    Index channels = pair(1, 2);
+    checkConv(harness, geometry, 5, 1, 16 * channels[0], 16 * channels[1]);
   }
 }
 
