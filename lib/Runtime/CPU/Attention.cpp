@@ -52,7 +52,7 @@ AttentionRoutine::AttentionRoutine(const Call &call, size_t fixedInputs,
     require(positions.shape == perHead({}), "positions must be [B, H]");
   }
 
-  int64_t blockCount = divideUp(queryCount, blockRows);
+  int64_t blockCount = divideUp(queryCount, maxBlockRows);
   parts = std::clamp<int64_t>(threads / headCount, 1, blockCount);
   blockList = workspace.add<ScoreBlock>(blockCount);
 }
@@ -83,10 +83,10 @@ AttentionRoutine::Task AttentionRoutine::plan(std::byte *arena,
   auto *blocks = at<ScoreBlock>(local, blockList);
   size_t count = 0;
   Range keys{keyCount, 0};
-  for (int64_t first = index % parts * blockRows; first < queryCount;
-       first += parts * blockRows) {
-    ScoreBlock block =
-        findScoreBlock(rule, {first, std::min(first + blockRows, queryCount)});
+  for (int64_t first = index % parts * maxBlockRows; first < queryCount;
+       first += parts * maxBlockRows) {
+    ScoreBlock block = findScoreBlock(
+        rule, {first, std::min(first + maxBlockRows, queryCount)});
     blocks[count++] = block;
     if (!block.keys.empty())
       keys = {std::min(keys.begin, block.keys.begin),

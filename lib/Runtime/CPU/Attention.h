@@ -39,10 +39,6 @@ public:
   size_t scratchBytes() const override { return threads * workspace.bytes(); }
 
 protected:
-  /// Smaller blocks waste less above a causal diagonal; larger ones add to the
-  /// gradients of keys and values less often.
-  static constexpr int64_t blockRows = 32;
-
   /// `fixedInputs` counts those before the optional bias.
   AttentionRoutine(const Call &call, size_t fixedInputs, size_t outputs);
 

@@ -15,8 +15,8 @@ public:
         paddedValueWidth(roundUp(valueWidth, panelWidth)),
         keysAt(workspace.add(keyWidth * roundUp(keyCount, panelWidth))),
         valuesAt(workspace.add(keyCount * paddedValueWidth)),
-        scoresAt(workspace.add(blockRows * roundUp(keyCount, panelWidth))),
-        resultAt(workspace.add(blockRows * paddedValueWidth)) {}
+        scoresAt(workspace.add(maxBlockRows * roundUp(keyCount, panelWidth))),
+        resultAt(workspace.add(maxBlockRows * paddedValueWidth)) {}
 
   void run(std::byte *arena, std::byte *scratch) override {
     parallelFor(threads, headCount * parts, [&](int64_t index, int thread) {
@@ -37,19 +37,19 @@ private:
          valueWidth, values.from(firstKey, 0));
 
     float *scores = at(local, scoresAt);
-    auto result = Panels::packed(at(local, resultAt), blockRows);
+    auto result = Panels::packed(at(local, resultAt), maxBlockRows);
     for (const ScoreBlock &block : task.blocks) {
       int64_t rows = block.queries.size();
       int64_t width = block.width();
       multiplyBlocks({rows, width, keyWidth},
-                     StridedBlock{q.row(arena, task.head, block.queries.begin),
-                                  q.stride(), 1},
+                     RowMajorBlock{q.row(arena, task.head, block.queries.begin),
+                                   q.stride()},
                      keysTransposed.from(0, block.keys.begin),
                      Panels::rowMajor(scores, width), Update::Assign);
       applySoftmax(task.rule, block, scores, lse.row(arena, task.head, 0),
                    lse.stride());
       multiplyBlocks({rows, paddedValueWidth, block.keys.size()},
-                     StridedBlock{scores, width, 1},
+                     RowMajorBlock{scores, width},
                      values.from(block.keys.begin, 0), result, Update::Assign);
       unpack(result, rows, valueWidth,
              out.row(arena, task.head, block.queries.begin), out.stride());

@@ -87,25 +87,25 @@ private:
            valueWidth, incoming);
 
       multiplyBlocks({rows, width, keyWidth},
-                     StridedBlock{queries.data, paddedKeyWidth, 1},
+                     RowMajorBlock{queries.data, paddedKeyWidth},
                      keysTransposed.from(0, key),
                      Panels::rowMajor(scores, width), Update::Assign);
       multiplyBlocks({rows, width, valueWidth},
-                     StridedBlock{incoming.data, paddedValueWidth, 1},
+                     RowMajorBlock{incoming.data, paddedValueWidth},
                      valuesTransposed.from(0, key),
                      Panels::rowMajor(gradients, width), Update::Assign);
       applySoftmaxGrad(task.rule, block, scores, gradients,
                        lse.row(arena, task.head, 0), lse.stride());
 
       multiplyBlocks({keyEnd - key, paddedValueWidth, rows},
-                     StridedBlock{scores, 1, width}, incoming,
+                     ColumnMajorBlock{scores, width}, incoming,
                      valueSums(local).from(key, 0), Update::Add);
       multiplyBlocks({keyEnd - key, paddedKeyWidth, rows},
-                     StridedBlock{gradients, 1, width}, queries,
+                     ColumnMajorBlock{gradients, width}, queries,
                      keySums(local).from(key, 0), Update::Add);
       // The queries have been used, and their gradient takes their place.
       multiplyBlocks({rows, paddedKeyWidth, keyEnd - key},
-                     StridedBlock{gradients, width, 1}, keys.from(key, 0),
+                     RowMajorBlock{gradients, width}, keys.from(key, 0),
                      queries, Update::Assign);
       unpack(queries, rows, keyWidth, dq.row(arena, task.head, firstQuery),
              dq.stride());
@@ -122,10 +122,10 @@ private:
   int64_t keysTransposedAt = workspace.add(keyWidth * paddedKeyCount);
   int64_t valuesAt = workspace.add(valueWidth * paddedKeyCount);
   int64_t sumsAt = workspace.add(sumCount);
-  int64_t scoresAt = workspace.add((blockRows + 1) * paddedKeyCount);
-  int64_t gradientsAt = workspace.add(blockRows * paddedKeyCount);
-  int64_t queriesAt = workspace.add(blockRows * paddedKeyWidth);
-  int64_t incomingAt = workspace.add(blockRows * paddedValueWidth);
+  int64_t scoresAt = workspace.add((maxBlockRows + 1) * paddedKeyCount);
+  int64_t gradientsAt = workspace.add(maxBlockRows * paddedKeyCount);
+  int64_t queriesAt = workspace.add(maxBlockRows * paddedKeyWidth);
+  int64_t incomingAt = workspace.add(maxBlockRows * paddedValueWidth);
 };
 
 } // namespace

@@ -23,17 +23,19 @@ int64_t keyLimit(const ScoreRule &rule, int64_t query) {
 /// Drops from both ends of [0, end) the keys whose bias is at most `floor`.
 template <int Lanes>
 EPL_INLINE inline Range trimKeys(const float *bias, int64_t end, float floor) {
-  auto allHidden = [=](int64_t first) EPL_INLINE {
-    auto shown =
-        load<Lanes>(bias + first) <= floor ? Floats<Lanes>{} : splat<Lanes>(1);
+  auto allHidden = [=](int64_t first, int64_t count) EPL_INLINE {
+    Floats<Lanes> shown{};
+    for (int64_t key = first; key < first + count; key += Lanes)
+      shown = load<Lanes>(bias + key) <= floor ? shown : splat<Lanes>(1);
     return maxOfLanes<Lanes>(shown) == 0;
   };
   int64_t begin = 0;
-  while (begin + Lanes <= end && allHidden(begin))
-    begin += Lanes;
   while (begin < end && bias[begin] <= floor)
-    ++begin;
-  while (end - Lanes >= begin && allHidden(end - Lanes))
+    begin += begin + Lanes <= end && allHidden(begin, Lanes) ? Lanes : 1;
+  constexpr int64_t leap = int64_t{4} * Lanes;
+  while (end - leap >= begin && allHidden(end - leap, leap))
+    end -= leap;
+  while (end - Lanes >= begin && allHidden(end - Lanes, Lanes))
     end -= Lanes;
   while (end > begin && bias[end - 1] <= floor)
     --end;
@@ -146,14 +148,21 @@ void applySoftmax(const ScoreRule &rule, ScoreBlock block, float *scores,
                   float *lse, int64_t lseStride) {
   vectorise([=]<int Lanes>() EPL_INLINE {
     int64_t width = block.width();
-    for (int64_t i = 0; i < block.queries.size(); ++i) {
-      int64_t query = block.queries.begin + i;
+    // A pass over all rows at a time lets the CPU overlap their reductions.
+    int64_t first = block.queries.begin;
+    int64_t rows = block.queries.size();
+    float largest[maxBlockRows];
+    float sums[maxBlockRows];
+    for (int64_t i = 0; i < rows; ++i)
+      largest[i] = maskRow<Lanes>(rule, block, first + i, scores + i * width);
+    for (int64_t i = 0; i < rows; ++i)
+      sums[i] = exponentiateRow<Lanes>(scores + i * width, width, largest[i]);
+    for (int64_t i = 0; i < rows; ++i)
+      lse[(first + i) * lseStride] = largest[i] + std::log(sums[i]);
+    for (int64_t i = 0; i < rows; ++i) {
       float *row = scores + i * width;
-      float largest = maskRow<Lanes>(rule, block, query, row);
-      float sum = exponentiateRow<Lanes>(row, width, largest);
-      lse[query * lseStride] = largest + std::log(sum);
-      float normaliser = reciprocalOrZero(sum);
-      DropoutRow dropout(rule, block, query);
+      float normaliser = reciprocalOrZero(sums[i]);
+      DropoutRow dropout(rule, block, first + i);
       for (int64_t key = 0; key < width; key += Lanes)
         store(row + key, load<Lanes>(row + key) * normaliser *
                              dropout.factors<Lanes>(key));
@@ -165,19 +174,25 @@ void applySoftmaxGrad(const ScoreRule &rule, ScoreBlock block, float *scores,
                       float *gradients, const float *lse, int64_t lseStride) {
   vectorise([=]<int Lanes>() EPL_INLINE {
     int64_t width = block.width();
-    for (int64_t i = 0; i < block.queries.size(); ++i) {
-      int64_t query = block.queries.begin + i;
+    int64_t first = block.queries.begin;
+    int64_t rows = block.queries.size();
+    // The sums are 1 unless a huge bias rounded the logarithm out of lse.
+    float sums[maxBlockRows];
+    for (int64_t i = 0; i < rows; ++i) {
+      float *row = scores + i * width;
+      maskRow<Lanes>(rule, block, first + i, row);
+      sums[i] =
+          exponentiateRow<Lanes>(row, width, lse[(first + i) * lseStride]);
+    }
+    for (int64_t i = 0; i < rows; ++i) {
       float *row = scores + i * width;
       float *gradient = gradients + i * width;
-      maskRow<Lanes>(rule, block, query, row);
-      // The sum is 1 unless a huge bias rounded the logarithm out of lse.
-      float normaliser = reciprocalOrZero(
-          exponentiateRow<Lanes>(row, width, lse[query * lseStride]));
+      float normaliser = reciprocalOrZero(sums[i]);
 
       // With p the probabilities, d those after dropout and g the gradient of
       // d, the gradient of the scores is d * g - p * sum(d * g).
-      DropoutRow dropout(rule, block, query);
-      float *kept = scores + block.queries.size() * width;
+      DropoutRow dropout(rule, block, first + i);
+      float *kept = scores + rows * width;
       Floats<Lanes> products{};
       for (int64_t key = 0; key < width; key += Lanes) {
         auto value =

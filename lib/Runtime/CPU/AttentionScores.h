@@ -19,6 +19,10 @@ struct ScoreRule {
   uint64_t firstPosition = 0;
 };
 
+/// Smaller blocks waste less above a causal diagonal; larger ones add to the
+/// gradients of keys and values less often.
+inline constexpr int64_t maxBlockRows = 32;
+
 /// Some queries, and the keys outside which their probabilities are all zero.
 struct ScoreBlock {
   Range queries;

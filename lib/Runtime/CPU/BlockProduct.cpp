@@ -4,12 +4,10 @@
 
 #include <algorithm>
 #include <array>
+#include <type_traits>
 
 namespace epl::runtime::cpu {
 namespace {
-
-/// Six rows of two vectors, two of b and one of a fill 15 of 16 registers.
-constexpr int maxTileRows = 6;
 
 template <int Lanes, int Rows, int Vectors, typename Left>
 EPL_INLINE inline void multiplyTile(int64_t row, int64_t column, int64_t depth,
@@ -23,14 +21,22 @@ EPL_INLINE inline void multiplyTile(int64_t row, int64_t column, int64_t depth,
 #pragma GCC unroll 8
   for (int i = 0; i < Rows; ++i) {
     left[i] = a.row(row + i);
+    // Hides how the rows are related, or each address costs an addition per
+    // step.
+    if constexpr (std::is_same_v<Left, RowMajorBlock>)
+      asm("" : "+r"(left[i]));
+    __builtin_prefetch(c.element(row, column) + i * c.rowStride);
 #pragma GCC unroll 4
     for (int j = 0; j < Vectors; ++j)
       sums[i][j] = Floats<Lanes>{};
   }
 
   const float *right = b.element(0, column);
-#pragma GCC unroll 2
+#pragma GCC unroll 4
   for (int64_t k = 0; k < depth; ++k, right += b.rowStride) {
+    // Keeps unrolled steps apart: mixed, they need more registers than there
+    // are.
+    asm volatile("" ::: "memory");
     int64_t step = a.step(k);
 #pragma GCC unroll 8
     for (int i = 0; i < Rows; ++i) {
@@ -64,8 +70,8 @@ EPL_INLINE inline void multiplyStrip(BlockShape shape, int64_t column, Left a,
     row += Rows;
   };
   // A tile under four rows waits on its own sums, so 7 and 8 are split evenly.
-  while (shape.rows - row > 8 || shape.rows - row == maxTileRows)
-    tile.template operator()<maxTileRows>();
+  while (shape.rows - row > 8 || shape.rows - row == tileRows)
+    tile.template operator()<tileRows>();
   if (shape.rows - row == 5)
     tile.template operator()<5>();
   while (shape.rows - row >= 4)
@@ -76,23 +82,9 @@ EPL_INLINE inline void multiplyStrip(BlockShape shape, int64_t column, Left a,
     tile.template operator()<1>();
 }
 
-template <typename Left>
-void multiply(BlockShape shape, Left a, Panels b, Panels c, Update update) {
-  vectorise([&]<int Lanes>() EPL_INLINE {
-    int64_t column = 0;
-    auto strips = [&]<int Vectors>() EPL_INLINE {
-      constexpr int64_t width = int64_t{Vectors} * Lanes;
-      for (; column + width <= shape.columns; column += width)
-        multiplyStrip<Lanes, Vectors>(shape, column, a, b, c, update);
-    };
-    // AVX-512 has twice the registers, and a whole panel in one of them.
-    if constexpr (Lanes == panelWidth)
-      strips.template operator()<4>();
-    strips.template operator()<2>();
-    if constexpr (Lanes == panelWidth)
-      strips.template operator()<1>();
-  });
-}
+/// The hardware does not prefetch short rows that lie far apart, so the copies
+/// do it, this many rows ahead.
+constexpr int64_t prefetchRows = 8;
 
 /// Transposes four rows of four floats.
 EPL_INLINE inline void transposeQuad(const float *source, int64_t sourceStride,
@@ -114,15 +106,29 @@ EPL_INLINE inline void transposeQuad(const float *source, int64_t sourceStride,
 
 } // namespace
 
-void multiplyBlocks(BlockShape shape, StridedBlock a, Panels b, Panels c,
+template <typename Left>
+void multiplyBlocks(BlockShape shape, Left a, Panels b, Panels c,
                     Update update) {
-  multiply(shape, a, b, c, update);
+  vectorise([&]<int Lanes>() EPL_INLINE {
+    int64_t column = 0;
+    auto strips = [&]<int Vectors>() EPL_INLINE {
+      constexpr int64_t width = int64_t{Vectors} * Lanes;
+      for (; column + width <= shape.columns; column += width)
+        multiplyStrip<Lanes, Vectors>(shape, column, a, b, c, update);
+    };
+    // AVX-512 has twice the registers, and a whole panel in one of them.
+    if constexpr (Lanes == panelWidth)
+      strips.template operator()<4>();
+    strips.template operator()<2>();
+    if constexpr (Lanes == panelWidth)
+      strips.template operator()<1>();
+  });
 }
 
-void multiplyBlocks(BlockShape shape, GatheredBlock a, Panels b, Panels c,
-                    Update update) {
-  multiply(shape, a, b, c, update);
-}
+template void multiplyBlocks(BlockShape, RowMajorBlock, Panels, Panels, Update);
+template void multiplyBlocks(BlockShape, ColumnMajorBlock, Panels, Panels,
+                             Update);
+template void multiplyBlocks(BlockShape, GatheredBlock, Panels, Panels, Update);
 
 void pack(const float *source, int64_t rowStride, int64_t rows, int64_t columns,
           Panels target) {
@@ -132,6 +138,7 @@ void pack(const float *source, int64_t rowStride, int64_t rows, int64_t columns,
       float *to = target.element(row, 0);
       int64_t left = columns;
       for (; left >= panelWidth; left -= panelWidth) {
+        __builtin_prefetch(from + prefetchRows * rowStride);
         store(to, load<panelWidth>(from));
         from += panelWidth;
         to += target.panelStride;
@@ -148,9 +155,13 @@ void packTransposed(const float *source, int64_t rowStride, int64_t rows,
     float *to = target.element(0, row);
     int64_t column = 0;
     if (row + 4 <= rows)
-      for (; column + 4 <= columns; column += 4)
-        transposeQuad(source + row * rowStride + column, rowStride,
-                      to + column * target.rowStride, target.rowStride);
+      for (; column + 4 <= columns; column += 4) {
+        const float *from = source + row * rowStride + column;
+        // Four turns of this loop cover a cache line of each of the four rows.
+        __builtin_prefetch(from + (prefetchRows + column / 4 % 4) * rowStride);
+        transposeQuad(from, rowStride, to + column * target.rowStride,
+                      target.rowStride);
+      }
     for (; column < columns; ++column)
       for (int64_t i = 0; i < 4; ++i)
         to[column * target.rowStride + i] =
@@ -166,6 +177,7 @@ void unpack(Panels source, int64_t rows, int64_t columns, float *target,
       float *to = target + row * rowStride;
       int64_t left = columns;
       for (; left >= panelWidth; left -= panelWidth) {
+        __builtin_prefetch(to + prefetchRows * rowStride, 1);
         store(to, load<panelWidth>(from));
         from += source.panelStride;
         to += panelWidth;

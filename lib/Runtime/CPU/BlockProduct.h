@@ -9,17 +9,24 @@
 
 namespace epl::runtime::cpu {
 
-/// A left operand with any strides.
-struct StridedBlock {
-  const float *data;
-  int64_t rowStride;
-  int64_t depthStride;
+// Left operands. Each gives element (i, k) as `row(i)[step(k)]`.
 
-  const float *row(int64_t index) const { return data + index * rowStride; }
-  int64_t step(int64_t index) const { return index * depthStride; }
+struct RowMajorBlock {
+  const float *data;
+  int64_t stride;
+
+  const float *row(int64_t index) const { return data + index * stride; }
+  static int64_t step(int64_t index) { return index; }
 };
 
-/// A left operand whose element (i, k) is at rowOffsets[i] + depthOffsets[k].
+struct ColumnMajorBlock {
+  const float *data;
+  int64_t stride;
+
+  const float *row(int64_t index) const { return data + index; }
+  int64_t step(int64_t index) const { return index * stride; }
+};
+
 struct GatheredBlock {
   const float *data;
   const int64_t *rowOffsets;
@@ -28,6 +35,10 @@ struct GatheredBlock {
   const float *row(int64_t index) const { return data + rowOffsets[index]; }
   int64_t step(int64_t index) const { return depthOffsets[index]; }
 };
+
+/// The rows of a result that are computed together. Six rows of two vectors,
+/// with two vectors of b and one of a, fill 15 of AVX2's 16 registers.
+inline constexpr int tileRows = 6;
 
 inline constexpr int64_t panelWidth = maxLanes;
 
@@ -66,9 +77,8 @@ struct BlockShape {
 enum class Update : uint8_t { Assign, Add };
 
 /// c = a * b, or c += a * b.
-void multiplyBlocks(BlockShape shape, StridedBlock a, Panels b, Panels c,
-                    Update update);
-void multiplyBlocks(BlockShape shape, GatheredBlock a, Panels b, Panels c,
+template <typename Left>
+void multiplyBlocks(BlockShape shape, Left a, Panels b, Panels c,
                     Update update);
 
 /// Copies a row-major matrix, filling the last panel with zeros.

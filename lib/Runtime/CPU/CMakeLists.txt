@@ -10,6 +10,7 @@ add_library(epl_cpu_routines STATIC
   ConvDirect.cpp
   ConvOneDnn.cpp
   ConvWinograd.cpp
+  LargeProduct.cpp
   Matmul.cpp
   Pool.cpp
   Routines.cpp

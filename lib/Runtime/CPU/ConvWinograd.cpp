@@ -110,7 +110,7 @@ private:
     for (int64_t point = 0; point < points; ++point) {
       Panels inputs = source.matrix(local, point);
       multiplyBlocks({tiles.size(), target.channels(), source.channels()},
-                     StridedBlock{inputs.data, inputs.rowStride, 1},
+                     RowMajorBlock{inputs.data, inputs.rowStride},
                      filterAt(filters, point), target.matrix(local, point),
                      Update::Assign);
     }
@@ -127,7 +127,7 @@ private:
       for (int64_t point = 0; point < points; ++point) {
         Panels inputs = source.matrix(local, point);
         multiplyBlocks({source.channels(), target.channels(), tiles.size()},
-                       StridedBlock{inputs.data, 1, inputs.rowStride},
+                       ColumnMajorBlock{inputs.data, inputs.rowStride},
                        target.matrix(local, point), filterAt(sums, point),
                        first == all.begin ? Update::Assign : Update::Add);
       }

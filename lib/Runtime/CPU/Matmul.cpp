@@ -1,6 +1,9 @@
-// Batched matrix products through oneDNN's sgemm. Its matmul primitive is up to
-// twice as slow on AVX2 when the operands are not packed beforehand.
+// Batched matrix products. oneDNN's sgemm runs them, as its matmul primitive is
+// up to twice as slow on operands that are not packed beforehand. On AVX2,
+// large products go to `multiplyLarge`, which is as fast as sgemm at its best
+// and keeps that speed on sizes that are powers of two.
 
+#include "LargeProduct.h"
 #include "Routines.h"
 #include "Support.h"
 
@@ -8,6 +11,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <numeric>
 #include <utility>
 
 namespace epl::runtime::cpu {
@@ -17,7 +21,7 @@ namespace {
 /// saves.
 constexpr int64_t minParallelWork = int64_t{1} << 17;
 
-/// A batch of matrices as BLAS sees them.
+/// A batch of matrices.
 struct Operand {
   explicit Operand(const View &view)
       : offset(view.offset),
@@ -44,15 +48,14 @@ struct Operand {
     transposed = !transposed;
   }
 
-  float *element(std::byte *arena, const std::vector<int64_t> &batchShape,
-                 int64_t batch, int64_t row, int64_t column) const {
+  Matrix matrix(std::byte *arena, const std::vector<int64_t> &batchShape,
+                int64_t batch) const {
     float *data = at(arena, offset);
     for (size_t dim = batchShape.size(); dim-- > 0;) {
       data += batch % batchShape[dim] * batchStrides[dim];
       batch /= batchShape[dim];
     }
-    return data +
-           (transposed ? column * leading + row : row * leading + column);
+    return {data, leading, transposed};
   }
 
   int64_t offset;
@@ -84,43 +87,106 @@ public:
       batches *= size;
     if (batches * c.rows * c.columns * a.columns < minParallelWork)
       threads = 1;
+    divideIfLarge();
   }
 
-  void run(std::byte *arena, std::byte * /*scratch*/) override {
-    std::atomic<bool> failed = false;
-    auto multiplyAll = [&](Range range) {
-      for (int64_t batch = range.begin; batch < range.end; ++batch)
-        if (!multiply(arena, batch, {0, c.rows}, {0, c.columns}))
-          failed = true;
-    };
-    // Inside a parallel region oneDNN keeps to the calling thread, and outside
-    // it uses all of them: the products left over are shared that way.
-    int64_t whole = batches - batches % threads;
-    if (whole > 0)
-      parallelFor(threads, threads, [&](int64_t part, int) {
-        multiplyAll(share(whole, part, threads));
-      });
-    multiplyAll({whole, batches});
+  size_t scratchBytes() const override { return threads * workspace.bytes(); }
+
+  void run(std::byte *arena, std::byte *scratch) override {
+    if (rowParts > 0)
+      parallelFor(threads, batches * rowParts * columnParts,
+                  [&](int64_t task, int thread) {
+                    multiplyPart(arena, task,
+                                 at(scratch, thread * workspace.bytes()));
+                  });
+    else
+      multiplyWhole(arena);
     require(!failed, "routine 'matmul': oneDNN's sgemm failed");
   }
 
 private:
-  bool multiply(std::byte *arena, int64_t batch, Range rows,
-                Range columns) const {
-    return dnnl_sgemm(
-               a.transposed ? 'T' : 'N', b.transposed ? 'T' : 'N', rows.size(),
-               columns.size(), a.columns, 1,
-               a.element(arena, batchShape, batch, rows.begin, 0), a.leading,
-               b.element(arena, batchShape, batch, 0, columns.begin), b.leading,
-               0,
-               c.element(arena, batchShape, batch, rows.begin, columns.begin),
-               c.leading) == dnnl_success;
+  /// Gives each thread a part that is as square as can be, if such parts are
+  /// large enough to repay packing.
+  void divideIfLarge() {
+    // sgemm reads smaller operands in place, at half speed if successive steps
+    // of the sum fall into the same cache sets.
+    constexpr int64_t aliasingStride = 512;
+    bool aliases = (a.transposed && a.leading % aliasingStride == 0) ||
+                   (!b.transposed && b.leading % aliasingStride == 0);
+    BlockShape smallest =
+        aliases ? BlockShape{16, 32, 64} : BlockShape{192, 96, 64};
+    if (activeLanes() != 8 || a.columns < smallest.depth)
+      return;
+    int64_t parts = threads / std::gcd(batches, threads);
+    BlockShape best{};
+    for (int64_t down = 1; down <= parts; ++down) {
+      int64_t across = parts / down;
+      BlockShape part{divideUp(c.rows, down), c.columns / across, a.columns};
+      if (down * across != parts || part.rows < smallest.rows ||
+          part.columns < smallest.columns)
+        continue;
+      if (rowParts == 0 ||
+          part.rows + part.columns <= best.rows + best.columns) {
+        best = part;
+        rowParts = down;
+        columnParts = across;
+      }
+    }
+    if (rowParts > 0)
+      workspace.add(largeProductWorkspace(best, a.transposed));
+  }
+
+  void multiplyPart(std::byte *arena, int64_t task, float *local) {
+    int64_t batch = task / (rowParts * columnParts);
+    Range rows = share(c.rows, task / columnParts % rowParts, rowParts);
+    Range columns =
+        shareInUnits(c.columns, task % columnParts, columnParts, panelWidth);
+    Matrix left = a.matrix(arena, batchShape, batch).from(rows.begin, 0);
+    Matrix right = b.matrix(arena, batchShape, batch).from(0, columns.begin);
+    Matrix result =
+        c.matrix(arena, batchShape, batch).from(rows.begin, columns.begin);
+    int64_t rest = columns.size() % panelWidth;
+    int64_t whole = columns.size() - rest;
+    multiplyLarge({rows.size(), whole, a.columns}, left, right, result, local);
+    if (rest > 0)
+      sgemm(rows.size(), rest, left, right.from(0, whole),
+            result.from(0, whole));
+  }
+
+  void multiplyWhole(std::byte *arena) {
+    auto multiply = [&](Range range) {
+      for (int64_t batch = range.begin; batch < range.end; ++batch)
+        sgemm(c.rows, c.columns, a.matrix(arena, batchShape, batch),
+              b.matrix(arena, batchShape, batch),
+              c.matrix(arena, batchShape, batch));
+    };
+    // Inside a parallel region oneDNN keeps to the calling thread, and outside
+    // it uses all of them: the products left over are shared that way.
+    int64_t even = batches - batches % threads;
+    if (even > 0)
+      parallelFor(threads, threads, [&](int64_t part, int) {
+        multiply(share(even, part, threads));
+      });
+    multiply({even, batches});
+  }
+
+  void sgemm(int64_t rows, int64_t columns, Matrix left, Matrix right,
+             Matrix result) {
+    if (dnnl_sgemm(left.transposed ? 'T' : 'N', right.transposed ? 'T' : 'N',
+                   rows, columns, a.columns, 1, left.data, left.leading,
+                   right.data, right.leading, 0, result.data,
+                   result.leading) != dnnl_success)
+      failed = true;
   }
 
   Operand a, b, c;
   std::vector<int64_t> batchShape;
   int64_t batches = 1;
   int threads = omp_get_max_threads();
+  int64_t rowParts = 0; // 0 if sgemm takes whole products
+  int64_t columnParts = 0;
+  ScratchLayout workspace; // of one thread
+  std::atomic<bool> failed = false;
 };
 
 } // namespace

@@ -152,11 +152,11 @@ public:
     parallelFor(threads, window.images * parts, [&](int64_t task, int) {
       int64_t image = task / parts;
       int64_t start = image * window.inputPixels() * channels;
-      Range own = share(groups, task % parts, parts);
+
       spread(at(arena, input) + start,
              at(arena, outputGrad) + image * window.outputPixels() * channels,
              at(arena, inputGrad) + start,
-             {own.begin * maxLanes, std::min(own.end * maxLanes, channels)});
+             shareInUnits(channels, task % parts, parts, maxLanes));
     });
   }
 

@@ -7,6 +7,7 @@
 
 #include <omp.h>
 
+#include <algorithm>
 #include <stdexcept>
 
 namespace epl::runtime::cpu {
@@ -60,6 +61,13 @@ struct Range {
 /// One of `parts` nearly equal runs of [0, count).
 constexpr Range share(int64_t count, int64_t part, int64_t parts) {
   return {count * part / parts, count * (part + 1) / parts};
+}
+
+/// The same, with every run starting at a multiple of `unit`.
+constexpr Range shareInUnits(int64_t count, int64_t part, int64_t parts,
+                             int64_t unit) {
+  Range units = share(divideUp(count, unit), part, parts);
+  return {units.begin * unit, std::min(units.end * unit, count)};
 }
 
 /// Calls `body(task, thread)` for each task. Threads take tasks as they come

@@ -36,11 +36,14 @@ void checkProduct(Harness &harness, const Index &batch, int64_t m, int64_t n,
   forEachIndex(c.shape, [&](const Index &index) {
     Index left = index;
     Index right = index;
-    for (int64_t i = 0; i < k; ++i) {
-      left.back() = right.end()[-2] = i;
-      harness.expected(c, index) +=
-          double{harness.value(a, left)} * harness.value(b, right);
-    }
+    left.back() = right.end()[-2] = 0;
+    const float *row = &harness.value(a, left);
+    const float *column = &harness.value(b, right);
+    double sum = 0;
+    for (int64_t i = 0; i < k; ++i)
+      sum +=
+          double{row[i * a.strides.back()]} * column[i * b.strides.end()[-2]];
+    harness.expected(c, index) = sum;
   });
   harness.check("matmul", {a, b}, {c}, nlohmann::json::object());
 }
@@ -65,6 +68,17 @@ TEST(Matmul, ProductsThatThreadsShare) {
     Harness harness(seed);
     const Index &sizes = shapes[seed % shapes.size()];
     checkProduct(harness, {harness.between(1, 2)}, sizes[0], sizes[1],
+                 sizes[2]);
+  }
+}
+
+TEST(Matmul, ProductsOfManyBlocks) {
+  const std::vector<Index> shapes = {
+      {601, 211, 70}, {200, 300, 530}, {1700, 97, 65}, {19, 512, 70}};
+  for (unsigned seed = 0; seed < 24 && !HasFailure(); ++seed) {
+    Harness harness(seed);
+    const Index &sizes = shapes[seed % shapes.size()];
+    checkProduct(harness, {harness.oneIn(4) ? 2 : 1}, sizes[0], sizes[1],
                  sizes[2]);
   }
 }

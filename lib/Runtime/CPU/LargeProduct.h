@@ -1,0 +1,33 @@
+// One thread's share of a large matrix product, cut into blocks for the caches.
+
+#ifndef EPL_LIB_RUNTIME_CPU_LARGEPRODUCT_H
+#define EPL_LIB_RUNTIME_CPU_LARGEPRODUCT_H
+
+#include "BlockProduct.h"
+
+namespace epl::runtime::cpu {
+
+/// A matrix as BLAS sees it.
+struct Matrix {
+  float *data;
+  int64_t leading;
+  bool transposed;
+
+  /// The part from this element on.
+  Matrix from(int64_t row, int64_t column) const {
+    return {data +
+                (transposed ? column * leading + row : row * leading + column),
+            leading, transposed};
+  }
+};
+
+/// The floats of workspace that `multiplyLarge` needs.
+int64_t largeProductWorkspace(BlockShape shape, bool leftTransposed);
+
+/// c = a * b, where c is not transposed.
+void multiplyLarge(BlockShape shape, Matrix a, Matrix b, Matrix c,
+                   float *workspace);
+
+} // namespace epl::runtime::cpu
+
+#endif // EPL_LIB_RUNTIME_CPU_LARGEPRODUCT_H
