@@ -1,4 +1,65 @@
 find_package(nlohmann_json REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(CLI11 REQUIRED)
+
+# Open MPI is loaded at run time, so only its header and its whereabouts are needed.
+find_path(EPL_MPI_INCLUDE_DIR mpi.h PATH_SUFFIXES openmpi REQUIRED)
+find_library(EPL_MPI_LIBRARY mpi REQUIRED)
+find_program(EPL_MPIRUN mpirun REQUIRED)
+cmake_path(GET EPL_MPI_LIBRARY PARENT_PATH mpi_library_dir)
+cmake_path(GET EPL_MPIRUN PARENT_PATH mpi_binary_dir)
 
 add_subdirectory(CPU)
+
+# Embedded by Ranks/Mpirun.cpp. It goes into a foreign process, so it takes no sanitizers.
+add_library(epl_loopback_only MODULE Ranks/LoopbackOnly.c)
+target_compile_options(epl_loopback_only PRIVATE -fno-sanitize=all)
+target_link_options(epl_loopback_only PRIVATE -fno-sanitize=all -s)
+set(loopback_only ${CMAKE_CURRENT_BINARY_DIR}/libepl_loopback_only.so)
+set_source_files_properties(Ranks/Mpirun.cpp PROPERTIES
+  OBJECT_DEPENDS ${loopback_only}
+  COMPILE_DEFINITIONS "EPL_LOOPBACK_ONLY_LIBRARY=\"${loopback_only}\";EPL_MPI_BINARY_DIR=\"${mpi_binary_dir}\"")
+set_source_files_properties(Ranks/MpiLibrary.cpp PROPERTIES
+  COMPILE_DEFINITIONS "EPL_MPI_LIBRARY_DIR=\"${mpi_library_dir}\"")
+
+# Everything but main(), which tests bring themselves.
+add_library(epl_runtime_core OBJECT
+  Data/Dataset.cpp
+  Data/SafetensorsReader.cpp
+  Data/SafetensorsSource.cpp
+  Data/SafetensorsWriter.cpp
+  Data/State.cpp
+  Driver/Commands.cpp
+  Driver/Job.cpp
+  Driver/Log.cpp
+  Driver/Options.cpp
+  Driver/Progress.cpp
+  Driver/Run.cpp
+  Driver/Session.cpp
+  Execution/CpuDevice.cpp
+  Execution/Executor.cpp
+  Execution/Host.cpp
+  Execution/Profile.cpp
+  Execution/Program.cpp
+  Ranks/LocalLaunch.cpp
+  Ranks/MpiCommunicator.cpp
+  Ranks/MpiLibrary.cpp
+  Ranks/Mpirun.cpp
+  Ranks/SharedMemoryCommunicator.cpp
+  Ranks/SoloCommunicator.cpp
+  Ranks/Supervisor.cpp
+  Ranks/SupervisorLink.cpp
+  Ranks/World.cpp
+  Support/ElementType.cpp
+  Support/File.cpp
+  Support/Messages.cpp
+  Support/Signals.cpp)
+add_dependencies(epl_runtime_core epl_loopback_only)
+target_include_directories(epl_runtime_core PUBLIC .)
+target_include_directories(epl_runtime_core SYSTEM PRIVATE ${EPL_MPI_INCLUDE_DIR})
+target_link_libraries(epl_runtime_core
+  PUBLIC epl_cpu_routines nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS}
+  PRIVATE CLI11::CLI11)
+
+add_library(epl_runtime STATIC Main.cpp)
+target_link_libraries(epl_runtime PUBLIC epl_runtime_core)

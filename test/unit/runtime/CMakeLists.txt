@@ -1,0 +1,18 @@
+# A program that the tests run, and so kept out of the folder of tests.
+add_executable(epl-toy-program ToyProgram.cpp)
+set_target_properties(epl-toy-program PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(epl-toy-program PRIVATE epl_runtime_core)
+
+add_executable(epl-runtime-tests
+  CommandsTest.cpp
+  DataTest.cpp
+  ExecutionTest.cpp
+  FilesTest.cpp
+  LaunchTest.cpp
+  SharedMemoryTest.cpp
+  ToyFixture.cpp)
+add_dependencies(epl-runtime-tests epl-toy-program)
+target_compile_definitions(epl-runtime-tests PRIVATE EPL_TOY_PROGRAM="$<TARGET_FILE:epl-toy-program>")
+# Optimising the tests takes far longer than running them.
+target_compile_options(epl-runtime-tests PRIVATE -O0 -ffp-contract=off)
+target_link_libraries(epl-runtime-tests PRIVATE epl_runtime_core GTest::gmock_main)

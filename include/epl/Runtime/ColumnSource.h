@@ -1,0 +1,50 @@
+// A table of examples, whatever its file format.
+
+#ifndef EPL_RUNTIME_COLUMNSOURCE_H
+#define EPL_RUNTIME_COLUMNSOURCE_H
+
+#include "epl/Runtime/ElementType.h"
+
+#include <memory>
+
+namespace epl::runtime {
+
+/// What one row of a column holds.
+struct ColumnType {
+  ElementType element;
+  Shape rowShape;
+
+  int64_t rowBytes() const {
+    return elementCount(rowShape) * byteWidth(element);
+  }
+};
+
+class ColumnReader {
+public:
+  virtual ~ColumnReader() = default;
+
+  virtual int64_t rowCount() const = 0;
+
+  /// Reads the rows [first, first + count). A value that does not convert is
+  /// an error that names its file, column and row.
+  virtual void read(int64_t first, int64_t count, std::byte *target) = 0;
+};
+
+/// Its methods throw std::runtime_error for a missing or misshapen column.
+class ColumnSource {
+public:
+  virtual ~ColumnSource() = default;
+
+  /// The type in which the column is stored.
+  virtual ColumnType storedType(const std::string &column) const = 0;
+
+  /// A reader that delivers `type`. It must not outlive the source.
+  virtual std::unique_ptr<ColumnReader> open(const std::string &column,
+                                             const ColumnType &type) const = 0;
+};
+
+std::unique_ptr<ColumnSource> openSafetensorsSource(const std::string &path);
+
+} // namespace epl::runtime
+
+#endif // EPL_RUNTIME_COLUMNSOURCE_H

@@ -1,0 +1,15 @@
+// The loops of train, evaluate and predict. Every rank runs them.
+
+#ifndef EPL_RUNTIME_DRIVER_COMMANDS_H
+#define EPL_RUNTIME_DRIVER_COMMANDS_H
+
+#include "Driver/Job.h"
+#include "epl/Runtime/Communicator.h"
+
+namespace epl::runtime {
+
+void runCommand(Job &job, Communicator &communicator);
+
+} // namespace epl::runtime
+
+#endif // EPL_RUNTIME_DRIVER_COMMANDS_H

@@ -1,0 +1,150 @@
+// Where the time of a step goes, for --profile.
+
+#include "Execution/Profile.h"
+
+#include "Support/Messages.h"
+
+#include <algorithm>
+#include <cstdio>
+#include <set>
+
+namespace epl::runtime {
+namespace {
+
+struct Label {
+  std::string kind;
+  /// What sets it apart from others of its kind.
+  std::string detail;
+  double flops = 0;
+};
+
+struct Row {
+  double seconds = 0;
+  int64_t calls = 0;
+  double flops = 0;
+  std::set<std::string> locations;
+};
+
+using Table = std::map<std::string, Row>;
+
+double flopsOf(const CallOp &op) {
+  // Each element of `result` sums over what `filter` has for one channel.
+  auto convolution = [](const View &result, const View &filter) {
+    return 2.0 *
+           static_cast<double>(elementCount(result.shape) *
+                               elementCount(Shape(filter.shape.begin() + 1,
+                                                  filter.shape.end())));
+  };
+  if (op.routine == "matmul")
+    return 2.0 * static_cast<double>(elementCount(op.outputs[0].shape) *
+                                     op.inputs[0].shape.back());
+  if (op.routine == "conv")
+    return convolution(op.outputs[0], op.inputs[1]);
+  if (op.routine == "conv_input_grad")
+    return convolution(op.inputs[0], op.inputs[1]);
+  if (op.routine == "conv_filter_grad")
+    return convolution(op.inputs[1], op.outputs[0]);
+  return 0;
+}
+
+Label labelOf(const KernelOp &op) {
+  return {"kernel", concat(op.index, " (", counted(op.tasks, "task"), ")")};
+}
+
+Label labelOf(const CallOp &op) {
+  auto describe = [&](const View &view) {
+    bool transposed = op.routine == "matmul" && view.shape.back() > 1 &&
+                      view.strides.back() != 1;
+    return toString(view.shape) + (transposed ? "T" : "");
+  };
+  std::string detail;
+  for (size_t i = 0; i < op.inputs.size() && i < 2; ++i)
+    detail += describe(op.inputs[i]) + " ";
+  return {op.routine, detail + "-> " + describe(op.outputs.front()),
+          flopsOf(op)};
+}
+
+Label labelOf(const ScalarOp &) { return {"scalar"}; }
+Label labelOf(const CheckIndicesOp &) { return {"check_indices"}; }
+Label labelOf(const AllReduceOp &) { return {"communication: starting"}; }
+Label labelOf(const AllGatherOp &) { return {"communication: starting"}; }
+Label labelOf(const WaitOp &op) {
+  return {"communication: waiting", concat("for collective ", op.event)};
+}
+
+std::string render(const Table &table, const char *heading, double steps,
+                   double total) {
+  std::vector<std::pair<std::string, Row>> rows(table.begin(), table.end());
+  std::ranges::sort(rows, std::greater(),
+                    [](const auto &row) { return row.second.seconds; });
+  std::string text =
+      concat("\n   ms/step  share  calls  GFLOP/s  ", heading, "\n");
+  for (const auto &[name, row] : rows) {
+    std::string calls = row.calls > 0 ? std::to_string(row.calls) : "";
+    std::array<char, 16> rate{};
+    if (row.flops > 0)
+      std::snprintf(rate.data(), rate.size(), "%.1f",
+                    row.flops * steps / row.seconds / 1e9);
+    std::array<char, 80> figures{};
+    std::snprintf(figures.data(), figures.size(), "%10.3f %5.1f%% %6s %8s  ",
+                  1e3 * row.seconds / steps, 100 * row.seconds / total,
+                  calls.c_str(), rate.data());
+    text += figures.data() + name;
+    if (!row.locations.empty())
+      text += "  at " + *row.locations.begin();
+    if (row.locations.size() > 1)
+      text += concat(" and ", row.locations.size() - 1, " more");
+    text += '\n';
+  }
+  return text;
+}
+
+} // namespace
+
+Profile::Profile(const Function &function)
+    : function(function), instructionSeconds(function.instructions.size()) {}
+
+void Profile::endStep() {
+  charge(Phase::Output);
+  if (steps++ == 0) {
+    std::ranges::fill(instructionSeconds, 0);
+    phaseSeconds = {};
+  }
+}
+
+std::string Profile::report() const {
+  if (steps < 2)
+    return "no profile: the first step is left out, so it takes at least two\n";
+  auto [input, transfers, output] = phaseSeconds;
+  Table kinds{{"input", {input}}, {"output and log", {output}}};
+  if (function.eventCount > 0)
+    kinds["communication: between instructions"].seconds = transfers;
+  double total = input + transfers + output;
+
+  Table details;
+  for (size_t i = 0; i < instructionSeconds.size(); ++i) {
+    const Instruction &instruction = function.instructions[i];
+    Label label =
+        std::visit([](const auto &op) { return labelOf(op); }, instruction.op);
+    auto addTo = [&](Row &row) {
+      row.seconds += instructionSeconds[i];
+      row.flops += label.flops;
+      ++row.calls;
+    };
+    total += instructionSeconds[i];
+    addTo(kinds[label.kind]);
+    if (label.detail.empty())
+      continue;
+    Row &row = details[label.kind + " " + label.detail];
+    addTo(row);
+    if (!instruction.location.empty())
+      row.locations.insert(instruction.location);
+  }
+  auto timed = static_cast<double>(steps - 1);
+  return concat("profile of rank 0 over ", counted(steps - 1, "step"),
+                ", the first left out: ", 1e3 * total / timed, " ms a step\n",
+                render(kinds, "kind", timed, total),
+                render(details, "instruction", timed, total));
+}
+
+} // namespace epl::runtime

@@ -1,0 +1,42 @@
+// Open MPI, loaded at run time so that a one-rank program runs without it.
+
+#include "Ranks/MpiLibrary.h"
+
+#include "Support/Messages.h"
+
+#include <array>
+#include <dlfcn.h>
+
+namespace epl::runtime {
+namespace {
+
+void *openLibrary() {
+  // The number is that of Open MPI's binary interface since version 3.
+  for (const char *path : {EPL_MPI_LIBRARY_DIR "/libmpi.so.40", "libmpi.so.40"})
+    if (void *handle = dlopen(path, RTLD_NOW | RTLD_GLOBAL))
+      return handle;
+  fail("several ranks need Open MPI, which cannot be loaded (", dlerror(),
+       "); install it, or add its folder to LD_LIBRARY_PATH");
+}
+
+} // namespace
+
+MpiLibrary::MpiLibrary() : handle(openLibrary()) {}
+
+void *MpiLibrary::symbol(const char *name) const {
+  void *address = dlsym(handle, name);
+  if (address == nullptr)
+    fail("the MPI library has no ", name, ", so it is not Open MPI");
+  return address;
+}
+
+void MpiLibrary::check(int code, const char *action) const {
+  if (code == MPI_SUCCESS)
+    return;
+  std::array<char, MPI_MAX_ERROR_STRING> reason{};
+  int length = 0;
+  errorString(code, reason.data(), &length);
+  fail("MPI cannot ", action, ": ", reason.data());
+}
+
+} // namespace epl::runtime

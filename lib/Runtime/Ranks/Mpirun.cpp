@@ -1,0 +1,139 @@
+// Starting mpirun for a job on this machine.
+
+#include "Ranks/Mpirun.h"
+
+#include "Ranks/SupervisorLink.h"
+#include "Support/File.h"
+#include "Support/Messages.h"
+
+#include <csignal>
+#include <cstring>
+#include <fcntl.h>
+#include <filesystem>
+#include <linux/memfd.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+// The shared library built from LoopbackOnly.c travels inside the executable.
+asm(".pushsection .rodata\n"
+    "eplLoopbackOnlyBegin: .incbin \"" EPL_LOOPBACK_ONLY_LIBRARY "\"\n"
+    "eplLoopbackOnlyEnd:\n"
+    ".popsection");
+extern "C" [[gnu::visibility("hidden")]] const std::byte eplLoopbackOnlyBegin[];
+extern "C" [[gnu::visibility("hidden")]] const std::byte eplLoopbackOnlyEnd[];
+
+namespace epl::runtime {
+namespace {
+
+void set(const char *name, const std::string &value) {
+  setenv(name, value.c_str(), /*replace=*/1);
+}
+
+void setDefault(const char *name, const std::string &value) {
+  setenv(name, value.c_str(), /*replace=*/0);
+}
+
+void preloadLoopbackOnly() {
+  // It stays open, as mpirun and the ranks reach it through this process.
+  auto library =
+      static_cast<int>(syscall(SYS_memfd_create, "loopback-only", MFD_CLOEXEC));
+  if (library < 0 ||
+      !writeAll(library, {eplLoopbackOnlyBegin, eplLoopbackOnlyEnd}))
+    failWithErrno("cannot create the library", "loopback-only");
+  const char *others = std::getenv("LD_PRELOAD");
+  set("LD_PRELOAD", concat(others != nullptr ? others : "", " /proc/", getpid(),
+                           "/fd/", library));
+}
+
+/// Keeps the job on this machine and its files in one folder, also inside the
+/// allocation of a batch system.
+void configureEnvironment(const std::string &folder) {
+  std::vector<std::string> inherited;
+  for (char **entry = environ; *entry != nullptr; ++entry)
+    inherited.emplace_back(*entry, std::strcspn(*entry, "="));
+  for (const std::string &name : inherited)
+    if (name.starts_with("SLURM_") || name.starts_with("PBS_") ||
+        (name.starts_with("PMIX_") && !name.starts_with("PMIX_MCA_")))
+      unsetenv(name.c_str());
+
+  set(jobFolderVariable, folder);
+  for (const char *name : {"TMPDIR", "PRTE_MCA_prte_tmpdir_base",
+                           "OMPI_MCA_btl_sm_backing_directory",
+                           "OMPI_MCA_osc_sm_backing_directory"})
+    set(name, folder);
+  set("OMPI_MCA_pml", "ob1");
+  set("OMPI_MCA_btl", "self,sm");
+  set("OMPI_MCA_shmem", "mmap");
+  setDefault("OMPI_MCA_osc", "sm");
+  setDefault("OMPI_MCA_coll", "basic,libnbc,self,tuned");
+  setDefault("OMPI_MCA_accelerator", "null");
+  setDefault("OMPI_MCA_mpi_yield_when_idle", "1");
+  setDefault("PMIX_MCA_gds", "hash");
+  // Open MPI does not start without these two.
+  setDefault("HOME", folder);
+  setDefault("PATH", "/usr/bin:/bin");
+  preloadLoopbackOnly();
+}
+
+} // namespace
+
+std::string findMpirun() {
+  const char *searchPath = std::getenv("PATH");
+  std::istringstream folders(
+      concat(EPL_MPI_BINARY_DIR, ":", searchPath != nullptr ? searchPath : ""));
+  for (std::string folder; std::getline(folders, folder, ':');)
+    if (std::string path = folder + "/mpirun"; access(path.c_str(), X_OK) == 0)
+      return path;
+  fail("several ranks need Open MPI's mpirun, which is not on the PATH");
+}
+
+pid_t startMpirun(const std::string &mpirun, int ranks,
+                  const std::string &folder) {
+  configureEnvironment(folder);
+  // The ranks bind themselves, within the processors that the user allowed.
+  std::vector<std::string> words{mpirun,
+                                 "-n",
+                                 concat(ranks),
+                                 "--host",
+                                 concat("localhost:", ranks),
+                                 "--oversubscribe",
+                                 "--bind-to",
+                                 "none",
+                                 "--stdin",
+                                 "none"};
+  if (geteuid() == 0)
+    words.emplace_back("--allow-run-as-root");
+  words.push_back(std::filesystem::read_symlink("/proc/self/exe"));
+  std::vector<char *> argv;
+  argv.reserve(words.size() + 1);
+  for (std::string &word : words)
+    argv.push_back(word.data());
+  argv.push_back(nullptr);
+
+  Descriptor nothing(open("/dev/null", O_RDONLY | O_CLOEXEC));
+  Descriptor log(open(mpirunLog(folder).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC,
+                      S_IRUSR | S_IWUSR));
+  if (!log)
+    failWithErrno("cannot write", mpirunLog(folder));
+  pid_t parent = getpid();
+  pid_t child = fork();
+  if (child < 0)
+    failWithErrno("cannot start", mpirun);
+  if (child > 0)
+    return child;
+
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  dup2(nothing.get(), STDIN_FILENO);
+  dup2(log.get(), STDOUT_FILENO);
+  dup2(log.get(), STDERR_FILENO);
+  sigset_t none;
+  sigemptyset(&none);
+  sigprocmask(SIG_SETMASK, &none, nullptr);
+  if (getppid() == parent)
+    execv(argv.front(), argv.data());
+  perror(argv.front());
+  _exit(1);
+}
+
+} // namespace epl::runtime

@@ -1,0 +1,243 @@
+// Collectives travel in chunks through a ring of slots that stays in the cache.
+// The arena itself is private, because shared memory gets no huge pages.
+//
+// Chunks are numbered alike on all ranks. Each passes three stages, and a rank
+// takes it to the next when all ranks have finished the one before:
+//
+//            all-reduce                           all-gather
+//   post     offer the parts that others reduce   offer the chunk
+//   combine  reduce the own part, and offer it    copy everyone's chunk
+//   collect  copy the parts that others reduced   nothing
+
+#include "Ranks/SharedMemoryCommunicator.h"
+
+#include "Ranks/Backoff.h"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cstring>
+#include <span>
+
+namespace epl::runtime {
+namespace {
+
+constexpr int64_t cacheLine = 64;
+constexpr int64_t slotBytes = 256 << 10;
+constexpr uint64_t slotCount = 16;
+
+enum Stage : uint8_t { Post, Combine, Collect, StageCount };
+
+struct Area {
+  /// How many chunks have passed each stage on this rank.
+  alignas(cacheLine) std::array<std::atomic<uint64_t>, StageCount> passed;
+  alignas(
+      cacheLine) std::array<std::array<std::byte, slotBytes>, slotCount> slots;
+};
+static_assert(std::atomic<uint64_t>::is_always_lock_free);
+
+using Reducer = void (*)(std::span<const std::byte *const> parts, int64_t bytes,
+                         std::byte *result);
+
+template <typename T, Reduction Kind>
+T reducePair(T a, T b) {
+  if constexpr (Kind == Reduction::Sum && std::is_integral_v<T>)
+    return static_cast<T>(static_cast<uint64_t>(a) + static_cast<uint64_t>(b));
+  else if constexpr (Kind == Reduction::Sum)
+    return a + b;
+  else // A NaN wins.
+    return (Kind == Reduction::Max ? b > a : b < a) || b != b ? b : a;
+}
+
+template <typename T, Reduction Kind>
+void reduceParts(std::span<const std::byte *const> parts, int64_t bytes,
+                 std::byte *result) {
+  auto *total = reinterpret_cast<T *>(result);
+  const auto *soFar = reinterpret_cast<const T *>(parts.front());
+  size_t count = bytes / sizeof(T);
+  for (const std::byte *part : parts.subspan(1)) {
+    const auto *next = reinterpret_cast<const T *>(part);
+#pragma omp simd
+    for (size_t i = 0; i < count; ++i)
+      total[i] = reducePair<T, Kind>(soFar[i], next[i]);
+    soFar = total;
+  }
+}
+
+template <typename T>
+Reducer reducerFor(Reduction reduction) {
+  if (reduction == Reduction::Sum)
+    return reduceParts<T, Reduction::Sum>;
+  return reduction == Reduction::Max ? reduceParts<T, Reduction::Max>
+                                     : reduceParts<T, Reduction::Min>;
+}
+
+Reducer reducerFor(ElementType type, Reduction reduction) {
+  switch (type) {
+  case ElementType::F32:
+    return reducerFor<float>(reduction);
+  case ElementType::I64:
+    return reducerFor<int64_t>(reduction);
+  case ElementType::I32:
+    return reducerFor<int32_t>(reduction);
+  default: // The sum of bools is their "or".
+    return reducerFor<uint8_t>(reduction == Reduction::Min ? reduction
+                                                           : Reduction::Max);
+  }
+}
+
+struct Collective {
+  const std::byte *source;
+  std::byte *target;
+  int64_t bytes;
+  /// Null for a gather.
+  Reducer reducer;
+  uint64_t firstChunk;
+  uint64_t endChunk;
+};
+
+class SharedMemoryCommunicator final : public Communicator {
+public:
+  SharedMemoryCommunicator(int rank, const std::vector<std::byte *> &memory,
+                           bool oversubscribed)
+      : Communicator(rank, static_cast<int>(memory.size())),
+        backoff(oversubscribed), parts(memory.size()) {
+    for (std::byte *start : memory)
+      areas.push_back(reinterpret_cast<Area *>(
+          start + -reinterpret_cast<uintptr_t>(start) % cacheLine));
+  }
+
+  Ticket startAllReduce(std::byte *data, int64_t count, ElementType type,
+                        Reduction reduction) override {
+    return start(data, data, count * byteWidth(type),
+                 reducerFor(type, reduction));
+  }
+
+  Ticket startAllGather(const std::byte *source, int64_t bytes,
+                        std::byte *target) override {
+    return start(source, target, bytes, nullptr);
+  }
+
+  void progress() override {
+    while (advance()) {
+    }
+  }
+
+  void wait(Ticket ticket) override {
+    backoff.reset();
+    while (passed[Collect] < ticket) {
+      if (advance())
+        backoff.reset();
+      else
+        backoff.pause();
+    }
+  }
+
+private:
+  Ticket start(const std::byte *source, std::byte *target, int64_t bytes,
+               Reducer reducer) {
+    if (passed[Collect] == endChunk)
+      queue.clear();
+    uint64_t firstChunk = endChunk;
+    endChunk += (bytes + slotBytes - 1) / slotBytes;
+    queue.push_back({source, target, bytes, reducer, firstChunk, endChunk});
+    return endChunk;
+  }
+
+  bool allHavePassed(Stage stage, uint64_t chunk) const {
+    return std::ranges::all_of(areas, [&](const Area *area) {
+      return area->passed[stage].load(std::memory_order_acquire) > chunk;
+    });
+  }
+
+  bool isReady(Stage stage) const {
+    uint64_t chunk = passed[stage];
+    if (stage != Post)
+      return allHavePassed(static_cast<Stage>(stage - 1), chunk);
+    return chunk < endChunk &&
+           (chunk < slotCount || allHavePassed(Collect, chunk - slotCount));
+  }
+
+  /// Takes one chunk one stage further. Older chunks go first, while they are
+  /// still in the cache.
+  bool advance() {
+    for (Stage stage : {Collect, Combine, Post}) {
+      if (!isReady(stage))
+        continue;
+      uint64_t chunk = passed[stage];
+      const Collective &collective =
+          *std::ranges::upper_bound(queue, chunk, {}, &Collective::endChunk);
+      int64_t offset =
+          static_cast<int64_t>(chunk - collective.firstChunk) * slotBytes;
+      int64_t bytes = std::min(slotBytes, collective.bytes - offset);
+      if (collective.reducer != nullptr)
+        reduceChunk(stage, chunk, collective.target + offset, bytes,
+                    collective.reducer);
+      else
+        gatherChunk(stage, chunk, collective, offset, bytes);
+      areas[rank()]->passed[stage].store(++passed[stage],
+                                         std::memory_order_release);
+      return true;
+    }
+    return false;
+  }
+
+  std::byte *slot(int owner, uint64_t chunk) const {
+    return areas[owner]->slots[chunk % slotCount].data();
+  }
+
+  void reduceChunk(Stage stage, uint64_t chunk, std::byte *data, int64_t bytes,
+                   Reducer reducer) {
+    int64_t lines = (bytes + cacheLine - 1) / cacheLine;
+    auto partStart = [&](int owner) {
+      return std::min(bytes, lines * owner / size() * cacheLine);
+    };
+    for (int owner = 0; owner < size(); ++owner) {
+      int64_t start = partStart(owner);
+      int64_t length = partStart(owner + 1) - start;
+      if (stage == Post && owner != rank()) {
+        std::memcpy(slot(rank(), chunk) + start, data + start, length);
+      } else if (stage == Combine && owner == rank()) {
+        for (int giver = 0; giver < size(); ++giver)
+          parts[giver] = (giver == owner ? data : slot(giver, chunk)) + start;
+        reducer(parts, length, slot(owner, chunk) + start);
+        std::memcpy(data + start, slot(owner, chunk) + start, length);
+      } else if (stage == Collect && owner != rank()) {
+        std::memcpy(data + start, slot(owner, chunk) + start, length);
+      }
+    }
+  }
+
+  void gatherChunk(Stage stage, uint64_t chunk, const Collective &gather,
+                   int64_t offset, int64_t bytes) {
+    if (stage == Post)
+      std::memcpy(slot(rank(), chunk), gather.source + offset, bytes);
+    if (stage == Combine)
+      for (int giver = 0; giver < size(); ++giver)
+        std::memcpy(gather.target + giver * gather.bytes + offset,
+                    slot(giver, chunk), bytes);
+  }
+
+  Backoff backoff;
+  std::vector<Area *> areas;
+  std::vector<const std::byte *> parts;
+  std::vector<Collective> queue;
+  /// This rank's counters, where reading them disturbs no other rank.
+  std::array<uint64_t, StageCount> passed{};
+  uint64_t endChunk = 0;
+};
+
+} // namespace
+
+size_t stagingBytes() { return sizeof(Area) + cacheLine; }
+
+std::unique_ptr<Communicator>
+createSharedMemoryCommunicator(int rank, const std::vector<std::byte *> &areas,
+                               bool oversubscribed) {
+  if (areas.size() == 1)
+    return createSoloCommunicator();
+  return std::make_unique<SharedMemoryCommunicator>(rank, areas,
+                                                    oversubscribed);
+}
+
+} // namespace epl::runtime

@@ -1,0 +1,198 @@
+// The ranks of a job, as one of them sees it.
+
+#include "Ranks/World.h"
+
+#include "Ranks/MpiLibrary.h"
+#include "Ranks/SharedMemoryCommunicator.h"
+#include "Support/Messages.h"
+
+#include <charconv>
+#include <cstdlib>
+#include <cstring>
+#include <filesystem>
+
+namespace epl::runtime {
+namespace {
+
+std::optional<int> numberInEnvironment(const char *name) {
+  const char *text = std::getenv(name);
+  int value = 0;
+  if (text == nullptr ||
+      std::from_chars(text, text + std::strlen(text), value).ec != std::errc())
+    return std::nullopt;
+  return value;
+}
+
+void checkSize(int started, int ranks) {
+  if (started != ranks)
+    fail("the launcher started ", counted(started, "rank"),
+         ", but this executable was compiled for ", ranks,
+         "; start that many, or run it without a launcher");
+}
+
+class SoloWorld final : public World {
+public:
+  explicit SoloWorld(std::optional<int> threads)
+      : plan(planThreads(discoverCpus(), threads)) {}
+
+  Communicator &communicator() override { return *solo; }
+  const ThreadPlan &threadPlan() const override { return plan; }
+  void leave() override {}
+
+private:
+  ThreadPlan plan;
+  std::unique_ptr<Communicator> solo = createSoloCommunicator();
+};
+
+class MpiWorld final : public World {
+public:
+  MpiWorld(int ranks, std::optional<int> threads) {
+    // Otherwise Open MPI answers a fatal signal with a stack dump.
+    setenv("OMPI_MCA_opal_signal", "", /*replace=*/0);
+    int provided = 0;
+    mpi.check(mpi.initThread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided),
+              "start");
+    mpi.setErrorHandler(mpi.world, mpi.errorsReturn);
+    mpi.commRank(mpi.world, &rank);
+    mpi.commSize(mpi.world, &size);
+    checkSize(size, ranks);
+
+    mpi.check(mpi.commSplitType(mpi.world, MPI_COMM_TYPE_SHARED, rank,
+                                mpi.noInfo, &host),
+              "find the ranks of this host");
+    mpi.commRank(host, &hostRank);
+    mpi.commSize(host, &hostSize);
+    plan = planThreads(shareCpus(), threads);
+
+    if (hostSize == size)
+      collectives = tryStagingWindow();
+    if (hostSize == size && !collectives && rank == 0)
+      printNote("no shared-memory window can be had (is /dev/shm full?), so "
+                "the ranks use MPI's slower collectives");
+    if (!collectives)
+      collectives =
+          createMpiCommunicator(mpi, rank, size, plan.isOversubscribed());
+  }
+
+  Communicator &communicator() override { return *collectives; }
+  const ThreadPlan &threadPlan() const override { return plan; }
+
+  void leave() override {
+    // Unlike MPI's barriers, this one sleeps while rank 0 saves.
+    int32_t nothing = 0;
+    collectives->wait(
+        collectives->startAllReduce(reinterpret_cast<std::byte *>(&nothing), 1,
+                                    ElementType::I32, Reduction::Sum));
+    if (window != nullptr)
+      mpi.check(mpi.freeWindow(&window), "free its window");
+    mpi.check(mpi.finalize(), "finish");
+  }
+
+private:
+  /// Ranks that a launcher has bound to different processors keep their own.
+  CpuShare shareCpus() const {
+    cpu_set_t own = allowedCpus();
+    std::vector<cpu_set_t> all(hostSize);
+    mpi.check(mpi.allGather(&own, sizeof(own), mpi.u8, all.data(), sizeof(own),
+                            mpi.u8, host),
+              "compare the ranks' processors");
+    CpuShare share = discoverCpus();
+    share.sharers = 0;
+    for (int other = 0; other < hostSize; ++other) {
+      if (other == hostRank)
+        share.place = share.sharers;
+      share.sharers += CPU_EQUAL(&own, &all[other]) ? 1 : 0;
+    }
+    return share;
+  }
+
+  bool allAgree(bool condition) const {
+    int32_t all = condition ? 1 : 0;
+    mpi.check(mpi.allReduce(MPI_IN_PLACE, &all, 1, mpi.i32, mpi.min, host),
+              "reach the other ranks");
+    return all != 0;
+  }
+
+  /// Touching a window that its file system cannot hold would raise SIGBUS.
+  bool hasRoomForWindow() const {
+    const char *folder = std::getenv("OMPI_MCA_osc_sm_backing_directory");
+    std::error_code error;
+    auto space =
+        std::filesystem::space(folder != nullptr ? folder : "/dev/shm", error);
+    return !error && space.available > 2 * stagingBytes() * size;
+  }
+
+  std::unique_ptr<Communicator> tryStagingWindow() {
+    if (!allAgree(hasRoomForWindow()))
+      return nullptr;
+    void *own = nullptr;
+    int code =
+        mpi.allocateShared(static_cast<MPI_Aint>(stagingBytes()), 1, mpi.noInfo,
+                           host, static_cast<void *>(&own), &window);
+    if (code == MPI_SUCCESS)
+      std::memset(own, 0, stagingBytes());
+    if (!allAgree(code == MPI_SUCCESS)) {
+      window = nullptr;
+      return nullptr;
+    }
+    std::vector<std::byte *> areas(size);
+    for (int owner = 0; owner < size; ++owner) {
+      MPI_Aint bytes = 0;
+      int unit = 0;
+      mpi.check(mpi.queryShared(window, owner, &bytes, &unit,
+                                static_cast<void *>(&areas[owner])),
+                "map its window");
+    }
+    return createSharedMemoryCommunicator(rank, areas, plan.isOversubscribed());
+  }
+
+  MpiLibrary mpi;
+  int rank = 0;
+  int size = 0;
+  MPI_Comm host = nullptr;
+  int hostRank = 0;
+  int hostSize = 0;
+  MPI_Win window = nullptr;
+  ThreadPlan plan;
+  std::unique_ptr<Communicator> collectives;
+};
+
+} // namespace
+
+Launcher Launcher::detect() {
+  if (auto size = numberInEnvironment("OMPI_COMM_WORLD_SIZE"))
+    return {Kind::Joinable,
+            numberInEnvironment("OMPI_COMM_WORLD_RANK").value_or(0), *size};
+  // A Slurm step of one task, such as an interactive shell, starts its own
+  // ranks.
+  std::optional<int> tasks = numberInEnvironment("SLURM_STEP_NUM_TASKS");
+  if (tasks == 1)
+    return {};
+  if (auto rank = numberInEnvironment("PMIX_RANK"))
+    return {Kind::Joinable, *rank, tasks.value_or(0)};
+  if (tasks)
+    return {Kind::Foreign, numberInEnvironment("SLURM_PROCID").value_or(0),
+            *tasks};
+  if (int size = numberInEnvironment("PMI_SIZE").value_or(1); size > 1)
+    return {Kind::Foreign, numberInEnvironment("PMI_RANK").value_or(0), size};
+  return {};
+}
+
+void Launcher::check(int ranks) const {
+  if (size != 0 && (kind == Kind::Joinable || ranks == 1))
+    checkSize(size, ranks);
+  if (kind == Kind::Foreign)
+    fail("Open MPI cannot join the launcher that started these ", size,
+         " processes; use Open MPI's mpirun, srun --mpi=pmix, or no launcher");
+  if (rank >= ranks)
+    fail("the launcher started more ranks than the ", ranks,
+         " that this executable was compiled for");
+}
+
+std::unique_ptr<World> joinWorld(int ranks, std::optional<int> threads) {
+  if (ranks == 1)
+    return std::make_unique<SoloWorld>(threads);
+  return std::make_unique<MpiWorld>(ranks, threads);
+}
+
+} // namespace epl::runtime

@@ -1,0 +1,47 @@
+// The ranks of a job, as one of them sees it.
+
+#ifndef EPL_RUNTIME_RANKS_WORLD_H
+#define EPL_RUNTIME_RANKS_WORLD_H
+
+#include "Execution/Host.h"
+#include "epl/Runtime/Communicator.h"
+
+namespace epl::runtime {
+
+/// What the environment says of a launcher that started this process.
+struct Launcher {
+  enum class Kind : uint8_t {
+    None,
+    /// mpirun, or srun with PMIx.
+    Joinable,
+    /// Under it, Open MPI would make each process a job of its own.
+    Foreign
+  };
+  Kind kind = Kind::None;
+  int rank = 0;
+  /// 0 if only MPI can tell.
+  int size = 0;
+
+  static Launcher detect();
+
+  /// Fails unless its processes can be the `ranks` ranks of one job.
+  void check(int ranks) const;
+};
+
+class World {
+public:
+  virtual ~World() = default;
+
+  virtual Communicator &communicator() = 0;
+  virtual const ThreadPlan &threadPlan() const = 0;
+
+  /// Waits for all ranks. A rank that fails exits without it.
+  virtual void leave() = 0;
+};
+
+/// Meets the other ranks, through MPI unless there are none.
+std::unique_ptr<World> joinWorld(int ranks, std::optional<int> threads);
+
+} // namespace epl::runtime
+
+#endif // EPL_RUNTIME_RANKS_WORLD_H

@@ -1,0 +1,30 @@
+// Wall time.
+
+#ifndef EPL_RUNTIME_SUPPORT_STOPWATCH_H
+#define EPL_RUNTIME_SUPPORT_STOPWATCH_H
+
+#include <chrono>
+
+namespace epl::runtime {
+
+class Stopwatch {
+public:
+  double seconds() const {
+    return std::chrono::duration<double>(Clock::now() - start).count();
+  }
+
+  /// The seconds so far, after which it starts again.
+  double lap() {
+    Clock::time_point previous = start;
+    start = Clock::now();
+    return std::chrono::duration<double>(start - previous).count();
+  }
+
+private:
+  using Clock = std::chrono::steady_clock;
+  Clock::time_point start = Clock::now();
+};
+
+} // namespace epl::runtime
+
+#endif // EPL_RUNTIME_SUPPORT_STOPWATCH_H

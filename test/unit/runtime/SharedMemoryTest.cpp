@@ -1,0 +1,120 @@
+// The shared-memory collectives, with a thread for each rank.
+
+#include "Ranks/SharedMemoryCommunicator.h"
+
+#include <gmock/gmock.h>
+
+#include <cmath>
+#include <random>
+#include <thread>
+
+namespace epl::runtime {
+namespace {
+
+template <typename Body>
+void onRanks(int ranks, Body body) {
+  std::vector<std::vector<std::byte>> memory(
+      ranks, std::vector<std::byte>(stagingBytes()));
+  std::vector<std::byte *> areas(ranks);
+  for (int rank = 0; rank < ranks; ++rank)
+    areas[rank] = memory[rank].data();
+  std::vector<std::jthread> threads(ranks);
+  for (int rank = 0; rank < ranks; ++rank)
+    threads[rank] = std::jthread([&, rank] {
+      body(*createSharedMemoryCommunicator(rank, areas,
+                                           /*oversubscribed=*/true));
+    });
+}
+
+template <typename T>
+std::byte *bytesOf(std::vector<T> &values) {
+  return reinterpret_cast<std::byte *>(values.data());
+}
+
+/// Of such different sizes that the order of a sum shows.
+float valueAt(int rank, size_t collective, int64_t index) {
+  return static_cast<float>((index * 7919 +
+                             static_cast<int64_t>(collective) * 31 +
+                             int64_t{rank} * 104729) %
+                                1009 -
+                            504) *
+         (rank % 2 == 0 ? 0.001F : 37.1F);
+}
+
+TEST(SharedMemory, OverlappingSumsAndGathersAreExactInRankOrder) {
+  // Among them are an empty one, and one longer than the ring.
+  const std::vector<int64_t> counts{1, 70001, 0, 17, 1200003, 65536, 5, 300000};
+  for (int ranks : {2, 3, 8}) {
+    onRanks(ranks, [&](Communicator &communicator) {
+      int rank = communicator.rank();
+      std::mt19937 random(rank);
+      std::vector<std::vector<float>> buffers(counts.size());
+      std::vector<Communicator::Ticket> tickets;
+      for (size_t k = 0; k < counts.size(); ++k) {
+        bool isGather = k % 2 == 1;
+        buffers[k].resize(counts[k] * (isGather ? ranks : 1));
+        float *own = buffers[k].data() + (isGather ? rank * counts[k] : 0);
+        for (int64_t i = 0; i < counts[k]; ++i)
+          own[i] = valueAt(rank, k, i);
+        tickets.push_back(isGather ? communicator.startAllGather(
+                                         reinterpret_cast<std::byte *>(own),
+                                         4 * counts[k], bytesOf(buffers[k]))
+                                   : communicator.startAllReduce(
+                                         bytesOf(buffers[k]), counts[k],
+                                         ElementType::F32, Reduction::Sum));
+        if (random() % 2 == 0)
+          communicator.progress();
+        if (random() % 4 == 0)
+          communicator.wait(tickets[random() % tickets.size()]);
+      }
+
+      int64_t wrong = 0;
+      for (size_t k = 0; k < counts.size(); ++k) {
+        communicator.wait(tickets[k]);
+        for (int64_t i = 0; i < counts[k]; ++i) {
+          float sum = 0;
+          for (int giver = 0; giver < ranks; ++giver) {
+            float value = valueAt(giver, k, i);
+            sum += value;
+            wrong += k % 2 == 1 && buffers[k][giver * counts[k] + i] != value
+                         ? 1
+                         : 0;
+          }
+          wrong += k % 2 == 0 && buffers[k][i] != sum ? 1 : 0;
+        }
+      }
+      EXPECT_EQ(wrong, 0) << "rank " << rank << " of " << ranks;
+    });
+  }
+}
+
+TEST(SharedMemory, ReducesEveryType) {
+  using testing::ElementsAre;
+  onRanks(3, [](Communicator &communicator) {
+    int rank = communicator.rank();
+    auto reduce = [&](auto values, ElementType type, Reduction reduction) {
+      communicator.wait(communicator.startAllReduce(
+          bytesOf(values), std::ssize(values), type, reduction));
+      return values;
+    };
+    std::vector<float> floats{static_cast<float>(-rank), rank == 1 ? NAN : 1};
+    std::vector<uint8_t> flags{static_cast<uint8_t>(rank > 0), 1, 0};
+    EXPECT_THAT(reduce(floats, ElementType::F32, Reduction::Max),
+                ElementsAre(0, testing::IsNan()));
+    EXPECT_THAT(reduce(floats, ElementType::F32, Reduction::Min),
+                ElementsAre(-2, testing::IsNan()));
+    EXPECT_THAT(reduce(std::vector{int64_t{rank} << 40}, ElementType::I64,
+                       Reduction::Sum),
+                ElementsAre(int64_t{3} << 40));
+    EXPECT_THAT(reduce(std::vector{rank - 1}, ElementType::I32, Reduction::Min),
+                ElementsAre(-1));
+    EXPECT_THAT(reduce(flags, ElementType::Bool, Reduction::Sum),
+                ElementsAre(1, 1, 0));
+    EXPECT_THAT(reduce(flags, ElementType::Bool, Reduction::Min),
+                ElementsAre(0, 1, 0));
+  });
+}
+
+} // namespace
+
+} // namespace epl::runtime
