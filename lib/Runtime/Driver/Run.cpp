@@ -46,6 +46,9 @@ int run(const ProgramImage &image, const std::vector<std::string> &arguments,
   std::unique_ptr<World> world = joinWorld(program.ranks, options.threads);
   if (supervisor)
     supervisor->adoptStandardError();
+  if (world->lacksSharedMemory() && launcher.rank == 0)
+    printNote("no shared-memory window can be had (is /dev/shm full?), so the "
+              "ranks use MPI's slower collectives");
   startThreads(world->threadPlan());
   runCommand(job, world->communicator());
   world->leave();

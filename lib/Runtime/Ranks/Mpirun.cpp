@@ -59,13 +59,12 @@ void configureEnvironment(const std::string &folder) {
 
   set(jobFolderVariable, folder);
   for (const char *name : {"TMPDIR", "PRTE_MCA_prte_tmpdir_base",
-                           "OMPI_MCA_btl_sm_backing_directory",
-                           "OMPI_MCA_osc_sm_backing_directory"})
+                           "OMPI_MCA_btl_sm_backing_directory"})
     set(name, folder);
   set("OMPI_MCA_pml", "ob1");
   set("OMPI_MCA_btl", "self,sm");
   set("OMPI_MCA_shmem", "mmap");
-  setDefault("OMPI_MCA_osc", "sm");
+  setDefault("OMPI_MCA_osc_sm_backing_directory", folder);
   setDefault("OMPI_MCA_coll", "basic,libnbc,self,tuned");
   setDefault("OMPI_MCA_accelerator", "null");
   setDefault("OMPI_MCA_mpi_yield_when_idle", "1");

@@ -90,14 +90,17 @@ private:
            startOfLog();
   }
 
-  /// The first words of mpirun's log, on one line and without its rulers.
+  /// The first message in mpirun's log, on one line. Rulers enclose each.
   std::string startOfLog() const {
     constexpr size_t longest = 600;
     std::ifstream log(mpirunLog(job.folder));
     std::string text;
-    for (std::string word; text.size() < longest && log >> word;)
-      if (!word.starts_with("----"))
+    for (std::string word; text.size() < longest && log >> word;) {
+      if (word.find("----") == std::string::npos)
         text += " " + word;
+      else if (!text.empty())
+        break;
+    }
     return text.empty() ? text : "; Open MPI says:" + text;
   }
 

@@ -37,6 +37,7 @@ public:
 
   Communicator &communicator() override { return *solo; }
   const ThreadPlan &threadPlan() const override { return plan; }
+  bool lacksSharedMemory() const override { return false; }
   void leave() override {}
 
 private:
@@ -49,6 +50,8 @@ public:
   MpiWorld(int ranks, std::optional<int> threads) {
     // Otherwise Open MPI answers a fatal signal with a stack dump.
     setenv("OMPI_MCA_opal_signal", "", /*replace=*/0);
+    // The only window is a shared one, and UCX complains when asked for that.
+    setenv("OMPI_MCA_osc", "sm", /*replace=*/0);
     int provided = 0;
     mpi.check(mpi.initThread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided),
               "start");
@@ -66,9 +69,7 @@ public:
 
     if (hostSize == size)
       collectives = tryStagingWindow();
-    if (hostSize == size && !collectives && rank == 0)
-      printNote("no shared-memory window can be had (is /dev/shm full?), so "
-                "the ranks use MPI's slower collectives");
+    windowFailed = hostSize == size && !collectives;
     if (!collectives)
       collectives =
           createMpiCommunicator(mpi, rank, size, plan.isOversubscribed());
@@ -76,6 +77,7 @@ public:
 
   Communicator &communicator() override { return *collectives; }
   const ThreadPlan &threadPlan() const override { return plan; }
+  bool lacksSharedMemory() const override { return windowFailed; }
 
   void leave() override {
     // Unlike MPI's barriers, this one sleeps while rank 0 saves.
@@ -153,6 +155,7 @@ private:
   int hostRank = 0;
   int hostSize = 0;
   MPI_Win window = nullptr;
+  bool windowFailed = false;
   ThreadPlan plan;
   std::unique_ptr<Communicator> collectives;
 };

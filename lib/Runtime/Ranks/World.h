@@ -35,6 +35,9 @@ public:
   virtual Communicator &communicator() = 0;
   virtual const ThreadPlan &threadPlan() const = 0;
 
+  /// True if the ranks share a host, but have to do without a staging window.
+  virtual bool lacksSharedMemory() const = 0;
+
   /// Waits for all ranks. A rank that fails exits without it.
   virtual void leave() = 0;
 };

@@ -12,7 +12,10 @@ add_executable(epl-runtime-tests
   SharedMemoryTest.cpp
   ToyFixture.cpp)
 add_dependencies(epl-runtime-tests epl-toy-program)
-target_compile_definitions(epl-runtime-tests PRIVATE EPL_TOY_PROGRAM="$<TARGET_FILE:epl-toy-program>")
+target_compile_definitions(epl-runtime-tests PRIVATE
+  EPL_TOY_PROGRAM="$<TARGET_FILE:epl-toy-program>"
+  EPL_LOOPBACK_ONLY_LIBRARY="$<TARGET_FILE:epl_loopback_only>"
+  EPL_MPIRUN="${EPL_MPIRUN}")
 # Optimising the tests takes far longer than running them.
 target_compile_options(epl-runtime-tests PRIVATE -O0 -ffp-contract=off)
 target_link_libraries(epl-runtime-tests PRIVATE epl_runtime_core GTest::gmock_main)

@@ -33,11 +33,12 @@ protected:
     return loss;
   }
 
-  void checkTraining(int ranks) {
+  /// mpirun would take the default name for its separator.
+  void checkTraining(int ranks, const std::string &saved = ":") {
     std::ofstream("log") << "an earlier run\n";
     ASSERT_EQ(run(ranks, {"train", "--data", "data", "--weights", "start",
                           "--steps", "5", "--no-shuffle", "--learning-rate",
-                          "0.25", "--log", "log", "--save", ":"}),
+                          "0.25", "--log", "log", "--save", saved}),
               0)
         << err;
     EXPECT_THAT(err,
@@ -53,9 +54,9 @@ protected:
       EXPECT_GT(log[step]["seconds"], 0);
       EXPECT_NEAR(log[step]["loss"], descend(step % 2 * 24, 24, 0.25), 1e-4);
     }
-    EXPECT_THAT(readTensor<float>(":", "tied"),
+    EXPECT_THAT(readTensor<float>(saved, "tied"),
                 testing::Pointwise(testing::DoubleNear(1e-5), w));
-    EXPECT_THAT(readTensor<int64_t>(":", "steps"), ElementsAre(105));
+    EXPECT_THAT(readTensor<int64_t>(saved, "steps"), ElementsAre(105));
   }
 
   std::vector<double> w{startingWeights.begin(), startingWeights.end()};
@@ -66,8 +67,21 @@ TEST_F(Commands, TrainOnAnyNumberOfRanks) {
     checkTraining(ranks);
 }
 
+TEST_F(Commands, TrainUnderTheUsersMpirun) {
+  environment = {"HOME=.", "PATH=/usr/bin:/bin",
+                 "LD_PRELOAD=" EPL_LOOPBACK_ONLY_LIBRARY, "OMPI_MCA_pml=ob1",
+                 "OMPI_MCA_btl=self,sm"};
+  command = {EPL_MPIRUN, "--allow-run-as-root", "--oversubscribe",
+             "--host",   "localhost:3",         "-n",
+             "3",        EPL_TOY_PROGRAM};
+  checkTraining(3, "out");
+  std::string said = failure(3, {"train", "--data", "missing"});
+  EXPECT_THAT(said, testing::StartsWith("error: cannot read 'missing'"));
+  EXPECT_EQ(said.rfind("error: "), 0U);
+}
+
 TEST_F(Commands, TrainWithoutASharedWindow) {
-  environment = {"OMPI_MCA_osc=^sm,rdma,ucx"};
+  environment = {"OMPI_MCA_osc_sm_backing_directory=/proc"};
   checkTraining(3);
   EXPECT_THAT(err, HasSubstr("MPI's slower collectives"));
   ASSERT_EQ(run(3, {"predict", "--data", "data", "--weights", ":", "--output",

@@ -146,11 +146,10 @@ TEST_F(Launch, AnOddPathAndATerminal) {
 }
 
 TEST_F(Launch, AFailureInsideMpiIsRetold) {
-  environment = {"PRTE_MCA_plm=nonesuch"};
-  EXPECT_THAT(
-      failure(2, {"train", "--data", "data"}),
-      testing::MatchesRegex(
-          "error: mpirun could not run the ranks; Open MPI says: [^\n]*"));
+  environment = {"OMPI_MCA_coll=self"};
+  EXPECT_THAT(failure(2, {"train", "--data", "data"}),
+              testing::MatchesRegex(
+                  "error: rank [01] ended early; Open MPI says: [^\n]*"));
 }
 
 TEST_F(Launch, OtherLaunchersAreChecked) {

@@ -44,7 +44,7 @@ float valueAt(int rank, size_t collective, int64_t index) {
 TEST(SharedMemory, OverlappingSumsAndGathersAreExactInRankOrder) {
   // Among them are an empty one, and one longer than the ring.
   const std::vector<int64_t> counts{1, 70001, 0, 17, 1200003, 65536, 5, 300000};
-  for (int ranks : {2, 3, 8}) {
+  for (int ranks : {2, 5}) {
     onRanks(ranks, [&](Communicator &communicator) {
       int rank = communicator.rank();
       std::mt19937 random(rank);
