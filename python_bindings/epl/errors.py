@@ -1,0 +1,28 @@
+"""The package's exceptions, and the places in the user's code that they name."""
+
+from typing import NamedTuple
+
+
+class Error(Exception):
+    """The base of every exception that EPL raises."""
+
+
+class ConfigError(Error, ValueError):
+    """An unknown config key or value."""
+
+
+class ExportError(Error):
+    """A model, batch or optimizer that cannot be exported."""
+
+
+class Location(NamedTuple):
+    file: str
+    line: int
+    column: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}:{self.column}"
+
+
+def located(location: Location | None, message: str) -> str:
+    return f"{location}: {message}" if location else message

@@ -1,0 +1,91 @@
+"""Turns nodes into a verified module, through the C API."""
+
+import array
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+
+from .. import _core
+from ..errors import ExportError, Location
+from .value import Case, Dense, FreshStream, Node, Symbol, Text, Type, Value, needed_nodes
+
+_ARRAY_CODES = {"i1": "B", "i32": "i", "i64": "q", "f32": "f"}
+
+
+class ModelWriter:
+    """One `epl.model`. An attribute that is None or False is left out, and one that is True is a unit."""
+
+    def __init__(self, **attributes: object) -> None:
+        self._module = _core.Module()
+        self._streams = itertools.count()
+        attributes = {"version": _core.format_version(), **attributes}
+        self._body = self._append(self._module.body(), "epl.model", attributes, regions=1)[1][0]
+
+    def declare(self, name: str, /, **attributes: object) -> None:
+        """Adds a parameter or an optimizer."""
+        self._append(self._body, name, attributes)
+
+    def add_function(self, purpose: str, effects: Iterable[Node]) -> None:
+        """Adds a function of these outputs and writes, and of what they need."""
+        block = self._append(self._body, "epl.function", {"purpose": Case("Purpose", purpose)}, regions=1)[1][0]
+        made: dict[Value, _core.Value] = {}
+        for node in needed_nodes(effects):
+            name, attributes = node.name, node.attributes
+            if name == "splat":
+                name, attributes = "nn.constant", {"value": Dense(node.types[0], [attributes["fill"]])}
+            operands = [made[operand] for operand in node.operands]
+            results, _ = self._append(block, name, attributes, operands, node.types, node.location)
+            made.update((Value(node, index), result) for index, result in enumerate(results))
+
+    def finish(self) -> str:
+        try:
+            self._module.verify()
+        except ValueError as error:
+            raise ExportError(str(error)) from None
+        return self._module.text()
+
+    def _append(
+        self,
+        block: _core.Block,
+        name: str,
+        attributes: Mapping[str, object],
+        operands: Sequence[_core.Value] = (),
+        types: Sequence[Type] = (),
+        location: Location | None = None,
+        regions: int = 0,
+    ) -> tuple[list[_core.Value], list[_core.Block]]:
+        module = self._module
+        converted = {
+            key: module.attribute("unit") if value is True else self._attribute(value)
+            for key, value in attributes.items()
+            if value is not None and value is not False
+        }
+        results = [module.type(str(kind)) for kind in types]
+        place = module.location(*location) if location else None
+        return module.append(block, name, operands, results, converted, place, regions)
+
+    def _attribute(self, value: object) -> _core.Attribute:
+        module = self._module
+        match value:
+            case bool() | int() | Type():
+                return module.attribute(str(value).lower())
+            case float():
+                return module.f64(value)
+            case str():
+                return module.string(value)
+            case Text(text):
+                return module.attribute(text)
+            case Symbol(name):
+                return module.symbol(name)
+            case Case(enumeration, word):
+                return module.enum(enumeration, word)
+            case Dense(kind, elements):
+                return module.dense(module.type(str(kind)), array.array(_ARRAY_CODES[kind.element], elements).tobytes())
+            case FreshStream():
+                return self._attribute(next(self._streams))
+            case list() if all(isinstance(each, int) for each in value):
+                return module.attribute(f"array<i64: {', '.join(map(str, value))}>" if value else "array<i64>")
+            case list():
+                return module.array([self._attribute(each) for each in value])
+            case dict():
+                return module.dictionary({key: self._attribute(each) for key, each in value.items()})
+        raise TypeError(f"no attribute holds a {type(value).__name__}")

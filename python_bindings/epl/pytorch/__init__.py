@@ -1,0 +1,1 @@
+"""The PyTorch frontend: `capture` records a graph, `translate` lowers it, and `export` writes the files."""

@@ -1,0 +1,187 @@
+"""Runs torch.export on a model in one of its modes, noting for each operation where the user called it."""
+
+import functools
+import itertools
+import os
+import sys
+import traceback
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
+
+import torch
+import torch.fx.traceback
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+
+from ..errors import ExportError, Location, located
+
+_NOT_THE_USERS = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(__file__) + os.sep)
+
+
+class Call(NamedTuple):
+    """The circumstances of one operation."""
+
+    location: Location | None
+    grad_enabled: bool
+
+
+@dataclass
+class Capture:
+    program: torch.export.ExportedProgram
+    root: torch.nn.Module  # The program's parameters are named from here.
+    outputs: list[str]
+
+
+def call_of(node: torch.fx.Node) -> Call | None:
+    found: Callable[[], Call] | None = node.meta.get("custom", {}).get("epl")
+    return found() if found else None
+
+
+@functools.lru_cache(maxsize=4096)
+def _position(code: CodeType, file: str, instruction: int) -> Location:
+    line, _, column, _ = next(itertools.islice(code.co_positions(), instruction // 2, None))
+    return Location(file, line or code.co_firstlineno, (column or 0) + 1)
+
+
+def _user_location(frames: Iterable[tuple[FrameType, int]]) -> Location | None:
+    """The first of these frames, each with its instruction, that is outside PyTorch."""
+    for frame, instruction in frames:
+        file = frame.f_code.co_filename
+        if not file.startswith(_NOT_THE_USERS) and not file.endswith(os.sep + "contextlib.py"):
+            return _position(frame.f_code, file, instruction)
+    return None
+
+
+def _current_location() -> Location | None:
+    return _user_location((frame, frame.f_lasti) for frame, _ in traceback.walk_stack(sys._getframe()))
+
+
+def _raising_location(error: BaseException) -> Location | None:
+    frames = []
+    entry = error.__traceback__
+    while entry:
+        frames.append((entry.tb_frame, entry.tb_lasti))
+        entry = entry.tb_next
+    return _user_location(reversed(frames))
+
+
+class _CallRecorder(torch.overrides.TorchFunctionMode):
+    """PyTorch's own stack traces hold only frames named `forward`, and no columns."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: object, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        call = Call(_current_location(), torch.is_grad_enabled())
+        if func is torch.Tensor.register_hook:
+            raise ExportError(located(call.location, "a gradient hook cannot be exported; remove it"))
+        if getattr(func, "__self__", None) is torch._C.TensorBase.data and func.__name__ == "__get__":
+            func = torch.Tensor.detach  # The tracer would lose sight of `x.data`.
+        with torch.fx.traceback.annotate({"epl": lambda: call}):
+            return func(*args, **(kwargs or {}))
+
+
+def _refuse_custom_gradients(loss: torch.Tensor) -> None:
+    """The tracer keeps only an autograd.Function's forward, whose gradient is not the one the user wrote."""
+    pending: list[Any] = [loss.grad_fn]
+    seen = set()
+    lines = {}
+    while pending:
+        step = pending.pop()
+        if step is None or step in seen:
+            continue
+        seen.add(step)
+        pending += [following for following, _ in step.next_functions]
+        if function := getattr(step, "_forward_cls", None):
+            code = getattr(function.backward, "__code__", None)
+            place = Location(code.co_filename, code.co_firstlineno, 1) if code else None
+            lines[function] = located(
+                place,
+                f"the custom backward of {function.__name__} cannot be exported; "
+                "write it with ordinary operations and detach()",
+            )
+    if lines:
+        raise ExportError("\n".join(lines.values()))
+
+
+def _tensors(name: str, entry: object) -> Iterator[tuple[str, torch.Tensor]]:
+    if isinstance(entry, torch.Tensor):
+        yield name, entry
+    elif isinstance(entry, Mapping | list | tuple):
+        for key, each in entry.items() if isinstance(entry, Mapping) else enumerate(entry):
+            yield from _tensors(f"{name}.{key}" if name else str(key), each)
+
+
+def _named_outputs(returned: object) -> dict[str, torch.Tensor]:
+    if isinstance(returned, torch.Tensor):
+        returned = {"loss": returned}
+    if not isinstance(returned, Mapping):
+        raise ExportError(f"forward must return the loss or a mapping with 'loss', not a {type(returned).__name__}")
+    outputs = dict(_tensors("", returned))
+    if "loss" not in outputs:
+        raise ExportError(f"forward returned no tensor named 'loss', only {list(outputs)}")
+    loss = outputs["loss"]
+    if loss.dtype != torch.float32 or loss.numel() != 1:
+        raise ExportError(f"the loss must be a float32 scalar, not {loss.dtype} of shape {tuple(loss.shape)}")
+    return outputs
+
+
+class _Root(torch.nn.Module):
+    """Gives every model one signature: the columns in order, and a tuple of outputs."""
+
+    def __init__(self, model: torch.nn.Module, run: Callable[..., tuple[torch.Tensor, ...]]) -> None:
+        super().__init__()
+        self.model = model
+        self.run = run
+
+    def forward(self, *columns: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        return self.run(*columns)
+
+
+@contextmanager
+def _in_mode(model: torch.nn.Module, training: bool) -> Iterator[None]:
+    """A model that is already training stays as it is, so that parts put in eval mode on purpose remain so."""
+    modes = [(module, module.training) for module in model.modules()]
+    try:
+        if not (training and model.training):
+            model.train(training)
+        yield
+    finally:
+        for module, mode in modes:
+            module.training = mode
+
+
+def capture(model: torch.nn.Module, batch: Mapping[str, torch.Tensor], training: bool) -> Capture:
+    names: list[str] = []
+
+    def run(*columns: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        with _CallRecorder():
+            outputs = _named_outputs(model(**dict(zip(batch, columns, strict=True))))
+        if training:
+            _refuse_custom_gradients(outputs["loss"])
+        names[:] = ["loss"] if training else outputs
+        return tuple(outputs[name] for name in names)
+
+    root = _Root(model, run)
+    # Copies, because the tracer takes two columns that are one tensor for one input.
+    columns = tuple(column.detach().clone(memory_format=torch.contiguous_format) for column in batch.values())
+    try:
+        with (
+            _in_mode(model, training),
+            torch.random.fork_rng(devices=[]),
+            torch.enable_grad(),
+            warnings.catch_warnings(),
+        ):
+            warnings.filterwarnings("ignore", category=FutureWarning, module="copyreg")
+            program = torch.export.export(root, columns, strict=False)
+    except ExportError as error:
+        raise ExportError(str(error)) from None
+    except GuardOnDataDependentSymNode as error:
+        reason = "control flow or a shape depends on the data; use torch.where or a mask instead"
+        raise ExportError(located(_raising_location(error), reason)) from None
+    except Exception as error:
+        reason = f"cannot capture the {'training' if training else 'evaluation'} graph: {type(error).__name__}: {error}"
+        raise ExportError(located(_raising_location(error), reason)) from error
+    return Capture(program, root, names)

@@ -1,0 +1,207 @@
+"""Applies one ATen operation to variables: by its lowering, as the in-place form of another, or by decomposition."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch._decomp
+from torch._ops import OpOverload
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from ..graph.arithmetic import detach
+from ..graph.shapes import expand
+from ..graph.value import Value, constant, unsupported
+from .dtypes import ELEMENTS, convert, type_of
+from .lowerings import LOWERINGS, Unsupported, WithUpdates, lowering_arguments
+from .variables import Variable, View
+
+aten = torch.ops.aten
+
+
+def leaves(tree: object, kind: type) -> list[Any]:
+    return [leaf for leaf in pytree.tree_leaves(tree) if isinstance(leaf, kind)]
+
+
+def _shares_memory(a: torch.Tensor, b: torch.Tensor) -> bool:
+    return bool(a.untyped_storage()._cdata == b.untyped_storage()._cdata)
+
+
+def _is_in_place(op: OpOverload) -> bool:
+    alias = op._schema.arguments[0].alias_info if op._schema.arguments else None
+    return alias is not None and alias.is_write
+
+
+@functools.cache
+def _functional_form(op: OpOverload) -> OpOverload | None:
+    """`add.Tensor` for `add_.Tensor`, and `__and__.Tensor` for `__iand__.Tensor`."""
+    name = op.overloadpacket.__name__
+    packet = getattr(aten, "__" + name[3:] if name.startswith("__i") else name.removesuffix("_"), None)
+    if op.namespace != "aten" or packet is None or packet is op.overloadpacket:
+        return None
+
+    def signature(each: OpOverload) -> list[str]:
+        return [str(argument.type) for argument in each._schema.arguments]
+
+    forms = [getattr(packet, overload) for overload in packet.overloads()]
+    return next((form for form in forms if signature(form) == signature(op)), None)
+
+
+def _decomposition(op: OpOverload) -> Callable[..., Any] | None:
+    """The composite kernel comes first, because it is what autograd differentiates."""
+    if op._can_decompose():
+        return op.decompose
+    return torch._decomp.decomposition_table.get(op)
+
+
+class Dispatcher:
+    """Decompositions run only where no lowering exists. `run_decompositions` would trace the whole model again,
+    and would drop `detach` on the way."""
+
+    def __init__(self, fake_mode: FakeTensorMode) -> None:
+        self.grad_enabled = True
+        self._fake_mode = fake_mode
+        self._decomposing: list[OpOverload] = []
+
+    def apply(self, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any], examples: Any) -> Any:
+        """The results, with a variable for each tensor of `examples`."""
+        tensors = leaves(examples, torch.Tensor)
+        for example in tensors:
+            # A lone float64 is a Python number that passed through a tensor.
+            if example.dtype not in ELEMENTS and (example.dtype != torch.float64 or example.dim() > 0):
+                raise Unsupported(f"it computes in {example.dtype}; use float32")
+        if tensors and all(example.numel() == 0 for example in tensors):
+            return pytree.tree_map_only(torch.Tensor, _empty, examples)
+        if _is_in_place(op):
+            return self._apply_in_place(op, args, kwargs, examples)
+        return self._apply_functional(op, args, kwargs, examples)
+
+    def _apply_functional(self, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any], examples: Any) -> Any:
+        if op in LOWERINGS:
+            return self._lower(op, args, kwargs, examples)
+        return self._decompose(op, args, kwargs)
+
+    def _apply_in_place(self, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any], examples: Any) -> Any:
+        form = op if op in LOWERINGS else _functional_form(op)
+        if form is None or not isinstance(examples, torch.Tensor):
+            return self._decompose(op, args, kwargs)
+        if torch.Tag.inplace_view in op.tags:
+            # Later nodes refer to this one's result, so a change of shape needs no write.
+            return self._apply_functional(form, args, kwargs, examples)
+        with self._fake_mode:
+            fresh = torch.empty_like(examples)
+        self.write(args[0], self._apply_functional(form, args, kwargs, fresh).read())
+        return args[0]
+
+    def write(self, target: Variable, value: Value) -> None:
+        value = _conform(value, target.example)
+        if self.grad_enabled:
+            target.write(value)
+        else:
+            target.write_without_gradient(value)
+
+    def _lower(self, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any], examples: Any) -> Any:
+        variables = lowering_arguments(op, args, kwargs)
+        values = pytree.tree_map_only(Variable, lambda variable: variable.read(), variables)
+        several = isinstance(examples, list | tuple)
+        tensors = list(examples) if several else [] if examples is None else [examples]
+        lowering = functools.partial(LOWERINGS[op], type_of(tensors[0]) if tensors else None)
+        results = lowering(*values)
+        if isinstance(results, WithUpdates):
+            for place, value in results.updates.items():
+                variables[place].write_without_gradient(value)
+            results = results.result
+        if not tensors:
+            return None
+
+        def variable(place: int) -> Variable:
+            example, value, base = tensors[place], results[place] if several else results, variables[0]
+            if example.numel() == 0:
+                return _empty(example)
+            if isinstance(base, Variable) and _shares_memory(example, base.example):
+
+                def reader(whole: Value) -> Value:
+                    parts = lowering(whole, *values[1:])
+                    part: Value = parts[place] if several else parts
+                    return part
+
+                return View(example, value, base, reader, op is aten.detach.default or not self.grad_enabled)
+            value = _conform(value, example)
+            return Variable(example, value if self.grad_enabled else detach(value))
+
+        made = [variable(place) for place in range(len(tensors))]
+        return made if several else made[0]
+
+    def _decompose(self, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        function = _decomposition(op)
+        if function is None or self._decomposing.count(op) > 2:
+            raise Unsupported(f"it needs {op}" if self._decomposing and op.namespace == "aten" else "")
+        self._decomposing.append(op)
+        try:
+            # Below autograd, composite operations reach the mode whole.
+            with self._fake_mode, torch._C._AutoDispatchBelowAutograd():
+                steps = _Steps(self)
+                args, kwargs = pytree.tree_map_only(Variable, steps.stand_in, (args, kwargs))
+                with steps:
+                    results = function(*args, **kwargs)
+                if results is NotImplemented:
+                    raise Unsupported
+                return pytree.tree_map_only(torch.Tensor, steps.variable_of, results)
+        finally:
+            self._decomposing.pop()
+
+
+class _Steps(TorchDispatchMode):
+    """Hands each operation of a decomposition, which runs on fake tensors, back to the dispatcher."""
+
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        super().__init__()
+        self._dispatcher = dispatcher
+        self._variables: dict[torch.Tensor, Variable] = {}
+
+    def stand_in(self, variable: Variable) -> torch.Tensor:
+        tensor = variable.example.detach()
+        self._variables[tensor] = variable
+        return tensor
+
+    def variable_of(self, tensor: torch.Tensor) -> Variable:
+        if tensor in self._variables:
+            return self._variables[tensor]
+        known = getattr(tensor, "constant", tensor)
+        if known is None:
+            raise Unsupported
+        with torch.utils._python_dispatch._disable_current_modes():
+            return Variable(tensor, constant(known.flatten().tolist(), *type_of(tensor)))
+
+    def __torch_dispatch__(
+        self, func: OpOverload, types: object, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        examples = func(*args, **(kwargs or {}))
+        tensors = leaves(examples, torch.Tensor)
+        if is_data_dependent(examples):
+            raise Unsupported(DATA_DEPENDENT)
+        if tensors:
+            operands, options = pytree.tree_map_only(torch.Tensor, self.variable_of, (args, kwargs or {}))
+            results = self._dispatcher.apply(func, operands, options, examples)
+            self._variables.update(zip(tensors, leaves(results, Variable), strict=True))
+        return examples
+
+
+DATA_DEPENDENT = "a shape or a Python number depends on the data; use torch.where or a mask instead"
+
+
+def is_data_dependent(examples: object) -> bool:
+    sizes = [size for tensor in leaves(examples, torch.Tensor) for size in tensor.shape]
+    numbers = [*sizes, *pytree.tree_leaves(examples)]
+    return any(isinstance(number, torch.SymInt | torch.SymFloat | torch.SymBool) for number in numbers)
+
+
+def _empty(example: torch.Tensor) -> Variable:
+    return Variable(example, unsupported("an empty tensor is not supported here", [], type_of(example)))
+
+
+def _conform(value: Value, example: torch.Tensor) -> Value:
+    """Lowerings leave it to this to broadcast and cast their results."""
+    return expand(convert(value, example.dtype), example.shape)

@@ -1,0 +1,84 @@
+"""Layer, RMS, group, instance and batch normalisation."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+
+from ...graph.arithmetic import add, along, div, mul, reduce, sub, unary
+from ...graph.shapes import reshape
+from ...graph.value import Case, Type, Value, make_several
+from .reductions import moments
+from .registry import WithUpdates, lowers
+
+
+def _normalize(kind: str, x: Value, leading: Sequence[int], epsilon: float) -> Value:
+    """Normalises each of the runs that `leading` counts."""
+    rows = reshape(x, [*leading, x.size // math.prod(leading)])
+    types = [rows.type, Type(tuple(leading), "f32")]
+    result = make_several(
+        "nn.norm", [rows], types, kind=Case("NormKind", kind), axis=len(leading), epsilon=float(epsilon)
+    )
+    return reshape(result, x.shape)
+
+
+def _affine(x: Value, weight: Value | None, bias: Value | None) -> Value:
+    x = mul(x, weight) if weight else x
+    return add(x, bias) if bias else x
+
+
+def _affine_by_channel(x: Value, weight: Value | None, bias: Value | None) -> Value:
+    return _affine(x, weight and along(weight, 1, x.rank), bias and along(bias, 1, x.rank))
+
+
+@lowers("layer_norm")
+def _layer_norm(
+    out: Type, x: Value, shape: Sequence[int], weight: Value | None, bias: Value | None, epsilon: float, cudnn: bool
+) -> Value:
+    return _affine(_normalize("layer", x, x.shape[: -len(shape)], epsilon), weight, bias)
+
+
+@lowers("rms_norm")
+def _rms_norm(out: Type, x: Value, shape: Sequence[int], weight: Value | None, epsilon: float | None) -> Value:
+    epsilon = torch.finfo(torch.float32).eps if epsilon is None else epsilon
+    return _affine(_normalize("rms", x, x.shape[: -len(shape)], epsilon), weight, None)
+
+
+@lowers("group_norm")
+def _group_norm(
+    out: Type, x: Value, groups: int, weight: Value | None, bias: Value | None, epsilon: float, cudnn: bool
+) -> Value:
+    return _affine_by_channel(_normalize("layer", x, [x.shape[0], groups], epsilon), weight, bias)
+
+
+def _channel_norm(
+    axes: Sequence[int],
+    x: Value,
+    weight: Value | None,
+    bias: Value | None,
+    running_mean: Value | None,
+    running_variance: Value | None,
+    measure: bool,
+    momentum: float,
+    epsilon: float,
+    cudnn: bool,
+) -> WithUpdates:
+    updates = {}
+    if measure:
+        mean, centred, variance = moments(x, axes)
+        if running_mean and running_variance:
+            count = x.size // mean.size
+            unbiased = mul(variance, count / (count - 1))
+            for place, running, measured in ((3, running_mean, mean), (4, running_variance, unbiased)):
+                if 0 not in axes:
+                    measured = reduce("mean", measured, [0])
+                updates[place] = add(mul(running, 1 - momentum), mul(reshape(measured, running.shape), momentum))
+    else:
+        assert running_mean and running_variance
+        centred, variance = sub(x, along(running_mean, 1, x.rank)), along(running_variance, 1, x.rank)
+    scale = div(along(weight, 1, x.rank) if weight else 1, unary("sqrt", add(variance, epsilon)))
+    return WithUpdates(_affine_by_channel(mul(centred, scale), None, bias), updates)
+
+
+lowers("batch_norm")(lambda out, x, *rest: _channel_norm([0, *range(2, x.rank)], x, *rest))
+lowers("instance_norm")(lambda out, x, *rest: _channel_norm(range(2, x.rank), x, *rest))

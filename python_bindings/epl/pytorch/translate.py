@@ -1,0 +1,155 @@
+"""Walks a captured graph and gives the outputs and writes of one `epl.function`."""
+
+import operator
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch._ops import OpOverload
+from torch._subclasses.fake_tensor import FakeTensor
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.utils import _pytree as pytree
+
+from ..errors import ExportError, located
+from ..graph.shapes import reshape
+from ..graph.value import Node, Symbol, Type, Value, at, make, unsupported
+from .capture import Call, Capture, call_of
+from .dispatch import DATA_DEPENDENT, Dispatcher, is_data_dependent, leaves
+from .dtypes import type_of
+from .lowerings import Unsupported
+from .state import State, Stored
+from .variables import Variable
+
+# Operations that only set a mode around a subgraph, with the place of that subgraph among their arguments.
+_REGIONS = {"wrap_with_set_grad_enabled": 1, "wrap_with_autocast": 4}
+
+
+class _Unknown(Variable):
+    """A tensor whose shape, or a number whose value, depends on the data."""
+
+
+class _Walker:
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self._dispatcher = dispatcher
+        self._call = Call(None, True)
+        self.failed_effects: list[Node] = []
+
+    def run(self, module: torch.fx.GraphModule, inputs: Sequence[Any]) -> Any:
+        results = dict(zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True))
+        for node in module.graph.nodes:
+            args, kwargs = torch.fx.map_arg((node.args, node.kwargs), results.__getitem__)
+            if node.op == "get_attr":
+                results[node] = operator.attrgetter(node.target)(module)
+            elif node.op == "call_function":
+                self._call = call_of(node) or self._call
+                with at(self._call.location):
+                    results[node] = self._evaluate(node, args, dict(kwargs))
+        return torch.fx.map_arg(module.graph.output_node().args[0], results.__getitem__)
+
+    def _evaluate(self, node: torch.fx.Node, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        op, examples = node.target, node.meta.get("val")
+        name = getattr(op, "__name__", "")
+        if op is operator.getitem:
+            return args[0][args[1]]
+        if name in _REGIONS:
+            if name == "wrap_with_autocast" and args[2]:
+                return self._fail("torch.autocast is not supported; set amp.level instead", args, examples)
+            return self.run(args[_REGIONS[name]], args[_REGIONS[name] + 1 :])
+        if leaves((args, kwargs), _Unknown):
+            return self._fail(None, (args, kwargs), examples)
+        try:
+            if is_data_dependent(examples):
+                raise Unsupported(DATA_DEPENDENT)
+            if not isinstance(op, OpOverload):
+                raise Unsupported
+            self._dispatcher.grad_enabled = self._call.grad_enabled
+            return self._dispatcher.apply(op, args, kwargs, examples)
+        except Unsupported as error:
+            reason = f"{op if isinstance(op, OpOverload) else name} is not supported"
+            failed = self._fail(f"{reason}: {error}" if str(error) else reason, (args, kwargs), examples)
+            if examples is None or (isinstance(op, OpOverload) and op._schema.is_mutable):
+                self.failed_effects.append(unsupported(reason, [], Type((), "f32")).node)
+            return failed
+
+    def _fail(self, reason: str | None, arguments: object, examples: object) -> Any:
+        """Results that carry the error, so that the walk goes on and finds the others."""
+        operands = [variable.read() for variable in leaves(arguments, Variable)]
+
+        def result(example: Any) -> Variable:
+            if isinstance(example, torch.Tensor) and not is_data_dependent(example):
+                return Variable(example, unsupported(reason, operands, type_of(example)))
+            return _Unknown(example, unsupported(reason, operands, Type((), "f32")))
+
+        return pytree.tree_map(result, examples)
+
+
+def _stored_tensor(captured: Capture, target: str) -> torch.Tensor:
+    try:
+        tensor: torch.Tensor = operator.attrgetter(target)(captured.root)
+    except AttributeError:
+        tensor = captured.program.constants[target]
+    return tensor
+
+
+def _output(name: str, value: Value, rows: int) -> Node:
+    if name == "loss":
+        value = reshape(value, ())
+    elif value.rank and value.shape[0] != rows:
+        raise ExportError(
+            f"the output '{name}' has shape {value.shape}, but must be a scalar or have a row for each of "
+            f"the {rows} examples"
+        )
+    return Node("epl.output", [value], [], {"name": name}, location=value.node.location)
+
+
+def _write(stored: Stored, value: Value) -> Node:
+    location = value.node.location
+    if stored.trained:
+        raise ExportError(located(location, f"forward changes '{stored.name}', which the optimizer also trains"))
+    stored.written = True
+    return Node("epl.write", [value], [], {"parameter": Symbol(stored.name)}, location=location)
+
+
+def translate(captured: Capture, batch: Mapping[str, torch.Tensor], state: State, training: bool) -> list[Node]:
+    program = captured.program
+    columns = iter(batch)
+    inputs: list[Variable] = []
+    variables: dict[Stored, Variable] = {}
+    by_target: dict[str | None, Variable] = {}
+    placeholders = program.graph.find_nodes(op="placeholder")
+    for node, spec in zip(placeholders, program.graph_signature.input_specs, strict=True):
+        example = node.meta["val"]
+        if spec.kind == InputKind.USER_INPUT:
+            inputs.append(Variable(example, make("epl.input", [], *type_of(example), name=next(columns))))
+            continue
+        if spec.target is None or not isinstance(example, torch.Tensor):
+            raise ExportError(f"the model uses '{node.name}', which is not a tensor")
+        stored = state.find_or_add(spec.target.removeprefix("model."), _stored_tensor(captured, spec.target))
+        if stored not in variables:
+            value = make("epl.read", [], *stored.type, parameter=Symbol(stored.name))
+            value.node.differentiable = training and stored.trained
+            variables[stored] = Variable(example, value)
+        inputs.append(by_target.setdefault(spec.target, variables[stored]))
+    before = {stored: variable.read() for stored, variable in variables.items()}
+
+    walker = _Walker(Dispatcher(leaves([each.example for each in inputs], FakeTensor)[-1].fake_mode))
+    results = walker.run(program.graph_module, inputs)
+
+    effects = walker.failed_effects
+    names = iter(captured.outputs)
+    rows = len(next(iter(batch.values())))
+    for result, output in zip(results, program.graph_signature.output_specs, strict=True):
+        if output.kind == OutputKind.USER_OUTPUT:
+            effects.append(_output(next(names), result.read(), rows))
+        elif output.target in by_target:
+            by_target[output.target].write(result.read())
+    for stored, variable in variables.items():
+        if (value := variable.read()) == before[stored]:
+            continue
+        if training:
+            effects.append(_write(stored, value))
+        else:
+            message = f"forward changes '{stored.name}' in eval mode, but evaluation keeps no change between batches"
+            warnings.warn(located(value.node.location, message), stacklevel=3)
+    return effects
