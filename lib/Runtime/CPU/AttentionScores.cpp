@@ -122,7 +122,7 @@ private:
 int64_t ScoreBlock::width() const { return roundUp(keys.size(), maxLanes); }
 
 ScoreBlock findScoreBlock(const ScoreRule &rule, Range queries) {
-  if (!rule.bias)
+  if (rule.bias == nullptr)
     return {queries, {0, keyLimit(rule, queries.end - 1)}};
   bool rowsAgree = rule.biasStride == 0 && !rule.causal;
   int64_t distinct = rowsAgree ? 1 : queries.size();

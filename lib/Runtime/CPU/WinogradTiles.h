@@ -42,7 +42,7 @@ struct Tiling {
     int64_t top = tile / across % down * tileSide + images.top;
     int64_t left = tile % across * tileSide + images.left;
     std::array<float *, Side * Side> addresses;
-    auto next = addresses.begin();
+    float **next = addresses.data();
     for (int64_t y = top; y < top + int64_t{Side}; ++y)
       for (int64_t x = left; x < left + int64_t{Side}; ++x) {
         int64_t pixel = (image * images.height + y) * images.width + x;

@@ -104,8 +104,8 @@ private:
 
   void addReference(const Index &row) {
     auto keyRow = [&](int64_t j) { return Index{row[0], row[1], j}; };
-    std::vector<double> p(keys, -INFINITY);
-    for (int64_t j = 0; j < keys && !(causal && j > row[2]); ++j)
+    std::vector<double> p(keys, -HUGE_VAL);
+    for (int64_t j = 0; j < keys && (!causal || j <= row[2]); ++j)
       p[j] = scale * dot(q, row, k, keyRow(j)) +
              (kind == Bias::None ? 0 : harness.value(bias, join(row, {j})));
     double largest = std::ranges::max(p);

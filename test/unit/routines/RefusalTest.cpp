@@ -8,7 +8,10 @@ namespace epl::runtime::test {
 namespace {
 
 using nlohmann::json;
-using testing::HasSubstr;
+
+void expectMention(const std::string &message, const char *rule) {
+  EXPECT_THAT(message, testing::HasSubstr(rule));
+}
 
 json with(json attributes, const json &changes) {
   attributes.update(changes);
@@ -20,10 +23,10 @@ TEST(Refusal, AnyRoutine) {
   EXPECT_EQ(refusal("fft", {}, {}, {}), "there is no routine 'fft'");
   EXPECT_EQ(refusal("matmul", {square}, {square}, {}),
             "routine 'matmul': expected 2 inputs and 1 outputs, got 1 and 1");
-  EXPECT_THAT(refusal("matmul", {square, {0, {2, 2}, {1}}}, {square}, {}),
-              HasSubstr("one stride"));
-  EXPECT_THAT(refusal("matmul", {square, square}, {{0, {2, 0}, {1, 1}}}, {}),
-              HasSubstr("must be positive"));
+  expectMention(refusal("matmul", {square, {0, {2, 2}, {1}}}, {square}, {}),
+                "one stride");
+  expectMention(refusal("matmul", {square, square}, {{0, {2, 0}, {1, 1}}}, {}),
+                "must be positive");
 }
 
 TEST(Refusal, Matmul) {
@@ -31,10 +34,10 @@ TEST(Refusal, Matmul) {
   auto withRight = [&](const View &right) {
     return refusal("matmul", {square, right}, {square}, {});
   };
-  EXPECT_THAT(withRight({0, {2}, {1}}), HasSubstr("one rank"));
-  EXPECT_THAT(withRight({0, {3, 2}, {2, 1}}), HasSubstr("do not agree"));
-  EXPECT_THAT(withRight({0, {2, 2}, {4, 2}}), HasSubstr("unit stride"));
-  EXPECT_THAT(withRight({0, {2, 2}, {0, 1}}), HasSubstr("do not overlap"));
+  expectMention(withRight({0, {2}, {1}}), "one rank");
+  expectMention(withRight({0, {3, 2}, {2, 1}}), "do not agree");
+  expectMention(withRight({0, {2, 2}, {4, 2}}), "unit stride");
+  expectMention(withRight({0, {2, 2}, {0, 1}}), "do not overlap");
 }
 
 TEST(Refusal, Windows) {
@@ -45,29 +48,28 @@ TEST(Refusal, Windows) {
   auto poolWith = [&](const json &changes) {
     return refusal("pool", {image}, {image}, with(valid, changes));
   };
-  EXPECT_THAT(poolWith({{"kind", "mean"}}), HasSubstr("max or sum"));
-  EXPECT_THAT(poolWith({{"window", {1, 1}}}), HasSubstr("spatial dimensions"));
-  EXPECT_THAT(poolWith({{"window", {2}}}), HasSubstr("output size"));
-  EXPECT_THAT(poolWith({{"low", {-1}}}), HasSubstr("not negative"));
-  EXPECT_THAT(refusal("pool", {image}, {image}, json::object()),
-              HasSubstr("'window' not found"));
+  expectMention(poolWith({{"kind", "mean"}}), "max or sum");
+  expectMention(poolWith({{"window", {1, 1}}}), "spatial dimensions");
+  expectMention(poolWith({{"window", {2}}}), "output size");
+  expectMention(poolWith({{"low", {-1}}}), "not negative");
+  expectMention(refusal("pool", {image}, {image}, json::object()),
+                "'window' not found");
 
   auto poolInto = [&](const View &output) {
     return refusal("pool", {image}, {output}, valid);
   };
   View narrow{0, {1, 1, 4}, {4, 1, 1}};
-  EXPECT_THAT(poolInto({0, {1, 2, 4}, {8, 4, 1}}), HasSubstr("channels-last"));
-  EXPECT_THAT(poolInto({0, {2, 2, 4}, {8, 1, 2}}), HasSubstr("batch sizes"));
-  EXPECT_THAT(poolInto(narrow), HasSubstr("channel counts"));
-  EXPECT_THAT(refusal("pool_grad", {image, image}, {narrow}, valid),
-              HasSubstr("shape of the image"));
+  expectMention(poolInto({0, {1, 2, 4}, {8, 4, 1}}), "channels-last");
+  expectMention(poolInto({0, {2, 2, 4}, {8, 1, 2}}), "batch sizes");
+  expectMention(poolInto(narrow), "channel counts");
+  expectMention(refusal("pool_grad", {image, image}, {narrow}, valid),
+                "shape of the image");
 
   auto convolveWith = [&](const View &filter) {
     return refusal("conv", {image, filter}, {image}, valid);
   };
-  EXPECT_THAT(convolveWith({0, {2, 2}, {2, 1}}),
-              HasSubstr("spatial dimension"));
-  EXPECT_THAT(convolveWith({0, {2, 1, 1}, {1, 1, 1}}), HasSubstr("groups"));
+  expectMention(convolveWith({0, {2, 2}, {2, 1}}), "spatial dimension");
+  expectMention(convolveWith({0, {2, 1, 1}, {1, 1, 1}}), "groups");
 }
 
 TEST(Refusal, Attention) {
@@ -78,13 +80,12 @@ TEST(Refusal, Attention) {
   auto withQuery = [&](const View &q) {
     return refusal("attention", {q, x, x}, {x, lse}, valid);
   };
-  EXPECT_THAT(withQuery(lse), HasSubstr("four dimensions"));
-  EXPECT_THAT(withQuery({0, {1, 1, 2, 3}, {6, 6, 3, 1}}),
-              HasSubstr("do not agree"));
-  EXPECT_THAT(withQuery({0, x.shape, {4, 4, 1, 2}}), HasSubstr("unit stride"));
-  EXPECT_THAT(refusal("attention", {x, x, x, View{}, lse}, {x, lse},
-                      with(valid, {{"dropout", 0.5}})),
-              HasSubstr("positions must be [B, H]"));
+  expectMention(withQuery(lse), "four dimensions");
+  expectMention(withQuery({0, {1, 1, 2, 3}, {6, 6, 3, 1}}), "do not agree");
+  expectMention(withQuery({0, x.shape, {4, 4, 1, 2}}), "unit stride");
+  expectMention(refusal("attention", {x, x, x, View{}, lse}, {x, lse},
+                        with(valid, {{"dropout", 0.5}})),
+                "positions must be [B, H]");
 }
 
 } // namespace

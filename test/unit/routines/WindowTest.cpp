@@ -158,7 +158,7 @@ void checkPool(Harness &harness, bool isMax) {
 
   forEachIndex(y.shape, [&](const Index &to) {
     double &result = harness.expected(y, to);
-    result = isMax ? -INFINITY : 0;
+    result = isMax ? -HUGE_VAL : 0;
     std::optional<Index> winner;
     geometry.forEachTap(
         {to.begin() + 2, to.end()}, [&](const Index &, const Index &pixel) {
