@@ -17,8 +17,7 @@ public:
   Shuffle(int64_t size, uint64_t seed, int64_t epoch)
       : size(size), key(random::streamKey(seed, epoch, stream)),
         halfBits(
-            std::max(fewestHalfBits,
-                     (static_cast<int>(std::bit_width(this->size)) + 1) / 2)) {}
+            std::max(fewestHalfBits, (std::bit_width(this->size) + 1) / 2)) {}
 
   int64_t operator[](int64_t position) const {
     // Following the cycle back into range keeps it one-to-one.

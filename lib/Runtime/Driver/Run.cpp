@@ -61,6 +61,9 @@ void reportFailure(std::string_view message, const Launcher &launcher,
                    const std::optional<SupervisorLink> &supervisor) {
   if (supervisor)
     return supervisor->send(Report::Failed, message);
+  // The supervisor is gone, or could not be reached: no one else will speak.
+  if (std::getenv(jobFolderVariable) != nullptr)
+    return printError(message);
   // Other ranks may have met the same error. The launcher ends the job when one
   // exits, so if each waits its turn, usually only the first gets to speak.
   if (launcher.kind == Launcher::Kind::Joinable)

@@ -28,6 +28,7 @@ private:
   void *handle;
 
 public:
+// NOLINTBEGIN(bugprone-macro-parentheses): `member` is being declared.
 #define EPL_MPI_FUNCTION(member, name)                                         \
   decltype(&(name)) member = reinterpret_cast<decltype(&(name))>(symbol(#name))
   EPL_MPI_FUNCTION(initThread, MPI_Init_thread);
@@ -61,6 +62,7 @@ public:
   EPL_MPI_CONSTANT(MPI_Op, max, ompi_mpi_op_max);
   EPL_MPI_CONSTANT(MPI_Op, min, ompi_mpi_op_min);
 #undef EPL_MPI_CONSTANT
+  // NOLINTEND(bugprone-macro-parentheses)
 };
 
 /// MPI's own non-blocking collectives, which reach other hosts.

@@ -43,6 +43,8 @@ public:
       waitAtMost(3, [&] { return mpirunStatus || failure || stopSignal != 0; });
     std::optional<std::string> message = verdict();
 
+    // A rank that joined now would miss the signal.
+    listener = Descriptor();
     // SIGTERM lets rank 0 remove an unfinished file.
     if (message) {
       signalRanks(SIGTERM);
