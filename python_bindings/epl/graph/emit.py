@@ -28,13 +28,22 @@ class ModelWriter:
         """Adds a function of these outputs and writes, and of what they need."""
         block = self._append(self._body, "epl.function", {"purpose": Case("Purpose", purpose)}, regions=1)[1][0]
         made: dict[Value, _core.Value] = {}
-        for node in needed_nodes(effects):
+
+        def emit(node: Node, location: Location | None) -> None:
             name, attributes = node.name, node.attributes
             if name == "splat":
                 name, attributes = "nn.constant", {"value": Dense(node.types[0], [attributes["fill"]])}
             operands = [made[operand] for operand in node.operands]
-            results, _ = self._append(block, name, attributes, operands, node.types, node.location)
+            results, _ = self._append(block, name, attributes, operands, node.types, location)
             made.update((Value(node, index), result) for index, result in enumerate(results))
+
+        # Inputs, reads and constants wait for their first use, and take its location if they have none.
+        for node in needed_nodes(effects):
+            for operand in node.operands:
+                if operand not in made:
+                    emit(operand.node, operand.node.location or node.location)
+            if node.operands:
+                emit(node, node.location)
 
     def finish(self) -> str:
         try:

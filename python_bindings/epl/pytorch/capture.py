@@ -36,8 +36,8 @@ class Capture:
 
 
 def call_of(node: torch.fx.Node) -> Call | None:
-    found: Callable[[], Call] | None = node.meta.get("custom", {}).get("epl")
-    return found() if found else None
+    found: Call | None = node.meta.get("custom", {}).get("epl")
+    return found
 
 
 @functools.lru_cache(maxsize=4096)
@@ -79,7 +79,7 @@ class _CallRecorder(torch.overrides.TorchFunctionMode):
             raise ExportError(located(call.location, "a gradient hook cannot be exported; remove it"))
         if getattr(func, "__self__", None) is torch._C.TensorBase.data and func.__name__ == "__get__":
             func = torch.Tensor.detach  # The tracer would lose sight of `x.data`.
-        with torch.fx.traceback.annotate({"epl": lambda: call}):
+        with torch.fx.traceback.annotate({"epl": call}):
             return func(*args, **(kwargs or {}))
 
 
@@ -157,7 +157,7 @@ def capture(model: torch.nn.Module, batch: Mapping[str, torch.Tensor], training:
     names: list[str] = []
 
     def run(*columns: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        with _CallRecorder():
+        with torch.fx.traceback.preserve_node_meta(), _CallRecorder():
             outputs = _named_outputs(model(**dict(zip(batch, columns, strict=True))))
         if training:
             _refuse_custom_gradients(outputs["loss"])
