@@ -1,31 +1,17 @@
-"""Runs torch.export on a model in one of its modes, noting for each operation where the user called it."""
+"""Runs torch.export on a model in one of its modes."""
 
-import functools
-import itertools
-import os
-import sys
-import traceback
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from types import CodeType, FrameType
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 import torch.fx.traceback
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from ..errors import ExportError, Location, located
-
-_NOT_THE_USERS = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(__file__) + os.sep)
-
-
-class Call(NamedTuple):
-    """The circumstances of one operation."""
-
-    location: Location | None
-    grad_enabled: bool
+from .calls import CallRecorder, raising_location
 
 
 @dataclass
@@ -33,54 +19,6 @@ class Capture:
     program: torch.export.ExportedProgram
     root: torch.nn.Module  # The program's parameters are named from here.
     outputs: list[str]
-
-
-def call_of(node: torch.fx.Node) -> Call | None:
-    found: Call | None = node.meta.get("custom", {}).get("epl")
-    return found
-
-
-@functools.lru_cache(maxsize=4096)
-def _position(code: CodeType, file: str, instruction: int) -> Location:
-    line, _, column, _ = next(itertools.islice(code.co_positions(), instruction // 2, None))
-    return Location(file, line or code.co_firstlineno, (column or 0) + 1)
-
-
-def _user_location(frames: Iterable[tuple[FrameType, int]]) -> Location | None:
-    """The first of these frames, each with its instruction, that is outside PyTorch."""
-    for frame, instruction in frames:
-        file = frame.f_code.co_filename
-        if not file.startswith(_NOT_THE_USERS) and not file.endswith(os.sep + "contextlib.py"):
-            return _position(frame.f_code, file, instruction)
-    return None
-
-
-def _current_location() -> Location | None:
-    return _user_location((frame, frame.f_lasti) for frame, _ in traceback.walk_stack(sys._getframe()))
-
-
-def _raising_location(error: BaseException) -> Location | None:
-    frames = []
-    entry = error.__traceback__
-    while entry:
-        frames.append((entry.tb_frame, entry.tb_lasti))
-        entry = entry.tb_next
-    return _user_location(reversed(frames))
-
-
-class _CallRecorder(torch.overrides.TorchFunctionMode):
-    """PyTorch's own stack traces hold only frames named `forward`, and no columns."""
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: object, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        call = Call(_current_location(), torch.is_grad_enabled())
-        if func is torch.Tensor.register_hook:
-            raise ExportError(located(call.location, "a gradient hook cannot be exported; remove it"))
-        if getattr(func, "__self__", None) is torch._C.TensorBase.data and func.__name__ == "__get__":
-            func = torch.Tensor.detach  # The tracer would lose sight of `x.data`.
-        with torch.fx.traceback.annotate({"epl": call}):
-            return func(*args, **(kwargs or {}))
 
 
 def _refuse_custom_gradients(loss: torch.Tensor) -> None:
@@ -157,8 +95,13 @@ def capture(model: torch.nn.Module, batch: Mapping[str, torch.Tensor], training:
     names: list[str] = []
 
     def run(*columns: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        with torch.fx.traceback.preserve_node_meta(), _CallRecorder():
-            outputs = _named_outputs(model(**dict(zip(batch, columns, strict=True))))
+        try:
+            with torch.fx.traceback.preserve_node_meta(), CallRecorder():
+                outputs = _named_outputs(model(**dict(zip(batch, columns, strict=True))))
+        except GuardOnDataDependentSymNode as error:
+            # Caught here, because torch.export would print the whole graph.
+            reason = "control flow or a shape depends on the data; use torch.where or a mask instead"
+            raise ExportError(located(raising_location(error), reason)) from None
         if training:
             _refuse_custom_gradients(outputs["loss"])
         names[:] = ["loss"] if training else outputs
@@ -175,13 +118,11 @@ def capture(model: torch.nn.Module, batch: Mapping[str, torch.Tensor], training:
             warnings.catch_warnings(),
         ):
             warnings.filterwarnings("ignore", category=FutureWarning, module="copyreg")
+            warnings.filterwarnings("ignore", message=r"The tensor attributes \S+\._flat_weights")
             program = torch.export.export(root, columns, strict=False)
     except ExportError as error:
         raise ExportError(str(error)) from None
-    except GuardOnDataDependentSymNode as error:
-        reason = "control flow or a shape depends on the data; use torch.where or a mask instead"
-        raise ExportError(located(_raising_location(error), reason)) from None
     except Exception as error:
         reason = f"cannot capture the {'training' if training else 'evaluation'} graph: {type(error).__name__}: {error}"
-        raise ExportError(located(_raising_location(error), reason)) from error
+        raise ExportError(located(raising_location(error), reason)) from error
     return Capture(program, root, names)

@@ -29,24 +29,25 @@ def _shares_memory(a: torch.Tensor, b: torch.Tensor) -> bool:
     return bool(a.untyped_storage()._cdata == b.untyped_storage()._cdata)
 
 
-def _is_in_place(op: OpOverload) -> bool:
-    alias = op._schema.arguments[0].alias_info if op._schema.arguments else None
-    return alias is not None and alias.is_write
+def _is_constant_float64(example: torch.Tensor, arguments: object) -> bool:
+    """Numbers from NumPy arrive as float64. They are rounded, like Python's."""
+    sources = [variable.example for variable in leaves(arguments, Variable)]
+    return all(tensor.dtype == torch.float64 for tensor in [example, *sources])
 
 
 @functools.cache
 def _functional_form(op: OpOverload) -> OpOverload | None:
-    """`add.Tensor` for `add_.Tensor`, and `__and__.Tensor` for `__iand__.Tensor`."""
+    """`add.Tensor` for `add_.Tensor` or `add.out`, and `__and__.Tensor` for `__iand__.Tensor`."""
     name = op.overloadpacket.__name__
     packet = getattr(aten, "__" + name[3:] if name.startswith("__i") else name.removesuffix("_"), None)
-    if op.namespace != "aten" or packet is None or packet is op.overloadpacket:
+    if op.namespace != "aten" or packet is None:
         return None
 
     def signature(each: OpOverload) -> list[str]:
-        return [str(argument.type) for argument in each._schema.arguments]
+        return [str(argument.type) for argument in each._schema.arguments if not argument.is_out]
 
     forms = [getattr(packet, overload) for overload in packet.overloads()]
-    return next((form for form in forms if signature(form) == signature(op)), None)
+    return next((form for form in forms if not form._schema.is_mutable and signature(form) == signature(op)), None)
 
 
 def _decomposition(op: OpOverload) -> Callable[..., Any] | None:
@@ -69,12 +70,11 @@ class Dispatcher:
         """The results, with a variable for each tensor of `examples`."""
         tensors = leaves(examples, torch.Tensor)
         for example in tensors:
-            # A lone float64 is a Python number that passed through a tensor.
-            if example.dtype not in ELEMENTS and (example.dtype != torch.float64 or example.dim() > 0):
+            if example.dtype not in ELEMENTS and not _is_constant_float64(example, (args, kwargs)):
                 raise Unsupported(f"it computes in {example.dtype}; use float32")
         if tensors and all(example.numel() == 0 for example in tensors):
             return pytree.tree_map_only(torch.Tensor, _empty, examples)
-        if _is_in_place(op):
+        if op._schema.is_mutable:
             return self._apply_in_place(op, args, kwargs, examples)
         return self._apply_functional(op, args, kwargs, examples)
 
@@ -85,17 +85,20 @@ class Dispatcher:
 
     def _apply_in_place(self, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any], examples: Any) -> Any:
         form = op if op in LOWERINGS else _functional_form(op)
-        if form is None or not isinstance(examples, torch.Tensor):
+        returned = op._schema.returns
+        if form is None or len(returned) != 1 or returned[0].alias_info is None:
             return self._decompose(op, args, kwargs)
         if torch.Tag.inplace_view in op.tags:
             # Later nodes refer to this one's result, so a change of shape needs no write.
             return self._apply_functional(form, args, kwargs, examples)
+        target = kwargs["out"] if "out" in kwargs else args[0]
+        options = {name: value for name, value in kwargs.items() if name != "out"}
         with self._fake_mode:
             fresh = torch.empty_like(examples)
-        self.write(args[0], self._apply_functional(form, args, kwargs, fresh).read())
-        return args[0]
+        self._write(target, self._apply_functional(form, args, options, fresh).read())
+        return target
 
-    def write(self, target: Variable, value: Value) -> None:
+    def _write(self, target: Variable, value: Value) -> None:
         value = _conform(value, target.example)
         if self.grad_enabled:
             target.write(value)
@@ -153,11 +156,11 @@ class Dispatcher:
             self._decomposing.pop()
 
 
-class _Steps(TorchDispatchMode):
+class _Steps(TorchDispatchMode):  # type: ignore[no-untyped-call]
     """Hands each operation of a decomposition, which runs on fake tensors, back to the dispatcher."""
 
     def __init__(self, dispatcher: Dispatcher) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._dispatcher = dispatcher
         self._variables: dict[torch.Tensor, Variable] = {}
 

@@ -14,9 +14,10 @@ from torch.utils import _pytree as pytree
 from ..errors import ExportError, located
 from ..graph.shapes import reshape
 from ..graph.value import Node, Symbol, Type, Value, at, make, unsupported
-from .capture import Call, Capture, call_of
+from .calls import Call, call_of
+from .capture import Capture
 from .dispatch import DATA_DEPENDENT, Dispatcher, is_data_dependent, leaves
-from .dtypes import type_of
+from .dtypes import ELEMENTS, type_of
 from .lowerings import Unsupported
 from .state import State, Stored
 from .variables import Variable
@@ -26,7 +27,7 @@ _REGIONS = {"wrap_with_set_grad_enabled": 1, "wrap_with_autocast": 4}
 
 
 class _Unknown(Variable):
-    """A tensor whose shape, or a number whose value, depends on the data."""
+    """A result of which even the type is unsupported. What is computed from it is no further error."""
 
 
 class _Walker:
@@ -42,7 +43,7 @@ class _Walker:
             if node.op == "get_attr":
                 results[node] = operator.attrgetter(node.target)(module)
             elif node.op == "call_function":
-                self._call = call_of(node) or self._call
+                self._call = call_of(node) or Call(self._call.location, True)
                 with at(self._call.location):
                     results[node] = self._evaluate(node, args, dict(kwargs))
         return torch.fx.map_arg(module.graph.output_node().args[0], results.__getitem__)
@@ -53,9 +54,11 @@ class _Walker:
         if op is operator.getitem:
             return args[0][args[1]]
         if name in _REGIONS:
+            results = self.run(args[_REGIONS[name]], args[_REGIONS[name] + 1 :])
             if name == "wrap_with_autocast" and args[2]:
-                return self._fail("torch.autocast is not supported; set amp.level instead", args, examples)
-            return self.run(args[_REGIONS[name]], args[_REGIONS[name] + 1 :])
+                with at(self._call.location):
+                    return self._fail("torch.autocast is not supported; set amp.level instead", args, examples)
+            return results
         if leaves((args, kwargs), _Unknown):
             return self._fail(None, (args, kwargs), examples)
         try:
@@ -67,17 +70,17 @@ class _Walker:
             return self._dispatcher.apply(op, args, kwargs, examples)
         except Unsupported as error:
             reason = f"{op if isinstance(op, OpOverload) else name} is not supported"
-            failed = self._fail(f"{reason}: {error}" if str(error) else reason, (args, kwargs), examples)
+            reason += f": {error}" if str(error) else ""
             if examples is None or (isinstance(op, OpOverload) and op._schema.is_mutable):
                 self.failed_effects.append(unsupported(reason, [], Type((), "f32")).node)
-            return failed
+            return self._fail(reason, (args, kwargs), examples)
 
     def _fail(self, reason: str | None, arguments: object, examples: object) -> Any:
         """Results that carry the error, so that the walk goes on and finds the others."""
         operands = [variable.read() for variable in leaves(arguments, Variable)]
 
         def result(example: Any) -> Variable:
-            if isinstance(example, torch.Tensor) and not is_data_dependent(example):
+            if isinstance(example, torch.Tensor) and example.dtype in ELEMENTS and not is_data_dependent(example):
                 return Variable(example, unsupported(reason, operands, type_of(example)))
             return _Unknown(example, unsupported(reason, operands, Type((), "f32")))
 

@@ -50,7 +50,12 @@ def _register_families() -> None:
         lowers(f"{name}.Tensor {name}.Scalar")(partial(_compared, name))
     for name, forms in {"mul": "mul.Tensor mul.Scalar", "max": "maximum", "min": "minimum"}.items():
         lowers(forms)(partial(_promoted, name))
-    roundings = {"floor": partial(unary, "floor"), "round": partial(unary, "round"), "ceil": _ceil, "trunc": _trunc}
+    roundings: dict[str, Callable[[Value], Value]] = {
+        "floor": partial(unary, "floor"),
+        "round": partial(unary, "round"),
+        "ceil": _ceil,
+        "trunc": _trunc,
+    }
     for name, rounding in roundings.items():
         lowers(name)(partial(_rounded, rounding))
     formulas: dict[str, Callable[[Value], Value]] = {

@@ -17,11 +17,11 @@ def _progression(index: Value) -> tuple[int, int] | None:
     node = index.node
     if node.name == "nn.iota":
         return 0, node.attributes["steps"][0]
-    if node.name in ("nn.add", "nn.mul") and (found := _progression(node.operands[0])):
-        if (number := node.operands[1].fill) is not None:
-            start, step = found
-            return (start + int(number), step) if node.name == "nn.add" else (start * int(number), step * int(number))
-    return None
+    number = node.operands[1].fill if node.name in ("nn.add", "nn.mul") else None
+    if number is None or (found := _progression(node.operands[0])) is None:
+        return None
+    start, step = found
+    return (start + int(number), step) if node.name == "nn.add" else (start * int(number), step * int(number))
 
 
 def _as_slice(index: Value, size: int) -> tuple[int, range] | None:
