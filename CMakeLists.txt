@@ -31,7 +31,12 @@ endif()
 
 include_directories(include)
 
-add_subdirectory(lib/Runtime)
+include(cmake/UseMLIR.cmake)
+
+add_subdirectory(dialects)
+add_subdirectory(lib)
+add_subdirectory(tools)
+add_subdirectory(python_bindings)
 
 if(EPL_BUILD_TESTS)
   add_subdirectory(test/unit)

@@ -1,0 +1,222 @@
+// The operations of the epl dialect.
+
+#ifndef EPL_EPL_OPS
+#define EPL_EPL_OPS
+
+include "EPL/EPLBase.td"
+include "mlir/IR/RegionKindInterface.td"
+include "mlir/IR/SymbolInterfaces.td"
+
+class EPL_Op<string mnemonic, list<Trait> traits = []> : Op<EPL_Dialect, mnemonic, traits> {
+  let hasVerifier = 1;
+}
+
+defvar EPL_UsesSymbols = DeclareOpInterfaceMethods<SymbolUserOpInterface>;
+
+//===----------------------------------------------------------------------===//
+// The model
+//===----------------------------------------------------------------------===//
+
+def EPL_ModelOp : EPL_Op<"model", [IsolatedFromAbove, SymbolTable, SingleBlock, NoTerminator,
+                                   NoRegionArguments, HasParent<"::mlir::ModuleOp">]> {
+  let summary = "Parameters, optimizers and functions";
+  let description = [{
+    `version` is that of the file format. `clip_norm` scales the gradients down
+    to that global L2 norm. `config` holds config keys.
+
+    `form` tells how far compilation has come. In `source`, as users write it,
+    the training function ends at the loss. In `global` it is the whole step,
+    with gradients and updates. In `local`, shapes are those of one device of
+    the `mesh`.
+  }];
+  let arguments = (ins I64Attr:$version, DefaultValuedAttr<EPL_Form, "Form::Source">:$form,
+                       OptionalAttr<F64Attr>:$clip_norm, OptionalAttr<EPL_MeshAttr>:$mesh,
+                       OptionalAttr<DictionaryAttr>:$config);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = [{
+    `version` custom<Version>($version)
+    oilist(`form` $form | `clip_norm` $clip_norm | `mesh` custom<Bare>($mesh) | `config` $config)
+    attr-dict-with-keyword $region
+  }];
+  let hasRegionVerifier = 1;
+  let extraClassDeclaration = [{
+    static constexpr int64_t currentVersion = 1;
+
+    /// Null if the model has none.
+    FunctionOp getFunction(Purpose purpose);
+    /// The examples of one step, over all devices.
+    int64_t getBatchSize();
+    /// The size of a mesh axis; 1 before the model has a mesh.
+    int64_t getAxisSize(::llvm::StringRef axis);
+  }];
+}
+
+def EPL_ParameterOp : EPL_Op<"parameter", [Symbol, HasParent<"ModelOp">]> {
+  let summary = "A tensor that lasts from step to step";
+  let description = [{
+    A `weight`, the default, is loaded and saved under its name and its
+    `aliases`, the other names of a tied weight. It trains if an optimizer lists
+    it; a buffer is a weight that the model itself writes. A `constant` is loaded
+    but not saved, and `optimizer` state is neither. Without `init`, the value
+    must come from a weights file.
+  }];
+  let arguments = (ins SymbolNameAttr:$sym_name, TypeAttrOf<NN_Tensor>:$type,
+                       DefaultValuedAttr<EPL_Role, "Role::Weight">:$role,
+                       OptionalAttr<EPL_InitAttr>:$init, OptionalAttr<StrArrayAttr>:$aliases);
+  let assemblyFormat = [{
+    $sym_name `:` $type oilist(`role` $role | `init` custom<Bare>($init) | `aliases` $aliases) attr-dict
+  }];
+}
+
+def EPL_OptimizerOp : EPL_Op<"optimizer", [HasParent<"ModelOp">, EPL_UsesSymbols]> {
+  let summary = "A group of weights and the rule that updates them";
+  let description = [{
+    Without `for`, the group is every f32 weight that the model does not write.
+    A weight that the loss does not depend on is left alone. Settings and their
+    defaults are PyTorch's; numbers are written with a decimal point.
+
+    | algorithm | settings beside `lr`, `weight_decay` and `maximize` |
+    | --- | --- |
+    | `sgd` | `momentum`, `dampening`, `nesterov` |
+    | `adam`, `adamw` | `beta1`, `beta2`, `eps`, `amsgrad` |
+    | `rmsprop` | `alpha`, `eps`, `momentum`, `centered` |
+  }];
+  let arguments = (ins EPL_Algorithm:$algorithm, DictionaryAttr:$settings,
+                       OptionalAttr<FlatSymbolRefArrayAttr>:$parameters);
+  let assemblyFormat = "$algorithm $settings (`for` $parameters^)? attr-dict";
+  let extraClassDeclaration = [{
+    /// A setting of this algorithm, or its default. Flags are 0 or 1.
+    double getSetting(::llvm::StringRef name);
+    ::llvm::SmallVector<ParameterOp, 4> getGroup();
+  }];
+}
+
+def EPL_FunctionOp : EPL_Op<"function", [IsolatedFromAbove, SingleBlock, NoTerminator,
+                                         NoRegionArguments, HasParent<"ModelOp">,
+                                         DeclareOpInterfaceMethods<RegionKindInterface>]> {
+  let summary = "What the model computes for one whole batch";
+  let description = [{
+    `train` has a scalar output named `loss`, and so has `evaluate`, which writes
+    no parameter. Compilation derives `predict` from `evaluate`'s outputs that
+    have a row for each example. It also derives a missing `evaluate` from
+    `train`, by dropping `nn.dropout`, if that leaves nothing random or written.
+
+    With `padded`, the function ignores the rows from `valid_rows` on.
+  }];
+  let arguments = (ins EPL_Purpose:$purpose, UnitAttr:$padded);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "$purpose (`padded` $padded^)? attr-dict-with-keyword $region";
+  let hasVerifier = 0;
+  let hasRegionVerifier = 1;
+}
+
+//===----------------------------------------------------------------------===//
+// Values that enter and leave a function
+//===----------------------------------------------------------------------===//
+
+def EPL_InputOp : EPL_Op<"input", [Pure, HasParent<"FunctionOp">]> {
+  let summary = "A column of the data, with the batch as its first dimension";
+  let arguments = (ins StrAttr:$name);
+  let results = (outs NN_Tensor:$result);
+  let assemblyFormat = "$name attr-dict `:` type($result)";
+}
+
+def EPL_OutputOp : EPL_Op<"output", [HasParent<"FunctionOp">]> {
+  let summary = "A named result: a scalar, or a row for each example";
+  let arguments = (ins StrAttr:$name, NN_Tensor:$value);
+  let assemblyFormat = "$name $value attr-dict `:` type($value)";
+  let hasVerifier = 0;
+}
+
+def EPL_ReadOp : EPL_Op<"read", [Pure, EPL_UsesSymbols]> {
+  let summary = "A parameter's value at the start of the step";
+  let arguments = (ins FlatSymbolRefAttr:$parameter);
+  let results = (outs NN_Tensor:$result);
+  let assemblyFormat = "$parameter attr-dict `:` type($result)";
+  let hasVerifier = 0;
+}
+
+def EPL_WriteOp : EPL_Op<"write", [EPL_UsesSymbols]> {
+  let summary = "A parameter's value from the end of the step";
+  let arguments = (ins FlatSymbolRefAttr:$parameter, NN_Tensor:$value);
+  let assemblyFormat = "$parameter `,` $value attr-dict `:` type($value)";
+  let hasVerifier = 0;
+}
+
+def EPL_RunValueOp : EPL_Op<"run_value", [Pure]> {
+  let summary = "A scalar that only the runtime knows";
+  let description = [{
+    The `step`, from 1; the `learning_rate` of optimizer `index`; the device's
+    `rank` along mesh axis `index`; or how many of the batch's rows are
+    `valid_rows`. The rate is f32, and the others i64.
+  }];
+  let arguments = (ins EPL_RunValue:$kind, DefaultValuedAttr<I64Attr, "0">:$index);
+  let results = (outs 0DTensorOf<[F32, I64]>:$result);
+  let assemblyFormat = "$kind (`index` $index^)? attr-dict `:` type($result)";
+}
+
+def EPL_GradientOp : EPL_Op<"gradient", [Pure, AllTypesMatch<["value", "result"]>, EPL_UsesSymbols]> {
+  let summary = "Marks a weight's complete gradient, where the backward pass meets the update";
+  let arguments = (ins FlatSymbolRefAttr:$parameter, NN_Floats:$value);
+  let results = (outs NN_Floats:$result);
+  let assemblyFormat = "$parameter `,` $value attr-dict `:` type($result)";
+  let hasVerifier = 0;
+}
+
+//===----------------------------------------------------------------------===//
+// Annotations
+//===----------------------------------------------------------------------===//
+
+class EPL_ScopeOp<string mnemonic, string what>
+    : EPL_Op<mnemonic, [RecursiveMemoryEffects, NoRegionArguments,
+                        SingleBlockImplicitTerminator<"YieldOp">]> {
+  let summary = what;
+  let arguments = (ins ConfinedAttr<I64Attr, [IntPositive]>:$devices, OptionalAttr<StrAttr>:$label);
+  let results = (outs Variadic<NN_Tensor>:$results);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = [{
+    `(` $devices `)` (`name` $label^)? (`->` type($results)^)? attr-dict-with-keyword $region
+  }];
+  let hasVerifier = 0;
+  let hasRegionVerifier = 1;
+}
+
+def EPL_ReplicateOp : EPL_ScopeOp<"replicate", "A stage whose devices divide the batch">;
+def EPL_SplitOp : EPL_ScopeOp<"split", "A stage whose devices divide the weights">;
+
+def EPL_YieldOp : EPL_Op<"yield", [Pure, Terminator, ParentOneOf<["ReplicateOp", "SplitOp"]>]> {
+  let summary = "The results of a scope";
+  let arguments = (ins Variadic<NN_Tensor>:$values);
+  let assemblyFormat = "attr-dict ($values^ `:` type($values))?";
+  let builders = [OpBuilder<(ins), [{ /* no values */ }]>];
+  let hasVerifier = 0;
+}
+
+//===----------------------------------------------------------------------===//
+// Changes of layout
+//===----------------------------------------------------------------------===//
+
+def EPL_AllReduceOp : EPL_Op<"all_reduce", [Pure]> {
+  let summary = "Resolves partial values along a mesh axis; several travel as one bucket";
+  let arguments = (ins EPL_Combiner:$combiner, StrAttr:$axis, Variadic<NN_Numbers>:$inputs);
+  let results = (outs Variadic<NN_Numbers>:$results);
+  let assemblyFormat = [{
+    $combiner `over` $axis $inputs attr-dict `:` custom<SameTypes>(type($inputs), type($results))
+  }];
+}
+
+class EPL_ReshardOp<string mnemonic, string what>
+    : EPL_Op<mnemonic, [Pure, SameOperandsAndResultElementType]> {
+  let summary = what;
+  let arguments = (ins StrAttr:$axis, NN_Tensor:$input, I64Attr:$dim,
+                       DefaultValuedAttr<I64Attr, "1">:$groups);
+  let results = (outs NN_Tensor:$result);
+  let assemblyFormat = "`over` $axis $input `dim` $dim (`groups` $groups^)? attr-dict `:` type($input) `->` type($result)";
+}
+
+def EPL_AllGatherOp : EPL_ReshardOp<"all_gather", "Makes a split value whole on every device">;
+def EPL_ShardOp : EPL_ReshardOp<"shard", "Takes the device's own part of a replicated value"> {
+  let hasCanonicalizeMethod = 1;
+}
+
+#endif // EPL_EPL_OPS

@@ -1,0 +1,179 @@
+// The exec dialect: the program of one rank.
+
+#ifndef EPL_EXEC_OPS
+#define EPL_EXEC_OPS
+
+include "EPL/EPLBase.td"
+include "mlir/IR/SymbolInterfaces.td"
+
+def Exec_Dialect : Dialect {
+  let name = "exec";
+  let cppNamespace = "::epl::exec";
+  let summary = "One rank's buffers, kernel launches, library calls and communication";
+  let description = [{
+    Operations run in order. Memory is named by memrefs, which all end up in one
+    arena. Booleans are stored as `i8`.
+  }];
+  let dependentDialects = ["::epl::EPLDialect"];
+  let useDefaultTypePrinterParser = 1;
+}
+
+def Exec_EventType : TypeDef<Exec_Dialect, "Event"> {
+  let mnemonic = "event";
+  let summary = "Communication that has started";
+}
+
+def Exec_View : StaticShapeMemRefOf<[F32, I64, I32, I8]>;
+def Exec_Dense : ConfinedType<Exec_View,
+  [CPred<"::llvm::cast<::mlir::MemRefType>($_self).getLayout().isIdentity()">],
+  "memref with a static shape and no strides", "::mlir::MemRefType">;
+
+class Exec_Op<string mnemonic, list<Trait> traits = []> : Op<Exec_Dialect, mnemonic, traits>;
+class Exec_StepOp<string mnemonic, list<Trait> traits = []>
+    : Exec_Op<mnemonic, !listconcat(traits, [HasParent<"FunctionOp">])>;
+
+defvar Exec_UsesSymbols = DeclareOpInterfaceMethods<SymbolUserOpInterface>;
+defvar Exec_Offset = (ins OptionalAttr<ConfinedAttr<I64Attr, [IntNonNegative]>>:$offset);
+
+def Exec_ProgramOp : Exec_Op<"program", [IsolatedFromAbove, SymbolTable, SingleBlock,
+                                         NoTerminator, NoRegionArguments]> {
+  let summary = "State, constants, kernels and functions";
+  let description = [{
+    A kernel is a `func.func` that takes flat buffers and the number of a task.
+    Memory planning sets `arena`, in bytes, and every `at`.
+  }];
+  let arguments = (ins EPL_MeshAttr:$mesh, I64Attr:$batch, DenseF64ArrayAttr:$learning_rates,
+                       OptionalAttr<I64Attr>:$arena);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = [{
+    `mesh` $mesh `batch` $batch `learning_rates` $learning_rates (`arena` $arena^)?
+    attr-dict-with-keyword $region
+  }];
+}
+
+def Exec_StateOp : Exec_Op<"state", [Symbol, HasParent<"ProgramOp">]> {
+  let summary = "The memory of an `epl.parameter`, whose name is `label`";
+  let arguments = !con((ins SymbolNameAttr:$sym_name, StrAttr:$label, TypeAttrOf<Exec_Dense>:$type,
+                            EPL_Role:$role, OptionalAttr<EPL_InitAttr>:$init,
+                            OptionalAttr<StrArrayAttr>:$aliases), Exec_Offset);
+  let assemblyFormat = [{
+    $sym_name $role $label `:` $type oilist(`init` $init | `aliases` $aliases | `at` $offset) attr-dict
+  }];
+}
+
+def Exec_ConstantOp : Exec_Op<"constant", [Symbol, HasParent<"ProgramOp">]> {
+  let summary = "Memory filled once from the executable";
+  let arguments = !con((ins SymbolNameAttr:$sym_name, ElementsAttr:$value), Exec_Offset);
+  let assemblyFormat = "$sym_name (`at` $offset^)? attr-dict `=` $value";
+}
+
+def Exec_FunctionOp : Exec_Op<"function", [IsolatedFromAbove, SingleBlock, NoTerminator,
+                                           NoRegionArguments, HasParent<"ProgramOp">]> {
+  let summary = "The work for one batch";
+  let arguments = (ins EPL_Purpose:$purpose, UnitAttr:$padded);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "$purpose (`padded` $padded^)? attr-dict-with-keyword $region";
+}
+
+//===----------------------------------------------------------------------===//
+// Memory
+//===----------------------------------------------------------------------===//
+
+def Exec_BufferOp : Exec_StepOp<"buffer"> {
+  let summary = "Memory that lives from its first use to its last";
+  let arguments = Exec_Offset;
+  let results = (outs Exec_Dense:$result);
+  let assemblyFormat = "(`at` $offset^)? attr-dict `:` type($result)";
+}
+
+def Exec_GlobalOp : Exec_StepOp<"global", [Pure, Exec_UsesSymbols]> {
+  let summary = "The memory of a state or constant";
+  let arguments = (ins FlatSymbolRefAttr:$name);
+  let results = (outs Exec_Dense:$result);
+  let assemblyFormat = "$name attr-dict `:` type($result)";
+}
+
+def Exec_ViewOp : Exec_StepOp<"view", [Pure, SameOperandsAndResultElementType]> {
+  let summary = "A part of some memory, from element `start`, with the result's shape and strides";
+  let arguments = (ins Exec_Dense:$source, I64Attr:$start);
+  let results = (outs Exec_View:$result);
+  let assemblyFormat = "$source `from` $start attr-dict `:` type($source) `->` type($result)";
+  let hasVerifier = 1;
+}
+
+class Exec_PortOp<string mnemonic, string what> : Exec_StepOp<mnemonic> {
+  let summary = what;
+  let arguments = (ins StrAttr:$name, Exec_Dense:$memory);
+  let assemblyFormat = "$name $memory attr-dict `:` type($memory)";
+}
+
+def Exec_InputOp : Exec_PortOp<"input", "Memory that holds a column when the function starts">;
+def Exec_OutputOp : Exec_PortOp<"output", "Memory that holds a result when the function ends">;
+
+//===----------------------------------------------------------------------===//
+// Work
+//===----------------------------------------------------------------------===//
+
+def Exec_LaunchOp : Exec_StepOp<"launch", [Exec_UsesSymbols]> {
+  let summary = "Runs the independent tasks of a kernel; its buffers do not overlap";
+  let arguments = (ins FlatSymbolRefAttr:$kernel, ConfinedAttr<I64Attr, [IntPositive]>:$tasks,
+                       Variadic<Exec_Dense>:$buffers);
+  let assemblyFormat = "$kernel `tasks` $tasks `(` $buffers `)` attr-dict `:` type($buffers)";
+}
+
+def Exec_CallOp : Exec_StepOp<"call", [AttrSizedOperandSegments]> {
+  let summary = "Runs one of the runtime's library routines";
+  let arguments = (ins StrAttr:$routine, DictionaryAttr:$options,
+                       Variadic<Exec_View>:$inputs, Variadic<Exec_View>:$outputs);
+  let assemblyFormat = [{
+    $routine $options `ins` `(` $inputs `:` type($inputs) `)`
+    `outs` `(` $outputs `:` type($outputs) `)` attr-dict
+  }];
+}
+
+def Exec_RunValueOp : Exec_StepOp<"run_value"> {
+  let summary = "Stores the value of an `epl.run_value`";
+  let arguments = (ins EPL_RunValue:$kind, I64Attr:$index, Exec_Dense:$memory);
+  let assemblyFormat = "$kind `index` $index `into` $memory attr-dict `:` type($memory)";
+}
+
+def Exec_KeyOp : Exec_StepOp<"key"> {
+  let summary = "Stores the value of an `nn.key`";
+  let arguments = (ins I64Attr:$stream, Exec_Dense:$memory);
+  let assemblyFormat = "`stream` $stream `into` $memory attr-dict `:` type($memory)";
+}
+
+def Exec_CheckIndicesOp : Exec_StepOp<"check_indices"> {
+  let summary = "Fails the job unless all values lie in [0, `limit`)";
+  let arguments = (ins StrAttr:$what, Exec_Dense:$memory, I64Attr:$limit);
+  let assemblyFormat = "$what $memory `below` $limit attr-dict `:` type($memory)";
+}
+
+//===----------------------------------------------------------------------===//
+// Communication
+//===----------------------------------------------------------------------===//
+
+class Exec_CollectiveOp<string mnemonic> : Exec_StepOp<mnemonic> {
+  let results = (outs Exec_EventType:$event);
+  let hasVerifier = 1;
+}
+
+def Exec_AllReduceOp : Exec_CollectiveOp<"all_reduce"> {
+  let summary = "Starts to combine the ranks' memory, in place";
+  let arguments = (ins EPL_Combiner:$combiner, StrAttr:$axis, Exec_Dense:$memory);
+  let assemblyFormat = "$combiner `over` $axis $memory attr-dict `:` type($memory)";
+}
+
+def Exec_AllGatherOp : Exec_CollectiveOp<"all_gather"> {
+  let summary = "Starts to gather the ranks' memory, in rank order";
+  let arguments = (ins StrAttr:$axis, Exec_Dense:$source, Exec_Dense:$memory);
+  let assemblyFormat = "`over` $axis $source `into` $memory attr-dict `:` type($source) `,` type($memory)";
+}
+
+def Exec_WaitOp : Exec_StepOp<"wait"> {
+  let summary = "Waits for a collective, whose memory is in use until here";
+  let arguments = (ins Exec_EventType:$event);
+  let assemblyFormat = "$event attr-dict";
+}
+
+#endif // EPL_EXEC_OPS

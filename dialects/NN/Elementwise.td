@@ -1,0 +1,100 @@
+// Operations on each element alone.
+
+def NN_PerElement : NativeOpTrait<"PerElement"> { let cppNamespace = "::epl::nn"; }
+
+class NN_ElementwiseOp<string mnemonic, string what, list<Trait> traits,
+                       list<string> methods = ["buildGradient"]>
+    : NN_Op<mnemonic, !listconcat(traits, [NN_PerElement]), methods> {
+  let summary = what;
+  let factors = "IndexFactors::elementwise(*this)";
+  let flops = "getType().getNumElements()";
+  let hasVerifier = 0;
+}
+
+class NN_UnaryOp<string mnemonic, string what, Type type = NN_Floats,
+                 list<string> methods = ["buildGradient"], list<Trait> traits = []>
+    : NN_ElementwiseOp<mnemonic, what,
+        !listconcat(traits, [AllTypesMatch<["input", "result"]>]), methods> {
+  let arguments = (ins type:$input);
+  let results = (outs type:$result);
+  let assemblyFormat = "$input attr-dict `:` type($result)";
+}
+
+class NN_BinaryOp<string mnemonic, string what, Type type = NN_Numbers,
+                  list<string> methods = ["buildGradient"]>
+    : NN_ElementwiseOp<mnemonic, what,
+        [AllTypesMatch<["lhs", "rhs", "result"]>], methods> {
+  let arguments = (ins type:$lhs, type:$rhs);
+  let results = (outs type:$result);
+  let assemblyFormat = "$lhs `,` $rhs attr-dict `:` type($result)";
+}
+
+def NN_NegOp : NN_UnaryOp<"neg", "Negation", NN_Numbers> { let linear = "true"; }
+def NN_AbsOp : NN_UnaryOp<"abs", "Absolute value", NN_Numbers>;
+def NN_ReluOp : NN_UnaryOp<"relu", "max(x, 0), with gradient 0 at 0">;
+def NN_TanhOp : NN_UnaryOp<"tanh", "Hyperbolic tangent">;
+def NN_SigmoidOp : NN_UnaryOp<"sigmoid", "1 / (1 + exp(-x))">;
+def NN_ErfOp : NN_UnaryOp<"erf", "Error function">;
+def NN_SinOp : NN_UnaryOp<"sin", "Sine">;
+def NN_CosOp : NN_UnaryOp<"cos", "Cosine">;
+let precision = "Full" in {
+  def NN_ExpOp : NN_UnaryOp<"exp", "Exponential">;
+  def NN_Expm1Op : NN_UnaryOp<"expm1", "exp(x) - 1, accurate near 0">;
+  def NN_LogOp : NN_UnaryOp<"log", "Natural logarithm">;
+  def NN_Log1pOp : NN_UnaryOp<"log1p", "log(1 + x), accurate near 0">;
+  def NN_SqrtOp : NN_UnaryOp<"sqrt", "Square root">;
+}
+def NN_FloorOp : NN_UnaryOp<"floor", "Rounding down">;
+def NN_RoundOp : NN_UnaryOp<"round", "Rounding to nearest, ties to even">;
+def NN_NotOp : NN_UnaryOp<"not", "Bitwise complement", NN_Bits, []>;
+def NN_DetachOp : NN_UnaryOp<"detach", "The same value, without a gradient",
+                             NN_Floats, [], [NN_Composite<["getKeptUntil"]>]>;
+
+let hasFolder = 1 in {
+  def NN_AddOp : NN_BinaryOp<"add", "Sum"> { let linear = "operands.size() == 2"; }
+  def NN_SubOp : NN_BinaryOp<"sub", "Difference"> { let linear = "operands.size() == 2"; }
+  def NN_MulOp : NN_BinaryOp<"mul", "Product"> { let linear = "operands.size() == 1"; }
+  def NN_DivOp : NN_BinaryOp<"div", "Quotient; integers round towards 0, and give 0 for a divisor of 0"> {
+    let linear = "isFloat(getResult()) && isOnly(operands, 0)";
+  }
+}
+def NN_PowOp : NN_BinaryOp<"pow", "Power", NN_Floats> {
+  let precision = "Full";
+  let hasCanonicalizeMethod = 1;
+}
+def NN_MaxOp : NN_BinaryOp<"max", "The larger, or NaN if either is; a tie halves the gradient">;
+def NN_MinOp : NN_BinaryOp<"min", "The smaller, or NaN if either is; a tie halves the gradient">;
+def NN_AndOp : NN_BinaryOp<"and", "Bitwise and", NN_Bits, []>;
+def NN_OrOp : NN_BinaryOp<"or", "Bitwise or", NN_Bits, []>;
+def NN_XorOp : NN_BinaryOp<"xor", "Bitwise exclusive or", NN_Bits, []>;
+
+class NN_MaskOf<string tensor, string mask> : TypesMatchWith<
+  mask # " is an i1 tensor shaped like " # tensor, tensor, mask,
+  "::epl::nn::maskTypeOf($_self)">;
+
+def NN_CompareOp : NN_ElementwiseOp<"compare", "Comparison; only `ne` holds for NaN",
+    [AllTypesMatch<["lhs", "rhs"]>, NN_MaskOf<"lhs", "result">], []> {
+  let arguments = (ins NN_Predicate:$predicate, NN_Numbers:$lhs, NN_Numbers:$rhs);
+  let results = (outs NN_Mask:$result);
+  let assemblyFormat = "$predicate $lhs `,` $rhs attr-dict `:` type($lhs)";
+}
+
+def NN_SelectOp : NN_ElementwiseOp<"select", "One of two values, by a mask",
+    [AllTypesMatch<["onTrue", "onFalse", "result"]>, NN_MaskOf<"result", "mask">]> {
+  let arguments = (ins NN_Mask:$mask, NN_Tensor:$onTrue, NN_Tensor:$onFalse);
+  let results = (outs NN_Tensor:$result);
+  let assemblyFormat = "$mask `,` $onTrue `,` $onFalse attr-dict `:` type($result)";
+  let linear = "operands.size() == 2 && operands[0] == 1";
+}
+
+def NN_CastOp : NN_ElementwiseOp<"cast", "Conversion of the element type",
+    [SameOperandsAndResultShape]> {
+  let description = [{
+    To `i1` it tests for non-zero; from `i1` it gives 0 or 1. Floats round
+    towards 0 and saturate, and NaN gives 0.
+  }];
+  let arguments = (ins NN_Tensor:$input);
+  let results = (outs NN_Tensor:$result);
+  let assemblyFormat = !strconcat("$input", NN_Arrow);
+  let hasFolder = 1;
+}

@@ -1,0 +1,36 @@
+// Operations that combine the elements along axes.
+
+let flops = "getInput().getType().getNumElements()" in {
+
+def NN_ReduceOp : NN_Op<"reduce", [SameOperandsAndResultElementType,
+                                   NN_Composite<["getKeptUntil"]>]> {
+  let summary = "Sum, mean, maximum or minimum over axes, which are dropped";
+  let description = [{
+    `axes` ascends. `mean` takes floats. `max` and `min` give NaN if they meet
+    one, and share their gradient evenly among ties.
+  }];
+  let arguments = (ins NN_Reduction:$kind, NN_Numbers:$input, DenseI64ArrayAttr:$axes);
+  let results = (outs NN_Numbers:$result);
+  let assemblyFormat = !strconcat("$kind $input `axes` $axes", NN_Arrow);
+  let linear = "getKind() == Reduction::Sum || getKind() == Reduction::Mean";
+  let precision = "Full";
+  let hasFolder = 1;
+}
+
+def NN_ArgMaxOp : NN_Op<"argmax", [NN_Composite<>], []> {
+  let summary = "The index of the first maximum, or first NaN, along an axis, which is dropped";
+  let arguments = (ins NN_Numbers:$input, I64Attr:$axis);
+  let results = (outs NN_Positions:$result);
+  let assemblyFormat = !strconcat("$input `axis` $axis", NN_Arrow);
+}
+
+def NN_ScanOp : NN_Op<"scan", [AllTypesMatch<["input", "result"]>]> {
+  let summary = "Inclusive running sum along an axis, from its end if `reverse`";
+  let arguments = (ins NN_Numbers:$input, I64Attr:$axis, UnitAttr:$reverse);
+  let results = (outs NN_Numbers:$result);
+  let assemblyFormat = "$input `axis` $axis (`reverse` $reverse^)? attr-dict `:` type($result)";
+  let linear = "true";
+  let precision = "Full";
+}
+
+}

@@ -1,0 +1,52 @@
+// From a model in local form to a report or an executable.
+
+#ifndef EPL_CODEGEN_CODEGEN_H
+#define EPL_CODEGEN_CODEGEN_H
+
+#include "epl/Dialect/Exec/Ops.h"
+
+namespace epl::codegen {
+
+/// Every dialect that a model passes through on its way to the exec form.
+void registerDialects(mlir::DialectRegistry &registry);
+
+/// Replaces the module's model by a program whose memory is planned.
+mlir::FailureOr<exec::ProgramOp> lowerToProgram(mlir::ModuleOp module);
+
+/// On an exec.buffer: it holds gradients of weights.
+inline constexpr llvm::StringLiteral gradientsAttrName = "exec.gradients";
+
+/// When a buffer is in use, counted in operations.
+struct Lifetime {
+  exec::BufferOp buffer;
+  int64_t first, last;
+};
+std::vector<Lifetime> lifetimesOf(exec::FunctionOp function);
+
+enum class ReportFormat : uint8_t { Text, Json };
+/// Lowers the module, and tells what each device will compute, send and hold.
+mlir::FailureOr<std::string> report(mlir::ModuleOp module, ReportFormat format);
+
+/// How far to take a program. The later levels are bytes, not text.
+enum class Level : uint8_t {
+  Exec,
+  Manifest,
+  LLVM,
+  Assembly,
+  Object,
+  Executable
+};
+
+struct CpuOptions {
+  /// LLVM's name of the CPU; empty for this machine's.
+  std::string cpu;
+  Level level = Level::Executable;
+  /// Holds the runtime's static libraries.
+  std::string libraryFolder;
+};
+mlir::FailureOr<std::string> compileForCpu(mlir::ModuleOp module,
+                                           const CpuOptions &options);
+
+} // namespace epl::codegen
+
+#endif // EPL_CODEGEN_CODEGEN_H

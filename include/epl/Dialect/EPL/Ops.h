@@ -1,0 +1,43 @@
+// The epl dialect: a model, its state, and how it lies on devices.
+
+#ifndef EPL_DIALECT_EPL_OPS_H
+#define EPL_DIALECT_EPL_OPS_H
+
+#include "epl/Dialect/EPL/Placement.h"
+#include "epl/Dialect/NN/Ops.h"
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/RegionKindInterface.h"
+#include "mlir/IR/SymbolTable.h"
+
+#include "epl/Dialect/EPL/Dialect.h.inc"
+
+#define GET_ATTRDEF_CLASSES
+#include "epl/Dialect/EPL/Attributes.h.inc"
+
+#define GET_OP_CLASSES
+#include "epl/Dialect/EPL/Ops.h.inc"
+
+namespace epl {
+
+/// The mesh axis that divides the batch.
+inline constexpr llvm::StringLiteral dataAxis = "data";
+
+/// The layouts of an operation's results, one each; without it they are
+/// replicated.
+inline constexpr llvm::StringLiteral layoutsAttrName = "epl.layouts";
+/// The layouts that an operation needs of its operands, until collectives
+/// provide them.
+inline constexpr llvm::StringLiteral needsAttrName = "epl.needs";
+
+LayoutAttr layoutOf(mlir::Value value);
+LayoutAttr neededLayout(mlir::OpOperand &operand);
+/// Sets one of the two attributes above, or removes it if all are replicated.
+void setLayouts(mlir::Operation *op, llvm::StringRef name,
+                llvm::ArrayRef<LayoutAttr> layouts);
+
+/// The module's one model; otherwise null, after an error.
+ModelOp findModel(mlir::ModuleOp module);
+
+} // namespace epl
+
+#endif // EPL_DIALECT_EPL_OPS_H

@@ -1,0 +1,29 @@
+// The exec dialect: the program of one rank.
+
+#ifndef EPL_DIALECT_EXEC_OPS_H
+#define EPL_DIALECT_EXEC_OPS_H
+
+#include "epl/Dialect/EPL/Ops.h"
+
+#include "epl/Dialect/Exec/Dialect.h.inc"
+
+#define GET_TYPEDEF_CLASSES
+#include "epl/Dialect/Exec/Types.h.inc"
+
+#define GET_OP_CLASSES
+#include "epl/Dialect/Exec/Ops.h.inc"
+
+namespace epl::exec {
+
+/// The bytes of a dense memref or of a tensor.
+inline int64_t bytesOf(mlir::Type type) {
+  auto shaped = llvm::cast<mlir::ShapedType>(type);
+  return shaped.getNumElements() * nn::elementBytes(shaped.getElementType());
+}
+
+/// The buffer or global that some memory is a part of.
+mlir::Value rootOf(mlir::Value memory);
+
+} // namespace epl::exec
+
+#endif // EPL_DIALECT_EXEC_OPS_H

@@ -1,0 +1,89 @@
+// The nn dialect: tensor mathematics with static shapes.
+
+#ifndef EPL_DIALECT_NN_OPS_H
+#define EPL_DIALECT_NN_OPS_H
+
+#include "epl/Dialect/NN/IndexFactors.h"
+#include "mlir/Bytecode/BytecodeOpInterface.h"
+#include "mlir/IR/Builders.h"
+#include "mlir/IR/BuiltinTypes.h"
+#include "mlir/IR/Dialect.h"
+#include "mlir/IR/OpImplementation.h"
+#include "mlir/IR/PatternMatch.h"
+#include "mlir/Interfaces/InferTypeOpInterface.h"
+#include "mlir/Interfaces/SideEffectInterfaces.h"
+
+namespace epl::nn {
+
+class MathBuilder;
+
+using Shape = llvm::SmallVector<int64_t>;
+
+/// An operation's place in mixed precision.
+enum class Precision : uint8_t {
+  Reduced, // Gains from 16-bit operands.
+  Full,    // Needs 32 bits.
+  Any,     // Follows its operands.
+};
+
+/// The phase before which a composite is decomposed.
+enum class KeptUntil : uint8_t { Differentiation, Layouts, Fusion, End };
+
+/// The letters of a contraction's three tensors.
+struct Equation {
+  llvm::StringRef lhs, rhs, result;
+};
+
+/// On a gather: what an error calls its indices.
+inline constexpr llvm::StringLiteral indexNameAttrName = "nn.index_name";
+
+/// Marks an operation that computes each element from the same one of its
+/// operands.
+template <typename ConcreteOp>
+class PerElement : public mlir::OpTrait::TraitBase<ConcreteOp, PerElement> {};
+
+inline mlir::RankedTensorType typeOf(mlir::Value tensor) {
+  return llvm::cast<mlir::RankedTensorType>(tensor.getType());
+}
+inline llvm::ArrayRef<int64_t> shapeOf(mlir::Value tensor) {
+  return typeOf(tensor).getShape();
+}
+inline int64_t rankOf(mlir::Value tensor) { return typeOf(tensor).getRank(); }
+inline int64_t countOf(mlir::Value tensor) {
+  return typeOf(tensor).getNumElements();
+}
+inline mlir::Type elementTypeOf(mlir::Value tensor) {
+  return typeOf(tensor).getElementType();
+}
+inline bool isFloat(mlir::Value tensor) {
+  return llvm::isa<mlir::FloatType>(elementTypeOf(tensor));
+}
+inline int64_t elementBytes(mlir::Type element) {
+  return (element.getIntOrFloatBitWidth() + 7) / 8;
+}
+inline int64_t bytesOf(mlir::Value tensor) {
+  return countOf(tensor) * elementBytes(elementTypeOf(tensor));
+}
+inline bool isOnly(llvm::ArrayRef<unsigned> operands, unsigned operand) {
+  return operands.size() == 1 && operands[0] == operand;
+}
+
+/// No dimension is empty, and sums of byte counts cannot overflow.
+bool hasWorkableShape(mlir::Type type);
+mlir::Type maskTypeOf(mlir::Type type);
+/// The value of a floating-point constant whose elements are all equal.
+std::optional<double> splatValue(mlir::Value tensor);
+Shape withoutAxes(llvm::ArrayRef<int64_t> shape, llvm::ArrayRef<int64_t> axes);
+/// The dimensions below `rank` that are not in `dims`.
+Shape otherDims(int64_t rank, llvm::ArrayRef<int64_t> dims);
+
+} // namespace epl::nn
+
+#include "epl/Dialect/NN/Dialect.h.inc"
+#include "epl/Dialect/NN/Enums.h.inc"
+#include "epl/Dialect/NN/Interfaces.h.inc"
+
+#define GET_OP_CLASSES
+#include "epl/Dialect/NN/Ops.h.inc"
+
+#endif // EPL_DIALECT_NN_OPS_H

@@ -1,0 +1,7 @@
+add_subdirectory(Support)
+add_subdirectory(Dialect)
+add_subdirectory(Transforms)
+add_subdirectory(Codegen)
+add_subdirectory(Runtime)
+add_subdirectory(Interpreter)
+add_subdirectory(CAPI)

@@ -1,0 +1,24 @@
+epl_add_library(epl_codegen
+  Arithmetic.cpp
+  CPU/Compile.cpp
+  CPU/EmitKernel.cpp
+  CPU/Link.cpp
+  CPU/LowerRoutines.cpp
+  CPU/TranslateKernels.cpp
+  Fusion/Index.cpp
+  Fusion/Loops.cpp
+  Fusion/Scalar.cpp
+  Fusion/Schedule.cpp
+  Fusion/ShareMemory.cpp
+  Fusion/Storage.cpp
+  LowerLoops.cpp
+  LowerRuntime.cpp
+  LowerToExec.cpp
+  Lowering.cpp
+  Manifest.cpp
+  Pipeline.cpp
+  PlanMemory.cpp
+  Report.cpp
+  SplitReductions.cpp
+  LINK epl_transforms)
+set_property(SOURCE CPU/Link.cpp PROPERTY COMPILE_DEFINITIONS EPL_CXX_COMPILER="${CMAKE_CXX_COMPILER}")

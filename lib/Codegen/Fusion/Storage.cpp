@@ -1,0 +1,111 @@
+#include "Storage.h"
+
+#include "Scalar.h"
+
+using namespace mlir;
+
+namespace epl::codegen {
+
+// Work is counted in simple vector instructions per element.
+
+/// About what it costs to write a value to memory and read it back.
+constexpr int64_t mostRecomputedWork = 48;
+/// Bounds the size of a formula, and so the depth of recursion over it.
+constexpr int64_t mostInlinedWork = 256;
+
+bool isInlinable(Operation *op) {
+  if (auto constant = dyn_cast<nn::ConstantOp>(op))
+    return constant.getValue().isSplat();
+  return isView(op) || op->hasTrait<nn::PerElement>() ||
+         isa<nn::IotaOp, nn::RandomOp, nn::GatherOp>(op);
+}
+
+static int64_t workOf(Operation *op) {
+  if (isView(op) || op->getNumOperands() == 0)
+    return 0;
+  if (isa<nn::SinOp, nn::CosOp, nn::PowOp>(op))
+    return mostRecomputedWork + 1; // Scalar library calls.
+  if (isa<nn::ExpOp, nn::Expm1Op, nn::LogOp, nn::Log1pOp, nn::TanhOp, nn::ErfOp,
+          nn::SigmoidOp, nn::RandomOp>(op))
+    return 16;
+  return isa<nn::DivOp, nn::SqrtOp, nn::GatherOp>(op) ? 4 : 1;
+}
+
+namespace {
+
+/// How a value is used, looking through views.
+struct Demand {
+  llvm::SmallPtrSet<Operation *, 4> users;
+  bool inMemory = false;
+  /// Some user reads its elements more than once.
+  bool repeated = false;
+};
+
+/// What computing a value from stored ones takes.
+struct Recipe {
+  int64_t work = 0;
+  llvm::SmallSetVector<Value, 4> reads;
+};
+
+} // namespace
+
+static void collectDemand(Value value, Demand &demand) {
+  for (OpOperand &use : value.getUses()) {
+    Operation *user = use.getOwner();
+    if (isView(user)) {
+      demand.repeated |= isa<nn::BroadcastOp>(user) &&
+                         nn::countOf(user->getResult(0)) > nn::countOf(value);
+      collectDemand(user->getResult(0), demand);
+      continue;
+    }
+    demand.users.insert(user);
+    bool fuses = isInlinable(user) || isa<nn::ReduceOp, nn::ScanOp, nn::PadOp,
+                                          nn::ConcatOp, nn::ScatterAddOp>(user);
+    bool isIndices = isa<nn::GatherOp, nn::ScatterAddOp>(user) &&
+                     use.getOperandNumber() == 1;
+    demand.inMemory |= !fuses || isIndices;
+    demand.repeated |= isa<nn::GatherOp>(user);
+  }
+}
+
+/// Recomputing pays while it reads little more than the stored value would.
+static bool isCheapToRepeat(Value value, const Recipe &recipe) {
+  int64_t elementsRead = 0;
+  for (Value read : recipe.reads)
+    elementsRead += std::min(nn::countOf(read), nn::countOf(value));
+  return recipe.work <= mostRecomputedWork &&
+         2 * elementsRead <= 3 * nn::countOf(value);
+}
+
+DenseSet<Value> chooseStored(FunctionOp function) {
+  DenseSet<Value> stored;
+  DenseMap<Value, Recipe> recipes;
+  for (Operation &op : function.getOps()) {
+    if (!isInlinable(&op))
+      continue;
+    Value value = op.getResult(0);
+    Recipe recipe{workOf(&op)};
+    for (Value operand : op.getOperands()) {
+      auto inlined = recipes.find(operand);
+      if (inlined == recipes.end()) {
+        recipe.reads.insert(operand);
+        continue;
+      }
+      recipe.work += inlined->second.work;
+      recipe.reads.insert_range(inlined->second.reads);
+    }
+
+    Demand demand;
+    if (workOf(&op) > 0)
+      collectDemand(value, demand);
+    if (demand.inMemory || demand.repeated ||
+        (!demand.users.empty() && recipe.work > mostInlinedWork) ||
+        (demand.users.size() > 1 && !isCheapToRepeat(value, recipe)))
+      stored.insert(value);
+    else
+      recipes[value] = std::move(recipe);
+  }
+  return stored;
+}
+
+} // namespace epl::codegen

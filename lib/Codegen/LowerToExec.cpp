@@ -1,0 +1,199 @@
+// Replaces a local model by an exec program.
+
+#include "CPU/EmitKernel.h"
+#include "Lowering.h"
+#include "epl/Codegen/Codegen.h"
+#include "epl/Transforms/Passes.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+
+using namespace mlir;
+
+namespace epl {
+
+#define GEN_PASS_DEF_LOWERTOEXEC
+#include "epl/Transforms/Passes.h.inc"
+
+namespace codegen {
+namespace {
+
+MemRefType denseType(ArrayRef<int64_t> shape, Type element) {
+  return MemRefType::get(shape, storageType(element));
+}
+
+/// Owns what the functions share: state, constants and kernels.
+class ProgramBuilder : public Globals {
+public:
+  explicit ProgramBuilder(ModelOp model) : b(model) {
+    SmallVector<double> rates;
+    for (OptimizerOp optimizer : model.getOps<OptimizerOp>())
+      rates.push_back(optimizer.getSetting("lr"));
+    auto program =
+        b.create<exec::ProgramOp>(model.getLoc(), model.getMeshAttr(),
+                                  model.getBatchSize(), rates, IntegerAttr());
+    b.setInsertionPointToEnd(&program.getRegion().emplaceBlock());
+    for (ParameterOp parameter : model.getOps<ParameterOp>()) {
+      StringAttr name = numbered("state", states.size());
+      states[parameter.getSymNameAttr()] = name;
+      RankedTensorType type = parameter.getType();
+      b.create<exec::StateOp>(parameter.getLoc(), name,
+                              parameter.getSymNameAttr(),
+                              denseType(type.getShape(), type.getElementType()),
+                              parameter.getRole(), parameter.getInitAttr(),
+                              parameter.getAliasesAttr(), IntegerAttr());
+    }
+  }
+
+  StringAttr stateOf(StringAttr parameter) override {
+    return states.lookup(parameter);
+  }
+
+  StringAttr constantOf(DenseElementsAttr value) override {
+    StringAttr &name = constants[value];
+    if (name)
+      return name;
+    name = numbered("constant", constants.size() - 1);
+    if (value.getElementType().isInteger(1))
+      value = value.mapValues(b.getI8Type(),
+                              [](const APInt &bit) { return bit.zext(8); });
+    b.create<exec::ConstantOp>(b.getUnknownLoc(), name, value, IntegerAttr());
+    return name;
+  }
+
+  /// Equal kernels, as those of equal layers are, are kept once.
+  StringAttr addKernel(OwningOpRef<func::FuncOp> kernel) {
+    std::string text;
+    llvm::raw_string_ostream stream(text);
+    kernel->print(
+        stream,
+        OpPrintingFlags().useLocalScope().assumeVerified().enableDebugInfo(
+            false));
+    StringAttr &name = kernels[text];
+    if (!name) {
+      name = numbered("kernel", kernels.size() - 1);
+      kernel->setSymNameAttr(name);
+      b.insert(kernel.release());
+    }
+    return name;
+  }
+
+  void addFunction(OwningOpRef<exec::FunctionOp> function) {
+    b.insert(function.release());
+  }
+
+private:
+  StringAttr numbered(StringRef prefix, size_t number) {
+    return b.getStringAttr(prefix + Twine(number));
+  }
+
+  OpBuilder b;
+  DenseMap<Attribute, StringAttr> states, constants;
+  llvm::StringMap<StringAttr> kernels;
+};
+
+/// Writes a schedule as an exec function.
+class FunctionBuilder {
+public:
+  FunctionBuilder(ProgramBuilder &program, exec::FunctionOp function)
+      : program(program), b(function.getContext()) {
+    b.setInsertionPointToEnd(&function.getRegion().emplaceBlock());
+  }
+
+  void build(const Schedule &schedule) {
+    for (const Step &step : schedule.steps) {
+      if (const auto *kernel = std::get_if<Kernel>(&step.work))
+        launch(*kernel, schedule.formulas);
+      else
+        act(std::get<Action>(step.work));
+    }
+    for (const Buffer &buffer : schedule.buffers)
+      if (Value own = memory.lookup(&buffer); own && buffer.isGradient)
+        exec::rootOf(own).getDefiningOp()->setDiscardableAttr(gradientsAttrName,
+                                                              b.getUnitAttr());
+  }
+
+private:
+  Value memoryOf(const Buffer *buffer, Location loc) {
+    if (Value known = memory.lookup(buffer))
+      return known;
+    MemRefType type = denseType(buffer->count, buffer->element);
+    Value value;
+    if (buffer->host)
+      value = viewOf(memoryOf(buffer->host, loc), buffer->start, type, loc);
+    else if (buffer->isGlobal())
+      value = b.create<exec::GlobalOp>(loc, type, buffer->global.getValue());
+    else
+      value = b.create<exec::BufferOp>(loc, type, IntegerAttr());
+    return memory[buffer] = value;
+  }
+
+  Value viewOf(Value source, int64_t start, MemRefType type, Location loc) {
+    if (source.getType() == type)
+      return source;
+    return b.create<exec::ViewOp>(loc, type, source, start);
+  }
+
+  Value viewOf(const View &view, Location loc) {
+    MemRefType type = denseType(view.shape, view.buffer->element);
+    if (!view.isRowMajor())
+      type = MemRefType::Builder(type).setLayout(
+          StridedLayoutAttr::get(b.getContext(), 0, view.strides));
+    return viewOf(memoryOf(view.buffer, loc), view.offset, type, loc);
+  }
+
+  void launch(const Kernel &kernel, const Formulas &formulas) {
+    EmittedKernel emitted = emitKernel(kernel, formulas);
+    Location loc = emitted.function->getLoc();
+    SmallVector<Value> buffers = llvm::map_to_vector(
+        emitted.arguments, [&](Buffer *each) { return memoryOf(each, loc); });
+    b.create<exec::LaunchOp>(
+        loc, program.addKernel(std::move(emitted.function)).getValue(),
+        kernel.tasks, buffers);
+  }
+
+  void act(const Action &action) {
+    auto view = [&](const View &each) { return viewOf(each, action.loc); };
+    SmallVector<Value> reads = llvm::map_to_vector(action.reads, view);
+    SmallVector<Value> writes = llvm::map_to_vector(action.writes, view);
+    action.build(b, action.loc, reads, writes);
+  }
+
+  ProgramBuilder &program;
+  OpBuilder b;
+  DenseMap<const Buffer *, Value> memory;
+};
+
+LogicalResult lowerToExec(ModelOp model) {
+  if (model.getMeshAttr().getDeviceCount() != model.getAxisSize(dataAxis))
+    return emitError(model.getLoc(),
+                     "the runtime takes meshes with a data axis only");
+  ProgramBuilder program(model);
+  for (FunctionOp function : model.getOps<FunctionOp>()) {
+    Schedule schedule;
+    if (failed(Lowering(schedule, program).lower(function)))
+      return failure();
+    OwningOpRef<exec::FunctionOp> lowered =
+        OpBuilder(model.getContext())
+            .create<exec::FunctionOp>(function.getLoc(), function.getPurpose(),
+                                      function.getPadded());
+    FunctionBuilder(program, *lowered).build(schedule);
+    program.addFunction(std::move(lowered));
+  }
+  model.erase();
+  return success();
+}
+
+struct LowerToExec : impl::LowerToExecBase<LowerToExec> {
+  void runOnOperation() override {
+    if (failed(transformModel(getOperation(), getArgument(), Form::Local,
+                              lowerToExec)))
+      signalPassFailure();
+  }
+};
+
+} // namespace
+} // namespace codegen
+
+} // namespace epl

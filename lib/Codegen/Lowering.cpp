@@ -1,0 +1,186 @@
+// Walks a function's operations, and keeps track of where values lie.
+
+#include "Lowering.h"
+
+#include "Fusion/Loops.h"
+#include "Fusion/Storage.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+
+namespace epl::codegen {
+
+Grouping ungrouped(Value value) {
+  Grouping groups;
+  for (int64_t dim : rowMajor(value))
+    groups.push_back({dim});
+  return groups;
+}
+
+View Lowering::newView(Value value, ArrayRef<int64_t> order) {
+  return View::dense(
+      schedule.newBuffer(nn::elementTypeOf(value), nn::countOf(value)),
+      nn::shapeOf(value), order);
+}
+
+View Lowering::allocate(Value value, ArrayRef<int64_t> order) {
+  View view = newView(value, order);
+  formulas.setStored(value, view);
+  return view;
+}
+
+std::optional<View> Lowering::findView(Value value, const Grouping &groups,
+                                       const View *source) {
+  ArrayRef<int64_t> shape = nn::shapeOf(value);
+  SmallVector<Variable> counters;
+  Coordinates at(shape.size());
+  for (const nn::Shape &group : groups) {
+    nn::Shape sizes =
+        llvm::map_to_vector(group, [&](int64_t dim) { return shape[dim]; });
+    counters.push_back(formulas.counter(FirstViewCounter + counters.size(),
+                                        ShapedType::getNumElements(sizes)));
+    for (auto [dim, index] :
+         llvm::zip(group, unflatten(counters.back(), sizes)))
+      at[dim] = index;
+  }
+  Index position = flatten(at, shape);
+  const Scalar *element =
+      source
+          ? formulas.load(source->buffer, formulas.addressIn(*source, position))
+          : formulas.elementOf(value, position);
+  if (element->kind != Scalar::Kind::Load)
+    return std::nullopt;
+
+  View view{element->buffer, element->index.offset()};
+  Index strided(view.offset);
+  for (Variable counter : counters) {
+    view.shape.push_back(counter.range);
+    view.strides.push_back(element->index.strideAt(counter, 1));
+    strided = strided + Index(counter) * view.strides.back();
+  }
+  return strided == element->index ? std::optional(view) : std::nullopt;
+}
+
+View Lowering::viewOf(Value value, const Grouping &groups,
+                      ArrayRef<int64_t> order,
+                      function_ref<bool(const View &)> accepts) {
+  std::optional<View> view = findView(value, groups);
+  if (view && accepts(*view))
+    return *view;
+  auto [copy, isNew] =
+      copies.try_emplace({value.getAsOpaquePointer(), order.vec()});
+  if (isNew)
+    copy->second = compute(value, order);
+  view = findView(value, groups, &copy->second);
+  if (!view)
+    llvm_unreachable("the order of a copy must suit its grouping");
+  return *view;
+}
+
+View Lowering::denseView(Value value, ArrayRef<int64_t> order) {
+  View found = viewOf(value, ungrouped(value), order,
+                      [&](const View &view) { return view.hasOrder(order); });
+  found.strides = View::dense(found.buffer, found.shape, order).strides;
+  return found;
+}
+
+/// Whether nothing but one operation reads the memory behind a value.
+static bool hasOneReader(Value value) {
+  for (; value.hasOneUse(); value = value.getDefiningOp()->getOperand(0))
+    if (!isView(value.getDefiningOp()))
+      return true;
+  return false;
+}
+
+Buffer *Lowering::ownBuffer(Value value, bool overwrites) {
+  std::optional<View> view = findView(value, {rowMajor(value)});
+  if (view && view->isRowMajor() && (!overwrites || hasOneReader(value))) {
+    Buffer *buffer = view->buffer;
+    if (buffer->count == nn::countOf(value) && !buffer->isGlobal() &&
+        !buffer->isInput && !buffer->host && !buffer->updates)
+      return buffer;
+  }
+  return compute(value, rowMajor(value)).buffer;
+}
+
+Buffer *Lowering::stateBuffer(StringAttr parameter, Value value) {
+  Buffer *&buffer = states[parameter];
+  if (!buffer) {
+    buffer = newView(value, rowMajor(value)).buffer;
+    buffer->global = globals.stateOf(parameter);
+  }
+  return buffer;
+}
+
+LogicalResult Lowering::lowerOp(Operation *op) {
+  if (auto gather = dyn_cast<nn::GatherOp>(op))
+    checkIndices(op, gather.getIndices(),
+                 nn::shapeOf(gather.getInput())[gather.getAxis()]);
+  if (auto gradient = dyn_cast<GradientOp>(op))
+    if (std::optional<View> view = findView(gradient, ungrouped(gradient)))
+      view->buffer->isGradient = true;
+  if (isInlinable(op)) {
+    if (Value value = op->getResult(0); stored.contains(value))
+      formulas.setStored(value, compute(value, orderOf(value)));
+    return success();
+  }
+
+  bool known = true;
+  llvm::TypeSwitch<Operation *>(op)
+      .Case<nn::ReduceOp, nn::ScanOp, nn::ScatterAddOp, nn::PadOp, nn::ConcatOp,
+            nn::ContractOp, nn::KeyOp, AllReduceOp, AllGatherOp>(
+          [&](auto typed) { lower(typed); })
+      .Case<nn::ConvOp, nn::ConvInputGradOp, nn::ConvFilterGradOp, nn::PoolOp,
+            nn::PoolGradOp>([&](auto) { lowerWindowed(op); })
+      .Case<nn::AttentionOp, nn::AttentionGradOp>(
+          [&](auto typed) { lowerAttention(typed); })
+      .Case([&](nn::ConstantOp constant) {
+        allocate(constant, rowMajor(constant)).buffer->global =
+            globals.constantOf(cast<DenseElementsAttr>(constant.getValue()));
+      })
+      .Case([&](RunValueOp value) {
+        storeRunValue(allocate(value, {}), value.getKind(), value.getIndex(),
+                      value.getLoc());
+      })
+      .Case([&](ReadOp read) {
+        Buffer *state = stateBuffer(read.getParameterAttr().getAttr(), read);
+        formulas.setStored(read, wholeOf(state));
+      })
+      .Case([&](WriteOp write) {
+        ownBuffer(write.getValue(), /*overwrites=*/false)->updates =
+            stateBuffer(write.getParameterAttr().getAttr(), write.getValue());
+      })
+      .Default([&](Operation *) { known = false; });
+  if (known)
+    return success();
+  return emitError(op->getLoc())
+         << op->getName() << " cannot stand in a model in local form";
+}
+
+LogicalResult Lowering::lower(FunctionOp function) {
+  for (auto composite : function.getOps<nn::CompositeOpInterface>())
+    if (composite.getKeptUntil() != nn::KeptUntil::End)
+      return emitError(composite.getLoc(), "run --nn-decompose first");
+  stored = chooseStored(function);
+  findChannelsLast(function);
+
+  // The runtime fills inputs before the first step, and reads outputs after the
+  // last.
+  for (InputOp input : function.getOps<InputOp>())
+    lower(input);
+  if (!function.getOps<ShardOp>().empty()) {
+    Buffer *rank =
+        schedule.newBuffer(IntegerType::get(function.getContext(), 64), 1);
+    storeRunValue(wholeOf(rank), RunValue::Rank, 0, function.getLoc());
+    formulas.setRank(rank);
+  }
+  for (Operation &op : function.getOps())
+    if (!isa<InputOp, OutputOp>(op) && failed(lowerOp(&op)))
+      return failure();
+  for (OutputOp output : function.getOps<OutputOp>())
+    lower(output);
+  schedule.finish();
+  return success();
+}
+
+} // namespace epl::codegen

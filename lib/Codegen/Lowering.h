@@ -1,0 +1,107 @@
+// Turns the operations of a local function into a schedule.
+
+#ifndef EPL_LIB_CODEGEN_LOWERING_H
+#define EPL_LIB_CODEGEN_LOWERING_H
+
+#include "Fusion/Schedule.h"
+
+namespace epl::codegen {
+
+/// Dimensions of a tensor, merged into fewer: each group is one, major first.
+using Grouping = llvm::SmallVector<nn::Shape>;
+
+/// Names the exec globals of a model's parameters and literal tensors.
+class Globals {
+public:
+  virtual ~Globals() = default;
+  virtual mlir::StringAttr stateOf(mlir::StringAttr parameter) = 0;
+  virtual mlir::StringAttr constantOf(mlir::DenseElementsAttr value) = 0;
+};
+
+class Lowering {
+public:
+  Lowering(Schedule &schedule, Globals &globals)
+      : schedule(schedule), formulas(schedule.formulas), globals(globals) {}
+
+  mlir::LogicalResult lower(FunctionOp function);
+
+private:
+  // Lowering.cpp: where values lie.
+  mlir::LogicalResult lowerOp(mlir::Operation *op);
+  View newView(mlir::Value value, llvm::ArrayRef<int64_t> order);
+  /// Gives `value` a buffer that something is about to write.
+  View allocate(mlir::Value value, llvm::ArrayRef<int64_t> order);
+  /// `value` as a strided view, if it lies in memory in that way. If given,
+  /// `source` is where to look.
+  std::optional<View> findView(mlir::Value value, const Grouping &groups,
+                               const View *source = nullptr);
+  /// A view that `accepts` takes, if need be of a copy laid out in `order`.
+  View viewOf(mlir::Value value, const Grouping &groups,
+              llvm::ArrayRef<int64_t> order,
+              llvm::function_ref<bool(const View &)> accepts);
+  View denseView(mlir::Value value, llvm::ArrayRef<int64_t> order);
+  /// `value` in a row-major buffer that the caller may take over. With
+  /// `overwrites`, nothing else reads it either.
+  Buffer *ownBuffer(mlir::Value value, bool overwrites);
+  Buffer *stateBuffer(mlir::StringAttr parameter, mlir::Value value);
+
+  // LowerLoops.cpp: what generated kernels compute.
+  Nest newNest(Nest::Kind kind, mlir::Location loc, int64_t parallel,
+               int64_t serial = 1);
+  View compute(mlir::Value value, llvm::ArrayRef<int64_t> order);
+  void fillWithZeros(Buffer *buffer, mlir::Location loc);
+  void place(mlir::Value part, const View &window, mlir::Location loc);
+  void lower(nn::ReduceOp op);
+  void lower(nn::ScanOp op);
+  void lower(nn::ScatterAddOp op);
+  void lower(nn::PadOp op);
+  void lower(nn::ConcatOp op);
+
+  // LowerRuntime.cpp: what the runtime does.
+  void lower(InputOp op);
+  void lower(OutputOp op);
+  void lower(nn::KeyOp op);
+  void lower(AllReduceOp op);
+  void lower(AllGatherOp op);
+  void storeRunValue(const View &view, RunValue kind, int64_t index,
+                     mlir::Location loc);
+  void checkIndices(mlir::Operation *op, mlir::Value indices, int64_t limit);
+  void
+  startCollective(Action transfer,
+                  std::function<mlir::Value(mlir::OpBuilder &, mlir::Location,
+                                            mlir::ValueRange, mlir::ValueRange)>
+                      start);
+
+  // CPU/LowerRoutines.cpp: what the library computes.
+  void findChannelsLast(FunctionOp function);
+  nn::Shape orderOf(mlir::Value value) const;
+  void call(mlir::Operation *op, llvm::StringRef routine,
+            mlir::NamedAttrList options, llvm::ArrayRef<View> inputs,
+            llvm::ArrayRef<View> outputs);
+  void lower(nn::ContractOp op);
+  void lowerWindowed(mlir::Operation *op);
+  template <typename Op>
+  void lowerAttention(Op op);
+
+  Schedule &schedule;
+  Formulas &formulas;
+  Globals &globals;
+  llvm::DenseSet<mlir::Value> stored, channelsLast;
+  llvm::DenseMap<mlir::StringAttr, Buffer *> states;
+  std::map<std::pair<void *, std::vector<int64_t>>, View> copies;
+  llvm::DenseSet<std::pair<mlir::Value, int64_t>> checkedIndices;
+};
+
+inline nn::Shape rowMajor(mlir::Value value) {
+  return nn::otherDims(nn::rankOf(value), {});
+}
+/// Each dimension by itself.
+Grouping ungrouped(mlir::Value value);
+/// All of a buffer, flat.
+inline View wholeOf(Buffer *buffer) {
+  return {buffer, 0, {buffer->count}, {1}};
+}
+
+} // namespace epl::codegen
+
+#endif // EPL_LIB_CODEGEN_LOWERING_H

@@ -1,0 +1,20 @@
+epl_add_library(epl_dialects
+  EPL/Attributes.cpp
+  EPL/Dialect.cpp
+  EPL/Model.cpp
+  EPL/Optimizer.cpp
+  EPL/Parallel.cpp
+  Exec/Dialect.cpp
+  NN/Attention.cpp
+  NN/Composites.cpp
+  NN/Contraction.cpp
+  NN/Dialect.cpp
+  NN/Elementwise.cpp
+  NN/IndexFactors.cpp
+  NN/Indexing.cpp
+  NN/MathBuilder.cpp
+  NN/Movement.cpp
+  NN/Reductions.cpp
+  NN/Sources.cpp
+  NN/Windows.cpp
+  LINK epl_support)

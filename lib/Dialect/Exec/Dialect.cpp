@@ -1,0 +1,101 @@
+// Registration and verifiers of the exec dialect.
+
+#include "epl/Dialect/Exec/Ops.h"
+
+#include "mlir/IR/DialectImplementation.h"
+#include "mlir/Interfaces/FunctionInterfaces.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+
+#include "epl/Dialect/Exec/Dialect.cpp.inc"
+
+#define GET_TYPEDEF_CLASSES
+#include "epl/Dialect/Exec/Types.cpp.inc"
+
+#define GET_OP_CLASSES
+#include "epl/Dialect/Exec/Ops.cpp.inc"
+
+namespace epl::exec {
+
+void ExecDialect::initialize() {
+  addTypes<
+#define GET_TYPEDEF_LIST
+#include "epl/Dialect/Exec/Types.cpp.inc"
+      >();
+  addOperations<
+#define GET_OP_LIST
+#include "epl/Dialect/Exec/Ops.cpp.inc"
+      >();
+}
+
+Value rootOf(Value memory) {
+  while (auto view = memory.getDefiningOp<ViewOp>())
+    memory = view.getSource();
+  return memory;
+}
+
+LogicalResult GlobalOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  Operation *global = symbols.lookupNearestSymbolFrom(*this, getNameAttr());
+  Type type;
+  if (auto state = dyn_cast_if_present<StateOp>(global))
+    type = state.getType();
+  else if (auto constant = dyn_cast_if_present<ConstantOp>(global))
+    type = constant.getValue().getType();
+  else
+    return emitOpError() << "names " << getNameAttr()
+                         << ", which is no state or constant";
+  if (bytesOf(type) != bytesOf(getType()))
+    return emitOpError() << "takes " << bytesOf(getType()) << " bytes of "
+                         << getNameAttr() << ", which has " << bytesOf(type);
+  return success();
+}
+
+LogicalResult ViewOp::verify() {
+  SmallVector<int64_t> strides;
+  int64_t offset = 0;
+  if (failed(getType().getStridesAndOffset(strides, offset)) || offset != 0 ||
+      llvm::any_of(strides, [](int64_t stride) { return stride < 0; }))
+    return emitOpError("needs static strides from 0 up, and no offset");
+  auto start = static_cast<int64_t>(getStart());
+  int64_t last = start;
+  for (auto [size, stride] : llvm::zip(getType().getShape(), strides))
+    last += (size - 1) * stride;
+  int64_t count = getSource().getType().getNumElements();
+  if (start < 0 || last >= count)
+    return emitOpError() << "reaches from element " << start << " to " << last
+                         << " of " << count;
+  return success();
+}
+
+LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  auto kernel = symbols.lookupNearestSymbolFrom<FunctionOpInterface>(
+      *this, getKernelAttr());
+  if (!kernel)
+    return emitOpError() << "names " << getKernelAttr()
+                         << ", which is no kernel";
+  SmallVector<Type> passed(getBuffers().getTypes());
+  passed.push_back(IndexType::get(getContext()));
+  if (kernel.getArgumentTypes() != ArrayRef(passed))
+    return emitOpError() << "passes (" << passed << ") to a kernel that takes ("
+                         << kernel.getArgumentTypes() << ")";
+  return success();
+}
+
+static LogicalResult verifyAwaited(Operation *collective) {
+  if (collective->hasOneUse())
+    return success();
+  return collective->emitOpError("must be waited for exactly once");
+}
+
+LogicalResult AllReduceOp::verify() { return verifyAwaited(*this); }
+
+LogicalResult AllGatherOp::verify() {
+  auto program = (*this)->getParentOfType<ProgramOp>();
+  int64_t ranks = program ? program.getMesh().getSize(getAxis()) : 1;
+  if (bytesOf(getSource().getType()) * ranks != bytesOf(getMemory().getType()))
+    return emitOpError() << "needs room for exactly " << ranks << " parts";
+  return verifyAwaited(*this);
+}
+
+} // namespace epl::exec

@@ -1,0 +1,84 @@
+// The table of config keys.
+
+#include "epl/Support/Config.h"
+
+namespace epl {
+
+llvm::ArrayRef<ConfigKey> configKeys() {
+  using enum ConfigKey::Kind;
+  using enum ConfigKey::Support;
+  // clang-format off
+  static const std::vector<ConfigKey> keys = {
+    {"devices", Count, "", {}, Honoured,
+     "How many devices in all. By default, one replica's worth."},
+    {"split.device_count", Count, "1", {}, Refused,
+     "Split every stage of an unannotated model this many ways."},
+    {"split.sequence_parallel", Flag, "false", {}, Refused,
+     "Divide the sequence between split layers."},
+    {"pipeline.num_stages", Count, "1", {"-1"}, Refused,
+     "Cut an unannotated model into this many stages; -1 follows the scopes."},
+    {"pipeline.num_micro_batch", Count, "1", {}, Refused,
+     "Micro-batches in a step."},
+    {"pipeline.strategy", Choice, "PreferBackward",
+     {"PreferBackward", "PreferForward", "PreferBackwardOptimizer", "Interleaved", "ZeroBubble"},
+     Honoured, "The pipeline's schedule. With one stage all are the same."},
+    {"zero.level", Choice, "", {"", "v0", "v1", "v2"}, Refused,
+     "Shard the optimizer state (v0), also gradients (v1), also weights (v2)."},
+    {"offload.level", Choice, "", {"", "v0"}, Refused,
+     "Keep weights and optimizer state in host memory."},
+    {"amp.level", Choice, "", {"", "O1"}, Refused,
+     "Mixed precision."},
+    {"amp.dtype", Choice, "f16", {"f16", "bf16"}, Refused,
+     "The 16-bit type of mixed precision."},
+    {"amp.loss_scale", Number, "dynamic", {"dynamic"}, Refused,
+     "The loss scale of mixed precision."},
+    {"amp.debug_log", Flag, "false", {}, Refused,
+     "A remark for each choice of precision."},
+    {"gradient_checkpoint.type", Choice, "", {"", "auto", "collection"}, Refused,
+     "Recompute activations instead of keeping them."},
+    {"gradient_checkpoint.end_taskgraph", Integer, "-1", {"-1"}, Refused,
+     "The last stage that recomputes."},
+    {"gradient_checkpoint.check_gradients", Flag, "false", {}, Refused,
+     "Compare the first step with one that recomputes nothing."},
+    {"optimizer.num_apply_group", Count, "1", {}, Refused,
+     "Update the weights in this many groups."},
+    {"communication.max_splits", Count, "5", {}, Honoured,
+     "The most buckets in which gradients travel."},
+    {"communication.num_communicators", Count, "2", {}, Refused,
+     "Communicators that carry buckets side by side."},
+    {"communication.fp16", Flag, "false", {}, Refused,
+     "Send gradients as f16."},
+    {"communication.fp16_scale", Number, "128", {}, Refused,
+     "The scale of gradients sent as f16."},
+    {"communication.sparse_as_dense", Flag, "false", {}, Honoured,
+     "Send embedding gradients whole. At present they always are."},
+    {"communication.gradients_reduce_method", Choice, "mean", {"mean", "sum"}, Honoured,
+     "mean gives the single-device gradient; sum, that times the replicas."},
+    {"communication.clip_after_allreduce", Flag, "true", {}, Noticed,
+     "Clipping always sees the whole gradient."},
+    {"cluster.spec", Text, "", {}, Refused,
+     "A file that describes hosts, devices and links."},
+    {"cluster.memory_limit", Count, "", {}, Refused,
+     "Bytes per device."},
+    {"cluster.colocate_split_and_replicate", Flag, "false", {}, Refused,
+     "Scopes share their devices instead of forming stages."},
+    {"cluster.device_place_prefer_intra_node", Flag, "true", {}, Refused,
+     "Keep a replica's devices on one host."},
+    {"cluster.run_visible_devices", Text, "", {}, Refused,
+     "The GPUs to use on each host."},
+    {"batch_norm.statistics", Choice, "global", {"global", "local"}, Refused,
+     "Normalise over the whole batch, or over each shard."},
+    {"auto.auto_parallel", Flag, "false", {}, Refused,
+     "Let the planner choose what is left open."},
+    {"io.slicing", Flag, "true", {}, Noticed,
+     "Input is always divided among the devices by example."},
+    {"io.drop_last_files", Flag, "false", {}, Noticed,
+     "Input is always divided by example, so no file is dropped."},
+    {"io.unbalanced_io_slicing", Flag, "false", {}, Noticed,
+     "Input is always divided by example, so the devices get equal shares."},
+  };
+  // clang-format on
+  return keys;
+}
+
+} // namespace epl

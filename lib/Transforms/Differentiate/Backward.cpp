@@ -1,0 +1,166 @@
+// Reverse-mode differentiation of a function's loss.
+
+#include "Differentiate.h"
+#include "epl/Dialect/NN/MathBuilder.h"
+#include "epl/Transforms/Passes.h"
+
+using namespace mlir;
+
+namespace epl {
+
+/// The axis along which a pad sets its input among zeros, if there is just one.
+static std::optional<int64_t> paddedAxis(nn::PadOp pad) {
+  std::optional<int64_t> axis;
+  for (auto [dim, size] : llvm::enumerate(nn::shapeOf(pad.getInput()))) {
+    if (size == pad.getType().getDimSize(dim))
+      continue;
+    if (axis || pad.getSteps()[dim] != 1)
+      return std::nullopt;
+    axis = dim;
+  }
+  return axis;
+}
+
+/// The gradients of slices that tile a tensor, as those of a fused QKV product
+/// do, sum to their concatenation. Null for any other terms.
+static Value joinTiles(nn::MathBuilder &b, ArrayRef<Value> terms) {
+  std::optional<int64_t> axis;
+  std::map<int64_t, Value> tiles;
+  for (Value term : terms) {
+    auto pad = term.getDefiningOp<nn::PadOp>();
+    std::optional<int64_t> own = pad ? paddedAxis(pad) : std::nullopt;
+    if (!own || own != axis.value_or(*own) ||
+        !tiles.emplace(pad.getStarts()[*own], pad.getInput()).second)
+      return {};
+    axis = own;
+  }
+  if (!axis)
+    return {};
+  int64_t end = 0;
+  for (auto [start, tile] : tiles) {
+    if (start != end)
+      return {};
+    end += nn::shapeOf(tile)[*axis];
+  }
+  if (end != nn::shapeOf(terms[0])[*axis])
+    return {};
+  return b.create<nn::ConcatOp>(terms[0].getType(),
+                                llvm::to_vector(llvm::make_second_range(tiles)),
+                                *axis);
+}
+
+/// Each sum stands right after its terms, so that they need not live on.
+static Value sumTerms(Location loc, SmallVector<Value> terms) {
+  llvm::stable_sort(terms, [](Value a, Value b) {
+    return a.getDefiningOp()->isBeforeInBlock(b.getDefiningOp());
+  });
+  nn::MathBuilder b(loc, loc.getContext());
+  b.setInsertionPointAfterValue(terms.back());
+  if (Value joined = joinTiles(b, terms))
+    return joined;
+  Value total = terms.front();
+  for (Value term : llvm::drop_begin(terms)) {
+    Operation *first = total.getDefiningOp(), *second = term.getDefiningOp();
+    b.setInsertionPointAfter(first->isBeforeInBlock(second) ? second : first);
+    total = b.add(total, term);
+  }
+  return total;
+}
+
+/// A tied weight has one gradient, however often it is read.
+static void mergeReads(FunctionOp function) {
+  DenseMap<Attribute, ReadOp> firstReads;
+  for (ReadOp read : llvm::make_early_inc_range(function.getOps<ReadOp>())) {
+    auto [first, isNew] = firstReads.try_emplace(read.getParameterAttr(), read);
+    if (isNew)
+      continue;
+    read.replaceAllUsesWith(first->second.getResult());
+    read.erase();
+  }
+}
+
+/// The values that depend on a trained weight. Composites that have no gradient
+/// for such an operand are decomposed on the way.
+static DenseSet<Value> findActive(FunctionOp function,
+                                  function_ref<bool(ReadOp)> trains) {
+  DenseSet<Value> active;
+  for (Operation *op = &function.getBody()->front(); op;) {
+    if (auto read = dyn_cast<ReadOp>(op); read && trains(read))
+      active.insert(read);
+    auto math = dyn_cast<nn::MathOpInterface>(op);
+    bool depends = false, lacksGradient = false;
+    for (OpOperand &operand : op->getOpOperands()) {
+      if (!active.contains(operand.get()))
+        continue;
+      depends = true;
+      lacksGradient |= math && !math.hasGradient(operand.getOperandNumber());
+    }
+    if (auto composite = dyn_cast<nn::CompositeOpInterface>(op);
+        composite && lacksGradient) {
+      op = decompose(composite);
+      continue;
+    }
+    for (Value result : op->getResults())
+      if (depends && nn::isFloat(result))
+        active.insert(result);
+    op = op->getNextNode();
+  }
+  return active;
+}
+
+static Value findLoss(FunctionOp function) {
+  for (OutputOp output : function.getOps<OutputOp>())
+    if (output.getName() == "loss")
+      return output.getValue();
+  llvm_unreachable("the verifier demands a loss");
+}
+
+FailureOr<SmallVector<WeightGradient>>
+appendBackward(FunctionOp function, function_ref<bool(ReadOp)> trains,
+               double seed) {
+  mergeReads(function);
+  DenseSet<Value> active = findActive(function, trains);
+  auto forward = llvm::to_vector(llvm::make_pointer_range(function.getOps()));
+
+  Value loss = findLoss(function);
+  nn::MathBuilder b(loss.getLoc(), function.getContext());
+  b.setInsertionPointToEnd(function.getBody());
+  DenseMap<Value, SmallVector<Value>> terms;
+  if (active.contains(loss))
+    terms[loss].push_back(b.like(loss, seed));
+
+  SmallVector<WeightGradient> gradients;
+  for (Operation *op : llvm::reverse(forward)) {
+    auto hasTerms = [&](Value result) { return terms.contains(result); };
+    if (llvm::none_of(op->getResults(), hasTerms))
+      continue;
+    if (llvm::any_of(llvm::drop_begin(op->getResults()), hasTerms))
+      return emitError(op->getLoc())
+             << "the loss depends on a further result of " << op->getName()
+             << ", which has no gradient; pass it through nn.detach";
+    Value grad = sumTerms(op->getLoc(), terms.lookup(op->getResult(0)));
+    if (auto read = dyn_cast<ReadOp>(op)) {
+      gradients.push_back({read, grad});
+      continue;
+    }
+    auto math = dyn_cast<nn::MathOpInterface>(op);
+    b.setLoc(op->getLoc());
+    for (auto [index, operand] : llvm::enumerate(op->getOperands())) {
+      if (!active.contains(operand))
+        continue;
+      if (!math || !math.hasGradient(index))
+        return emitError(op->getLoc())
+               << "the loss depends on " << op->getName()
+               << ", which cannot be differentiated";
+      if (Value term = math.buildGradient(b, index, grad))
+        terms[operand].push_back(term);
+    }
+  }
+  llvm::stable_sort(gradients, [](WeightGradient a, WeightGradient b) {
+    return a.gradient.getDefiningOp()->isBeforeInBlock(
+        b.gradient.getDefiningOp());
+  });
+  return gradients;
+}
+
+} // namespace epl

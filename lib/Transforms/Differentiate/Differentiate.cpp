@@ -1,0 +1,103 @@
+// Extends the training function from its loss to the whole step.
+
+#include "Differentiate.h"
+
+#include "epl/Dialect/NN/MathBuilder.h"
+#include "epl/Transforms/Passes.h"
+
+using namespace mlir;
+
+namespace epl {
+
+#define GEN_PASS_DEF_DIFFERENTIATE
+#include "epl/Transforms/Passes.h.inc"
+
+/// The number of each trained weight's optimizer, by the weight's name.
+using Groups = DenseMap<StringRef, int64_t>;
+
+static FailureOr<Groups> assignGroups(ArrayRef<OptimizerOp> optimizers,
+                                      FunctionOp train) {
+  Groups groups;
+  for (auto [index, each] : llvm::enumerate(optimizers)) {
+    OptimizerOp optimizer = each;
+    for (ParameterOp weight : optimizer.getGroup())
+      if (!groups.try_emplace(weight.getSymName(), index).second)
+        return emitError(optimizer.getLoc())
+               << "the weight '" << weight.getSymName()
+               << "' is in more than one parameter group";
+  }
+  for (WriteOp write : train.getOps<WriteOp>())
+    if (groups.contains(write.getParameter()))
+      return emitError(write.getLoc())
+             << "the model writes '" << write.getParameter()
+             << "', which an optimizer also trains";
+  return groups;
+}
+
+/// As torch.nn.utils.clip_grad_norm_ does.
+static void clipByGlobalNorm(nn::MathBuilder &b, double limit,
+                             MutableArrayRef<WeightGradient> gradients) {
+  Value total;
+  for (auto [weight, gradient] : gradients) {
+    Value own =
+        b.sum(b.square(gradient), nn::otherDims(nn::rankOf(gradient), {}));
+    total = total ? b.add(total, own) : own;
+  }
+  Value norm = b.sqrt(total);
+  b.create<OutputOp>("grad_norm", norm);
+  Value scale = b.binary<nn::MinOp>(b.div(limit, b.add(norm, 1e-6)), 1.0);
+  for (WeightGradient &each : gradients)
+    each.gradient = b.mul(each.gradient, scale);
+}
+
+static LogicalResult differentiate(ModelOp model) {
+  FunctionOp train = model.getFunction(Purpose::Train);
+  for (Operation &op : train.getOps())
+    if (op.getNumRegions() > 0)
+      return emitError(op.getLoc(), "run --epl-configure on scopes first");
+  auto optimizers = llvm::to_vector(model.getOps<OptimizerOp>());
+  if (optimizers.empty())
+    return emitError(model.getLoc(), "the model has no epl.optimizer");
+  Config config;
+  FailureOr<Groups> groups = assignGroups(optimizers, train);
+  if (failed(groups) || failed(readConfig(model, config)))
+    return failure();
+
+  bool sums = config.get("communication.gradients_reduce_method") == "sum";
+  FailureOr<SmallVector<WeightGradient>> gradients = appendBackward(
+      train, [&](ReadOp read) { return groups->contains(read.getParameter()); },
+      sums ? static_cast<double>(model.getAxisSize(dataAxis)) : 1);
+  if (failed(gradients))
+    return failure();
+  if (gradients->empty())
+    return emitError(train.getLoc(),
+                     "the loss depends on no weight that an optimizer trains");
+
+  nn::MathBuilder b(optimizers.front().getLoc(), model.getContext());
+  b.setInsertionPointToEnd(train.getBody());
+  for (auto &[weight, gradient] : *gradients)
+    gradient = b.create<GradientOp>(weight.getType(), weight.getParameterAttr(),
+                                    gradient);
+  if (std::optional<APFloat> limit = model.getClipNorm())
+    clipByGlobalNorm(b, limit->convertToDouble(), *gradients);
+
+  SymbolTable symbols(model);
+  for (WeightGradient each : *gradients) {
+    int64_t group = groups->lookup(each.weight.getParameter());
+    appendUpdate(train, symbols, optimizers[group], group, each);
+  }
+  model.setForm(Form::Global);
+  return success();
+}
+
+namespace {
+struct Differentiate : impl::DifferentiateBase<Differentiate> {
+  void runOnOperation() override {
+    if (failed(transformModel(getOperation(), getArgument(), Form::Source,
+                              differentiate)))
+      signalPassFailure();
+  }
+};
+} // namespace
+
+} // namespace epl

@@ -1,0 +1,142 @@
+// The optimizers' update rules, which follow PyTorch's.
+
+#include "Differentiate.h"
+#include "epl/Dialect/NN/MathBuilder.h"
+
+#include <cmath>
+
+using namespace mlir;
+
+namespace epl {
+namespace {
+
+class Update {
+public:
+  Update(FunctionOp function, SymbolTable &symbols, OptimizerOp optimizer,
+         int64_t group, ReadOp weight)
+      : b(optimizer.getLoc(), optimizer.getContext()), symbols(symbols),
+        optimizer(optimizer), weight(weight) {
+    b.setInsertionPointToEnd(function.getBody());
+    rate = runValue(RunValue::LearningRate, b.getF32Type(), group);
+  }
+
+  void apply(Value gradient) {
+    Value value = weight;
+    if (isSet("maximize"))
+      gradient = b.neg(gradient);
+    double decay = setting("weight_decay");
+    Algorithm algorithm = optimizer.getAlgorithm();
+    if (decay != 0 && algorithm == Algorithm::AdamW)
+      value = b.mul(value, b.sub(1.0, b.mul(rate, decay)));
+    else if (decay != 0)
+      gradient = b.add(gradient, b.mul(value, decay));
+
+    Value step = algorithm == Algorithm::SGD       ? sgdStep(gradient)
+                 : algorithm == Algorithm::RMSprop ? rmspropStep(gradient)
+                                                   : adamStep(gradient);
+    b.create<WriteOp>(weight.getParameterAttr(), b.sub(value, step));
+  }
+
+private:
+  double setting(StringRef name) { return optimizer.getSetting(name); }
+  bool isSet(StringRef name) { return setting(name) != 0; }
+
+  Value runValue(RunValue kind, Type element, int64_t index = 0) {
+    return b.create<RunValueOp>(RankedTensorType::get({}, element), kind,
+                                index);
+  }
+  Value stepNumber() { return runValue(RunValue::Step, b.getI64Type()); }
+
+  /// Declares state that starts at zero, and replaces it by `next` of it.
+  Value advance(StringRef name, function_ref<Value(Value)> next) {
+    OpBuilder detached(b.getContext());
+    FloatAttr zero = b.getF64FloatAttr(0);
+    auto state = detached.create<ParameterOp>(
+        b.getLoc(), ("optimizer." + weight.getParameter() + "." + name).str(),
+        weight.getType(), Role::Optimizer,
+        InitAttr::get(b.getContext(), InitKind::Constant, zero, zero),
+        ArrayAttr());
+    auto symbol =
+        FlatSymbolRefAttr::get(symbols.insert(state, optimizer->getIterator()));
+    Value value = next(b.create<ReadOp>(weight.getType(), symbol));
+    b.create<WriteOp>(symbol, value);
+    return value;
+  }
+
+  Value movingAverage(StringRef name, Value sample, double decay) {
+    return advance(name, [&](Value old) {
+      Value kept = b.mul(old, decay);
+      return b.add(kept, b.mul(sample, 1 - decay));
+    });
+  }
+
+  /// 1 - decay^step. The plain formula would lose half of its digits in f32.
+  Value biasCorrection(double decay) {
+    if (decay == 0)
+      return b.like(rate, 1);
+    Value step = b.cast(stepNumber(), b.getF32Type());
+    return b.neg(b.unary<nn::Expm1Op>(b.mul(step, std::log(decay))));
+  }
+
+  Value sgdStep(Value gradient) {
+    double momentum = setting("momentum");
+    if (momentum == 0)
+      return b.mul(gradient, rate);
+    Value fresh = gradient;
+    if (isSet("dampening")) {
+      Value isFirst = b.compare(nn::Predicate::EQ, stepNumber(), 1.0);
+      Value share = b.like(rate, 1 - setting("dampening"));
+      fresh = b.mul(gradient, b.select(isFirst, 1.0, share));
+    }
+    Value velocity = advance("momentum_buffer", [&](Value old) {
+      return b.add(b.mul(old, momentum), fresh);
+    });
+    if (isSet("nesterov"))
+      velocity = b.add(gradient, b.mul(velocity, momentum));
+    return b.mul(velocity, rate);
+  }
+
+  Value adamStep(Value gradient) {
+    double beta1 = setting("beta1"), beta2 = setting("beta2");
+    Value size = b.div(rate, biasCorrection(beta1));
+    Value unbias = b.div(1.0, b.sqrt(biasCorrection(beta2)));
+    Value mean = movingAverage("exp_avg", gradient, beta1);
+    Value square = movingAverage("exp_avg_sq", b.square(gradient), beta2);
+    if (isSet("amsgrad"))
+      square = advance("max_exp_avg_sq", [&](Value old) {
+        return b.binary<nn::MaxOp>(old, square);
+      });
+    Value spread = b.add(b.mul(b.sqrt(square), unbias), setting("eps"));
+    return b.mul(b.div(mean, spread), size);
+  }
+
+  Value rmspropStep(Value gradient) {
+    double alpha = setting("alpha");
+    Value variance = movingAverage("square_avg", b.square(gradient), alpha);
+    if (isSet("centered"))
+      variance =
+          b.sub(variance, b.square(movingAverage("grad_avg", gradient, alpha)));
+    Value step = b.div(gradient, b.add(b.sqrt(variance), setting("eps")));
+    if (isSet("momentum"))
+      step = advance("momentum_buffer", [&](Value old) {
+        return b.add(b.mul(old, setting("momentum")), step);
+      });
+    return b.mul(step, rate);
+  }
+
+  nn::MathBuilder b;
+  SymbolTable &symbols;
+  OptimizerOp optimizer;
+  ReadOp weight;
+  Value rate;
+};
+
+} // namespace
+
+void appendUpdate(FunctionOp function, SymbolTable &symbols,
+                  OptimizerOp optimizer, int64_t group, WeightGradient target) {
+  Update(function, symbols, optimizer, group, target.weight)
+      .apply(target.gradient);
+}
+
+} // namespace epl

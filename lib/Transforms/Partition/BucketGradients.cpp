@@ -1,0 +1,76 @@
+// Merges the gradients' all-reduces into a few buckets.
+
+#include "epl/Transforms/Passes.h"
+
+using namespace mlir;
+
+namespace epl {
+
+#define GEN_PASS_DEF_BUCKETGRADIENTS
+#include "epl/Transforms/Passes.h.inc"
+
+/// Merges all-reduces where the last of them stands.
+static void merge(ArrayRef<AllReduceOp> bucket) {
+  SmallVector<Value> inputs;
+  SmallVector<LayoutAttr> layouts;
+  for (AllReduceOp member : bucket) {
+    inputs.push_back(member.getOperand(0));
+    layouts.push_back(layoutOf(member.getResult(0)));
+  }
+  AllReduceOp last = bucket.back();
+  auto merged = OpBuilder(last).create<AllReduceOp>(
+      last.getLoc(), TypeRange(ValueRange(inputs)), last.getCombiner(),
+      last.getAxisAttr(), inputs);
+  setLayouts(merged, layoutsAttrName, layouts);
+  for (auto [member, result] : llvm::zip(bucket, merged.getResults())) {
+    member->getResult(0).replaceAllUsesWith(result);
+    member->erase();
+  }
+}
+
+static LogicalResult bucketGradients(ModelOp model) {
+  Config config;
+  if (failed(readConfig(model, config)))
+    return failure();
+  FunctionOp train = model.getFunction(Purpose::Train);
+  auto gradients = train.getOps<GradientOp>();
+  if (gradients.empty())
+    return success();
+
+  // Only the update reads these, so each can wait for its bucket to fill.
+  SmallVector<AllReduceOp> reductions;
+  int64_t bytesLeft = 0;
+  for (AllReduceOp op : train.getOps<AllReduceOp>()) {
+    if (op.getNumOperands() == 1 && op.getCombiner() == Combiner::Sum &&
+        op.getAxis() == dataAxis && op->isBeforeInBlock(*gradients.begin()) &&
+        llvm::all_of(op->getUsers(), llvm::IsaPred<GradientOp>)) {
+      reductions.push_back(op);
+      bytesLeft += nn::bytesOf(op.getOperand(0));
+    }
+  }
+
+  ArrayRef<AllReduceOp> left = reductions;
+  for (int64_t buckets = config.getInteger("communication.max_splits");
+       !left.empty(); --buckets) {
+    int64_t share = llvm::divideCeilSigned(bytesLeft, buckets), bytes = 0;
+    size_t count = 0;
+    while (bytes < share)
+      bytes += nn::bytesOf(left[count++]->getOperand(0));
+    merge(left.take_front(count));
+    left = left.drop_front(count);
+    bytesLeft -= bytes;
+  }
+  return success();
+}
+
+namespace {
+struct BucketGradients : impl::BucketGradientsBase<BucketGradients> {
+  void runOnOperation() override {
+    if (failed(transformModel(getOperation(), getArgument(), Form::Global,
+                              bucketGradients)))
+      signalPassFailure();
+  }
+};
+} // namespace
+
+} // namespace epl

@@ -1,0 +1,3 @@
+add_subdirectory(epl-interpret)
+add_subdirectory(epl-opt)
+add_subdirectory(epl-translate)

@@ -1,0 +1,3 @@
+add_executable(epl-opt epl-opt.cpp)
+target_link_libraries(epl-opt PRIVATE epl_codegen)
+epl_use_mlir(epl-opt)

@@ -1,0 +1,5 @@
+add_executable(epl-translate epl-translate.cpp)
+target_link_libraries(epl-translate PRIVATE epl_codegen)
+epl_use_mlir(epl-translate)
+# It links these into every executable that it makes.
+add_dependencies(epl-translate epl_runtime epl_cpu_routines)

@@ -1,0 +1,111 @@
+// Turns a parallelised model into an executable, or reports on it.
+
+#include "epl/Codegen/Codegen.h"
+#include "epl/Support/Files.h"
+#include "mlir/IR/AsmState.h"
+#include "mlir/Parser/Parser.h"
+#include "llvm/Support/CommandLine.h"
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/InitLLVM.h"
+#include "llvm/Support/Path.h"
+#include "llvm/Support/SourceMgr.h"
+#include "llvm/Support/WithColor.h"
+
+using namespace mlir;
+using namespace epl::codegen;
+namespace cl = llvm::cl;
+
+namespace {
+
+enum class Target : uint8_t { Cpu };
+
+struct Options {
+  cl::OptionCategory category{"epl-translate options"};
+  cl::opt<std::string> input{cl::Positional, cl::desc("<parallel.mlir>"),
+                             cl::init("-"), cl::cat(category)};
+  cl::opt<std::string> output{"o", cl::desc("Output file"),
+                              cl::value_desc("file"), cl::init("-"),
+                              cl::cat(category)};
+  cl::opt<Target> target{
+      "target", cl::desc("Compile for"), cl::cat(category),
+      cl::values(clEnumValN(Target::Cpu, "cpu", "CPU kernels, with MPI"))};
+  cl::opt<std::string> cpu{
+      "mcpu", cl::value_desc("name"), cl::cat(category),
+      cl::desc("The CPU, such as x86-64-v3; by default this machine's")};
+  cl::opt<Level> level{
+      "emit", cl::desc("Stop at this level"), cl::init(Level::Executable),
+      cl::cat(category),
+      cl::values(
+          clEnumValN(Level::Exec, "exec", "the exec dialect, with its kernels"),
+          clEnumValN(Level::Manifest, "manifest", "what the runtime reads"),
+          clEnumValN(Level::LLVM, "llvm", "optimised LLVM IR"),
+          clEnumValN(Level::Assembly, "asm", "assembly"),
+          clEnumValN(Level::Object, "object", "an object file"),
+          clEnumValN(Level::Executable, "executable", "the default"))};
+  cl::opt<ReportFormat> format{
+      "report", cl::desc("Tell what each device computes, sends and holds"),
+      cl::cat(category),
+      cl::values(clEnumValN(ReportFormat::Text, "text", "for people"),
+                 clEnumValN(ReportFormat::Json, "json", "for programs"))};
+
+  bool reports() const { return format.getNumOccurrences() > 0; }
+};
+
+} // namespace
+
+static LogicalResult check(const Options &options) {
+  const char *problem = nullptr;
+  if (options.reports() && options.level.getNumOccurrences() > 0)
+    problem = "give --report or --emit, not both";
+  else if (!options.reports() && options.target.getNumOccurrences() == 0)
+    problem = "say what to make: --target=cpu or --report=text";
+  else if (!options.reports() && options.level >= Level::Object &&
+           options.output.getNumOccurrences() == 0)
+    problem = "name the file to make with -o";
+  if (problem)
+    llvm::WithColor::error() << problem << "\n";
+  return failure(problem != nullptr);
+}
+
+static std::string libraryFolder(const char *argv0) {
+  static int anchor = 0;
+  std::string tool = llvm::sys::fs::getMainExecutable(argv0, &anchor);
+  return (llvm::sys::path::parent_path(tool) + "/../lib").str();
+}
+
+static LogicalResult translate(const Options &options, const char *argv0) {
+  std::unique_ptr<llvm::MemoryBuffer> input = epl::readInput(options.input);
+  if (!input)
+    return failure();
+  DialectRegistry registry;
+  registerDialects(registry);
+  MLIRContext context(registry);
+  context.printOpOnDiagnostic(false);
+  llvm::SourceMgr sources;
+  sources.AddNewSourceBuffer(std::move(input), SMLoc());
+  SourceMgrDiagnosticHandler diagnostics(sources, &context);
+  OwningOpRef<ModuleOp> module = parseSourceFile<ModuleOp>(sources, &context);
+  if (!module)
+    return failure();
+
+  FailureOr<std::string> result =
+      options.reports() ? report(*module, options.format)
+                        : compileForCpu(*module, {options.cpu, options.level,
+                                                  libraryFolder(argv0)});
+  if (failed(result))
+    return failure();
+  return epl::writeOutput(options.output, *result,
+                          /*executable=*/!options.reports() &&
+                              options.level == Level::Executable);
+}
+
+int main(int argc, char **argv) {
+  llvm::InitLLVM init(argc, argv);
+  Options options;
+  registerAsmPrinterCLOptions();
+  cl::HideUnrelatedOptions(options.category);
+  cl::ParseCommandLineOptions(argc, argv, "EPL's code generator\n");
+  return failed(check(options)) || failed(translate(options, argv[0]))
+             ? EXIT_FAILURE
+             : EXIT_SUCCESS;
+}
