@@ -57,6 +57,15 @@ def raising_location(error: BaseException) -> Location | None:
     return _user_location(reversed(frames))
 
 
+def overwrite(what: str, old: torch.Tensor, new: torch.Tensor) -> None:
+    if (old.shape, old.dtype) != (new.shape, new.dtype):
+        raise ExportError(
+            f"{what} changes from {old.dtype} {tuple(old.shape)} to {new.dtype} {tuple(new.shape)} in forward, "
+            "but must keep its type and shape"
+        )
+    old.detach().copy_(new.detach())
+
+
 class CallRecorder(torch.overrides.TorchFunctionMode):
     """PyTorch's own stack traces hold only frames named `forward`, and no columns."""
 
@@ -70,8 +79,10 @@ class CallRecorder(torch.overrides.TorchFunctionMode):
         call = Call(_current_location(), torch.is_grad_enabled())
         if func is torch.Tensor.register_hook:
             raise ExportError(located(call.location, "a gradient hook cannot be exported; remove it"))
-        if getattr(func, "__self__", None) is torch._C.TensorBase.data and func.__name__ == "__get__":
-            func = torch.Tensor.detach  # The tracer would lose sight of `x.data`.
+        if getattr(func, "__self__", None) is torch._C.TensorBase.data:
+            # The tracer would lose sight of `x.data` and of `x.data = y`.
+            assign = functools.partial(overwrite, located(call.location, "a tensor's data"))
+            func = torch.Tensor.detach if func.__name__ == "__get__" else assign
         with torch.fx.traceback.annotate({"epl": call}):
             if self._is_never_true(func, args):
                 return torch.tensor(False)
@@ -83,4 +94,5 @@ class CallRecorder(torch.overrides.TorchFunctionMode):
         """`torch.rand([]) < 0` is how a model skips layers at a rate of 0. The tracer would refuse to branch on it."""
         if func is not torch.Tensor.lt or len(args) != 2 or args[0] is not self._last_draw:
             return False
-        return args[0].dim() == 0 and isinstance(args[1], int | float) and args[1] <= 0
+        draw, rate = args
+        return bool(draw.dim() == 0) and isinstance(rate, int | float) and rate <= 0

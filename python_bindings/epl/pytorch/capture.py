@@ -11,7 +11,7 @@ import torch.fx.traceback
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from ..errors import ExportError, Location, located
-from .calls import CallRecorder, raising_location
+from .calls import CallRecorder, overwrite, raising_location
 
 
 @dataclass
@@ -42,6 +42,16 @@ def _refuse_custom_gradients(loss: torch.Tensor) -> None:
             )
     if lines:
         raise ExportError("\n".join(lines.values()))
+
+
+def _write_replaced_buffers(model: torch.nn.Module, before: Mapping[str, torch.Tensor]) -> None:
+    """Turns `self.buffer = new` into a write. torch.export misses such an assignment in a submodule."""
+    after = dict(model.named_buffers(remove_duplicate=False))
+    replaced = {name: after[name].clone() for name, old in before.items() if after.get(name, old) is not old}
+    for name, new in replaced.items():
+        overwrite(f"the buffer '{name}'", before[name], new)
+        path, _, attribute = name.rpartition(".")
+        model.get_submodule(path)._buffers[attribute] = before[name]
 
 
 def _tensors(name: str, entry: object) -> Iterator[tuple[str, torch.Tensor]]:
@@ -97,7 +107,10 @@ def capture(model: torch.nn.Module, batch: Mapping[str, torch.Tensor], training:
     def run(*columns: torch.Tensor) -> tuple[torch.Tensor, ...]:
         try:
             with torch.fx.traceback.preserve_node_meta(), CallRecorder():
+                buffers = dict(model.named_buffers(remove_duplicate=False))
                 outputs = _named_outputs(model(**dict(zip(batch, columns, strict=True))))
+                outputs = {name: output.clone() for name, output in outputs.items()}
+                _write_replaced_buffers(model, buffers)
         except GuardOnDataDependentSymNode as error:
             # Caught here, because torch.export would print the whole graph.
             reason = "control flow or a shape depends on the data; use torch.where or a mask instead"

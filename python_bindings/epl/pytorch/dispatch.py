@@ -147,6 +147,8 @@ class Dispatcher:
             with self._fake_mode, torch._C._AutoDispatchBelowAutograd():
                 steps = _Steps(self)
                 args, kwargs = pytree.tree_map_only(Variable, steps.stand_in, (args, kwargs))
+                # The graph's lists are frozen, and some decompositions change theirs.
+                args = [list(each) if isinstance(each, list) else each for each in args]
                 with steps:
                     results = function(*args, **kwargs)
                 if results is NotImplemented:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import FakeTensor
-from torch.export.graph_signature import InputKind, OutputKind
+from torch.export.graph_signature import InputKind
 from torch.utils import _pytree as pytree
 
 from ..errors import ExportError, located
@@ -119,7 +119,6 @@ def translate(captured: Capture, batch: Mapping[str, torch.Tensor], state: State
     columns = iter(batch)
     inputs: list[Variable] = []
     variables: dict[Stored, Variable] = {}
-    by_target: dict[str | None, Variable] = {}
     placeholders = program.graph.find_nodes(op="placeholder")
     for node, spec in zip(placeholders, program.graph_signature.input_specs, strict=True):
         example = node.meta["val"]
@@ -133,20 +132,17 @@ def translate(captured: Capture, batch: Mapping[str, torch.Tensor], state: State
             value = make("epl.read", [], *stored.type, parameter=Symbol(stored.name))
             value.node.differentiable = training and stored.trained
             variables[stored] = Variable(example, value)
-        inputs.append(by_target.setdefault(spec.target, variables[stored]))
+        inputs.append(variables[stored])
     before = {stored: variable.read() for stored, variable in variables.items()}
 
     walker = _Walker(Dispatcher(leaves([each.example for each in inputs], FakeTensor)[-1].fake_mode))
-    results = walker.run(program.graph_module, inputs)
+    # With oneDNN on, an LSTM decomposes to an operation of that library's.
+    with torch.backends.mkldnn.flags(enabled=False, deterministic=None, allow_tf32=None, fp32_precision=None):
+        results = walker.run(program.graph_module, inputs)
 
     effects = walker.failed_effects
-    names = iter(captured.outputs)
     rows = len(next(iter(batch.values())))
-    for result, output in zip(results, program.graph_signature.output_specs, strict=True):
-        if output.kind == OutputKind.USER_OUTPUT:
-            effects.append(_output(next(names), result.read(), rows))
-        elif output.target in by_target:
-            by_target[output.target].write(result.read())
+    effects += [_output(name, result.read(), rows) for name, result in zip(captured.outputs, results, strict=True)]
     for stored, variable in variables.items():
         if (value := variable.read()) == before[stored]:
             continue

@@ -175,6 +175,11 @@ def _logaddexp(out: Type, a: Value, b: Value) -> Value:
     return add(unary("log", add(unary("exp", sub(a, shift)), unary("exp", sub(b, shift)))), shift)
 
 
+@lowers("round.decimals")
+def _round_decimals(out: Type, x: Value, decimals: int) -> Value:
+    return div(unary("round", mul(x, 10.0**decimals)), 10.0**decimals) if x.element == "f32" else x
+
+
 @lowers("xlogy.Tensor")
 def _xlogy(out: Type, x: Operand, y: Operand) -> Value:
     x, y = cast(x, "f32"), cast(y, "f32")

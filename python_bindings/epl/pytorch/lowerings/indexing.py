@@ -161,6 +161,11 @@ lowers("scatter_add")(partial(_scatter, True))
 
 @lowers("index_add")
 def _index_add(out: Type, x: Value, dim: int, index: Value, source: Value, alpha: Scalar) -> Value:
-    axis = axis_of(x, dim)
+    axis, table = axis_of(x, dim), reshape(x, x.shape or (1,))
     source = reshape(mul(source, alpha), resized(x.shape, axis, index.size))
-    return add_into(x, partial(_take, index=reshape(index, [index.size]), axis=axis), source)
+    return reshape(add_into(table, partial(_take, index=reshape(index, [index.size]), axis=axis), source), x.shape)
+
+
+@lowers("take")
+def _take_flat(out: Type, x: Value, index: Value) -> Value:
+    return _index(reshape(x, [x.size]), [index])

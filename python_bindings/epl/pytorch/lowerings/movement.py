@@ -87,6 +87,8 @@ def _diagonal(out: Type, x: Value, offset: int, first: int, second: int) -> Valu
 
 @lowers("unfold")
 def _unfold(out: Type, x: Value, dim: int, size: int, step: int) -> Value:
+    if x.rank == 0:
+        return x
     axis = axis_of(x, dim)
     places = add(along(mul(arange(out.shape[axis]), step), 0, 2), arange(size))
     return move_axis(gather(x, places, axis), axis + 1, -1)

@@ -55,6 +55,7 @@ for _kind in ("max", "min"):
 @lowers("topk")
 def _topk(out: Type, x: Value, count: int, dim: int, largest: bool, ordered: bool) -> list[Value]:
     """A pass for each entry taken. Of equal entries the first comes first."""
+    x = reshape(x, x.shape or (1,))
     axis, kind = axis_of(x, dim), "max" if largest else "min"
     places = along(arange(x.shape[axis]), axis, x.rank)
     worst = reduce("min" if largest else "max", x, [axis], keep=True)
@@ -65,7 +66,7 @@ def _topk(out: Type, x: Value, count: int, dim: int, largest: bool, ordered: boo
         chosen.append(_position_of("max", binary("and", free, binary("or", best, compare("ne", x, x))), axis))
         free = binary("and", free, compare("ne", places, chosen[-1]))
     indices = concat(chosen, axis)
-    return [take_along(x, indices, axis), indices]
+    return [reshape(take_along(x, indices, axis), out.shape), reshape(indices, out.shape)]
 
 
 @lowers("cumsum")
