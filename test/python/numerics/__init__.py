@@ -1,0 +1,1 @@
+"""Numbers from the interpreter, the passes and the executables, each against an independent reference."""
