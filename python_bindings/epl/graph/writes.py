@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from .arithmetic import binary, cast, compare, div, reduce, select
+from .arithmetic import binary, cast, compare, div, reduce, select, with_gradient_of
 from .shapes import expand, reshape, transpose
 from .value import Node, Type, Value, make, splat
 
@@ -59,7 +59,9 @@ def write_into(whole: Value, read: Reader, values: Value) -> Value:
         counts = _undo(steps, splat(1, part.shape, element))
         if values.fill is not None:
             return select(compare("gt", counts, 0), cast(values.fill, whole.element), whole)
-        means = div(_undo(steps, cast(values, element)), binary("max", counts, 1))
+        sums = _undo(steps, cast(values, element))
+        # As in PyTorch, each of the values for one place gets its whole gradient.
+        means = with_gradient_of(sums, div(sums, binary("max", counts, 1)))
         return select(compare("gt", counts, 0), cast(means, whole.element), whole)
     if part.size == whole.size:
         return _undo(steps, values)

@@ -62,6 +62,7 @@ CASES = {
     "scatter_mask": lambda mask, pick: mask.scatter(1, pick, True),
     "index_put": lambda x, u, perm, rows: (x.index_put((perm,), u), x.index_put((rows,), u, accumulate=True)),
     "index_put_pairs": lambda x, s, labels, mask: (x.index_put((_rows_of(x), labels), s), x.index_put((mask,), s)),
+    "index_put_twice": lambda x, u, rows: x.index_put((rows,), u),
     "index_add": lambda x, m, rows: x.index_add(0, rows, m.T, alpha=2),
     "index_copy": lambda x, y, perm: (x.index_copy(0, perm, y[:2]), x.index_fill(1, perm, 3.0)),
     "nearest": lambda image: (F.interpolate(image, scale_factor=2), F.interpolate(image, size=(5, 4))),
