@@ -11,31 +11,32 @@ dependencies:
   - lld=21.1.8
   - clang-tools=21.1.8
   - compiler-rt=21.1.8
-  - gxx=14
-  - cmake
-  - ninja
-  - ccache
-  - zlib
-  - libxml2-devel
+  - gxx=14.4
+  - cmake=4.4
+  - ninja=1.13
+  - ccache=4.14
+  - zlib=1.3
+  - libxml2-devel=2.15
   # Runtime
-  - openmpi
-  - onednn
-  - cli11
-  - nlohmann_json
+  - openmpi=5.0
+  - onednn=3.13
+  - cli11=2.7
+  - nlohmann_json=3.12
   # Python frontend
   - python=3.12
-  - nanobind
-  - numpy
-  - safetensors
-  - pytorch-cpu
+  - nanobind=2.12
+  - numpy=2.5
+  - safetensors=0.8
+  - pytorch-cpu=2.13
   # Tests, examples and linters
-  - lit
-  - gtest
-  - gmock
-  - pytest
-  - hypothesis
-  - ruff
-  - mypy
-  - torchvision
-  - transformers
-  - scikit-learn
+  - lit=22.1
+  - gtest=1.17
+  - gmock=1.17
+  - pytest=9.1
+  - pytest-xdist=3.8
+  - hypothesis=6.170
+  - ruff=0.16
+  - mypy=1.20
+  - torchvision=0.28
+  - transformers=5.17
+  - scikit-learn=1.9

@@ -1,0 +1,9 @@
+"""Fixtures of the tests of `tools/dev`."""
+
+import pytest
+from checkout import Checkout
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    return Checkout(tmp_path)

@@ -1,0 +1,72 @@
+"""The test suites, linters and formatters."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from . import tidy
+from .host import BUILD, ROOT, Failure, core_count, say
+
+SOURCE_FOLDERS = ("examples", "include", "lib", "python_bindings", "test", "tools")
+QUICK_PYTHON_TESTS = ("test/python/numerics/test_optimizers.py", "test/python/examples/test_mlp.py")
+MOST_TEST_WORKERS = 4
+
+
+def _command(variables: Mapping[str, str], *words: str | Path) -> Callable[[], bool]:
+    return lambda: subprocess.run(words, cwd=ROOT, env=variables, stdin=subprocess.DEVNULL).returncode == 0
+
+
+def _run_all(steps: Mapping[str, Callable[[], bool]]) -> None:
+    """A step that fails does not stop the others."""
+    failed = []
+    for name, step in steps.items():
+        say(name)
+        start = time.monotonic()
+        if not step():
+            failed.append(name)
+        say(f"{name} {'failed' if name in failed else 'passed'} in {time.monotonic() - start:.0f} s")
+    if failed:
+        raise Failure(f"failed: {', '.join(failed)}")
+
+
+def _sources(*suffixes: str) -> list[Path]:
+    return sorted(path for folder in SOURCE_FOLDERS for path in (ROOT / folder).rglob("*") if path.suffix in suffixes)
+
+
+def test(variables: Mapping[str, str], quick: bool) -> None:
+    programs = sorted(path for path in (BUILD / "unit").glob("*") if path.is_file() and os.access(path, os.X_OK))
+    if not programs:
+        raise Failure(f"the build left no unit tests in {BUILD / 'unit'}")
+    steps = {program.name: _command(variables, program, "--gtest_brief=1") for program in programs}
+    steps["lit"] = _command(variables, "lit", "--succinct", "--verbose", "test/lit")
+    # A file's tests share what they compile, so they stay on one worker. The workers fill the cores.
+    workers = [f"--numprocesses={min(core_count(), MOST_TEST_WORKERS)}", "--dist=loadfile"]
+    selection = QUICK_PYTHON_TESTS if quick else ("test/python",)
+    steps["pytest"] = _command({**variables, "OMP_NUM_THREADS": "1"}, "pytest", "--quiet", *workers, *selection)
+    _run_all(steps)
+
+
+def lint(variables: Mapping[str, str]) -> None:
+    _run_all(
+        {
+            "clang-format": _command(variables, "clang-format", "--dry-run", "-Werror", *_sources(".c", ".cpp", ".h")),
+            "ruff check": _command(variables, "ruff", "check"),
+            "ruff format": _command(variables, "ruff", "format", "--check"),
+            "mypy": _command(variables, "mypy", "--strict"),
+            "clang-tidy": lambda: tidy.check(_sources(".c", ".cpp"), variables),
+        }
+    )
+
+
+def reformat(variables: Mapping[str, str]) -> None:
+    _run_all(
+        {
+            "clang-format": _command(variables, "clang-format", "-i", *_sources(".c", ".cpp", ".h")),
+            "import order": _command(variables, "ruff", "check", "--select=I", "--fix"),
+            "ruff format": _command(variables, "ruff", "format"),
+        }
+    )
