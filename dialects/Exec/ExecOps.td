@@ -57,7 +57,8 @@ def Exec_StateOp : Exec_Op<"state", [Symbol, HasParent<"ProgramOp">]> {
                             EPL_Role:$role, OptionalAttr<EPL_InitAttr>:$init,
                             OptionalAttr<StrArrayAttr>:$aliases), Exec_Offset);
   let assemblyFormat = [{
-    $sym_name $role $label `:` $type oilist(`init` $init | `aliases` $aliases | `at` $offset) attr-dict
+    $sym_name $role $label `:` $type
+    (`init` $init^)? (`aliases` $aliases^)? (`at` $offset^)? attr-dict
   }];
 }
 

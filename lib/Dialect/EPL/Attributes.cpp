@@ -2,6 +2,7 @@
 
 #include "epl/Dialect/EPL/Ops.h"
 
+#include "InitSyntax.h"
 #include "mlir/IR/DialectImplementation.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -48,6 +49,7 @@ static ParseResult parseAxes(AsmParser &parser,
 //===----------------------------------------------------------------------===//
 
 Attribute InitAttr::parse(AsmParser &parser, Type) {
+  bool bracketed = succeeded(parser.parseOptionalLess());
   SMLoc where = parser.getCurrentLocation();
   StringRef word;
   if (parser.parseKeyword(&word))
@@ -62,7 +64,7 @@ Attribute InitAttr::parse(AsmParser &parser, Type) {
   if (parser.parseLParen() || parser.parseFloat(a) ||
       (kind != InitKind::Constant &&
        (parser.parseComma() || parser.parseFloat(b))) ||
-      parser.parseRParen())
+      parser.parseRParen() || (bracketed && parser.parseGreater()))
     return {};
   Builder &builder = parser.getBuilder();
   return parser.getChecked<InitAttr>(where, parser.getContext(), *kind,
@@ -70,14 +72,20 @@ Attribute InitAttr::parse(AsmParser &parser, Type) {
                                      builder.getF64FloatAttr(b));
 }
 
-void InitAttr::print(AsmPrinter &printer) const {
-  printer << stringifyInitKind(getKind()) << '(';
-  printer.printFloat(getA().getValue());
-  if (getKind() != InitKind::Constant) {
+void printInitCall(AsmPrinter &printer, InitAttr init) {
+  printer << stringifyInitKind(init.getKind()) << '(';
+  printer.printFloat(init.getA().getValue());
+  if (init.getKind() != InitKind::Constant) {
     printer << ", ";
-    printer.printFloat(getB().getValue());
+    printer.printFloat(init.getB().getValue());
   }
   printer << ')';
+}
+
+void InitAttr::print(AsmPrinter &printer) const {
+  printer << '<';
+  printInitCall(printer, *this);
+  printer << '>';
 }
 
 LogicalResult InitAttr::verify(EmitError emitError, InitKind kind, FloatAttr a,

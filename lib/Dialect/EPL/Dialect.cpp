@@ -3,6 +3,7 @@
 
 #include "epl/Dialect/EPL/Ops.h"
 
+#include "InitSyntax.h"
 #include "mlir/IR/DialectImplementation.h"
 
 using namespace mlir;
@@ -41,6 +42,10 @@ static ParseResult parseBare(OpAsmParser &parser, Attr &attr) {
 template <typename Attr>
 static void printBare(OpAsmPrinter &printer, Operation *, Attr attr) {
   printer.printStrippedAttrOrType(attr);
+}
+
+static void printBare(OpAsmPrinter &printer, Operation *, epl::InitAttr init) {
+  epl::printInitCall(printer, init);
 }
 
 static ParseResult parseSameTypes(OpAsmParser &parser,
