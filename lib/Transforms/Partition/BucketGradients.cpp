@@ -54,8 +54,15 @@ static LogicalResult bucketGradients(ModelOp model) {
        !left.empty(); --buckets) {
     int64_t share = llvm::divideCeilSigned(bytesLeft, buckets), bytes = 0;
     size_t count = 0;
-    while (bytes < share)
-      bytes += nn::bytesOf(left[count++]->getOperand(0));
+    // Stops nearest to the share, so that a large gradient holds back no
+    // others.
+    for (AllReduceOp next : left) {
+      int64_t own = nn::bytesOf(next.getOperand(0));
+      if (count > 0 && bytes + own / 2 > share)
+        break;
+      bytes += own;
+      ++count;
+    }
     merge(left.take_front(count));
     left = left.drop_front(count);
     bytesLeft -= bytes;
