@@ -39,7 +39,8 @@ static LogicalResult checkSupport(const Config &config, Location loc) {
   bool supported = true;
   for (const ConfigKey &key : configKeys()) {
     StringRef value = config.get(key.name);
-    if (value == key.defaultValue || value == "-1")
+    if (value == key.defaultValue ||
+        (key.name == "pipeline.num_stages" && value == "-1"))
       continue;
     if (key.support == ConfigKey::Support::Noticed)
       emitWarning(loc) << key.name << "=" << value << " changes nothing. "
