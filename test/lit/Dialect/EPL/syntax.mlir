@@ -1,0 +1,38 @@
+// Every operation prints as it is written here, also after the generic form and bytecode.
+// RUN: sed -e '/^\/\//d' %s > %t.expected
+// RUN: epl-opt %s | grep . | diff -w %t.expected -
+// RUN: epl-opt %s --mlir-print-op-generic | epl-opt | grep . | diff -w %t.expected -
+// RUN: epl-opt %s --emit-bytecode | epl-opt | grep . | diff -w %t.expected -
+module {
+  epl.model version 1 form global clip_norm 1.500000e+00 mesh <data = 2, model = 3> config {devices = "6"} {
+    epl.parameter @w : tensor<4xf32> init normal(0.000000e+00, 5.000000e-01) aliases ["tied.w"]
+    epl.parameter @"layer.0/table" : tensor<4xf32> role constant init uniform(-1.000000e+00, 1.000000e+00)
+    epl.parameter @count : tensor<i64> role optimizer init constant(0.000000e+00)
+    epl.optimizer sgd {lr = 5.000000e-01 : f64, momentum = 5.000000e-01 : f64, nesterov = true} for [@w]
+    epl.optimizer adamw {}
+    epl.function train {
+      %0 = epl.input "x" {epl.layouts = [#epl.layout<data: split(0, 2)>]} : tensor<4xf32>
+      %1 = epl.read @w : tensor<4xf32>
+      %2 = epl.run_value step : tensor<i64>
+      %3 = epl.run_value learning_rate index 1 : tensor<f32>
+      %4 = epl.run_value rank index 1 : tensor<i64>
+      %5 = epl.run_value valid_rows : tensor<i64>
+      %6 = nn.reduce max %0 axes [0] {epl.layouts = [#epl.layout<data: max, model: sum>], epl.needs = [#epl.layout<data: split(0)>]} : tensor<4xf32> -> tensor<f32>
+      %7:2 = epl.all_reduce min over "data" %6, %1 : tensor<f32>, tensor<4xf32>
+      %8 = epl.all_gather over "data" %0 dim 0 groups 2 : tensor<4xf32> -> tensor<4xf32>
+      %9 = epl.shard over "data" %1 dim 0 : tensor<4xf32> -> tensor<4xf32>
+      %10 = epl.gradient @w, %9 : tensor<4xf32>
+      %11:2 = epl.replicate(2) name "body" -> tensor<4xf32>, tensor<f32> {
+        epl.yield %10, %3 : tensor<4xf32>, tensor<f32>
+      }
+      epl.split(3) {
+      }
+      epl.write @count, %2 : tensor<i64>
+      epl.output "loss" %3 : tensor<f32>
+    }
+    epl.function predict padded {
+      %0 = epl.input "x" : tensor<4xf32>
+      epl.output "y" %0 : tensor<4xf32>
+    }
+  }
+}

@@ -1,0 +1,31 @@
+// Every operation prints as it is written here, also after the generic form and bytecode.
+// RUN: sed -e '/^\/\//d' %s > %t.expected
+// RUN: epl-opt %s | grep . | diff -w %t.expected -
+// RUN: epl-opt %s --mlir-print-op-generic | epl-opt | grep . | diff -w %t.expected -
+// RUN: epl-opt %s --emit-bytecode | epl-opt | grep . | diff -w %t.expected -
+module {
+  exec.program mesh <data = 2> batch 4 learning_rates [5.000000e-01] arena 512 {
+    exec.state @s weight "w" : memref<2x2xf32> init <constant(1.000000e+00)> aliases ["v"] at 0
+    exec.constant @c at 64 = dense<[1, 2]> : tensor<2xi64>
+    func.func private @kernel(memref<4xf32>, index)
+    exec.function evaluate padded {
+      %0 = exec.buffer at 128 : memref<4xf32>
+      %1 = exec.buffer : memref<8xf32>
+      %2 = exec.buffer : memref<i64>
+      exec.input "x" %0 : memref<4xf32>
+      %3 = exec.global @s : memref<4xf32>
+      %4 = exec.global @c : memref<2xi64>
+      %5 = exec.view %1 from 1 : memref<8xf32> -> memref<2x2xf32, strided<[1, 4]>>
+      exec.launch @kernel tasks 2(%3) : memref<4xf32>
+      exec.call "matmul" {flag = true} ins(%0, %5 : memref<4xf32>, memref<2x2xf32, strided<[1, 4]>>) outs(%3 : memref<4xf32>)
+      exec.run_value step index 0 into %2 : memref<i64>
+      exec.key stream 7 into %2 : memref<i64>
+      exec.check_indices "label" %4 below 10 : memref<2xi64>
+      %6 = exec.all_reduce max over "data" %0 : memref<4xf32>
+      exec.wait %6
+      %7 = exec.all_gather over "data" %0 into %1 : memref<4xf32>, memref<8xf32>
+      exec.wait %7
+      exec.output "y" %1 : memref<8xf32>
+    }
+  }
+}
