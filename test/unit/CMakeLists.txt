@@ -3,5 +3,6 @@ find_package(GTest REQUIRED)
 # Every executable in this folder is run by `tools/dev test`.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/unit)
 
+add_subdirectory(codegen)
 add_subdirectory(routines)
 add_subdirectory(runtime)
