@@ -14,6 +14,6 @@ set_target_properties(epl_python PROPERTIES
 
 # The package in the build tree links to the sources, so that an edit needs no build.
 file(MAKE_DIRECTORY ${package})
-foreach(entry __init__.py _core.pyi config.py errors.py py.typed graph pytorch)
+foreach(entry __init__.py _core.pyi config.py errors.py scopes.py py.typed graph pytorch)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/epl/${entry} ${package}/${entry} SYMBOLIC)
 endforeach()

@@ -2,13 +2,29 @@
 
 from typing import TYPE_CHECKING
 
-from .config import Config, Env, init
-from .errors import ConfigError, Error, ExportError
+from .config import Cluster, Config, Env, init
+from .errors import ConfigError, Error, ExportError, ScopeError
+from .scopes import Scope, annotate, replicate, set_default_strategy, split
 
 if TYPE_CHECKING:
     from .pytorch.export import export
 
-__all__ = ["Config", "ConfigError", "Env", "Error", "ExportError", "export", "init"]
+__all__ = [
+    "Cluster",
+    "Config",
+    "ConfigError",
+    "Env",
+    "Error",
+    "ExportError",
+    "Scope",
+    "ScopeError",
+    "annotate",
+    "export",
+    "init",
+    "replicate",
+    "set_default_strategy",
+    "split",
+]
 
 if not TYPE_CHECKING:
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from . import _core
+from . import _core, scopes
 from .errors import ConfigError
 
 
@@ -48,11 +48,27 @@ class Config(Mapping[str, str]):
         return f"epl.Config({self._given})"
 
 
+@dataclass(frozen=True)
+class Cluster:
+    """What the config says about the devices. None leaves a choice to the compiler."""
+
+    devices: int | None
+    memory_limit: int | None
+    spec: str | None
+    colocate_split_and_replicate: bool
+
+
 @dataclass
 class Env:
     """What `init` set up."""
 
     config: Config = field(default_factory=Config)
+
+    @property
+    def cluster(self) -> Cluster:
+        config = self.config
+        devices, limit = (int(config[key]) if config[key] else None for key in ("devices", "cluster.memory_limit"))
+        return Cluster(devices, limit, config["cluster.spec"] or None, config[scopes.COLOCATE] == "true")
 
     @staticmethod
     def get() -> "Env":
@@ -63,5 +79,6 @@ _env = Env()
 
 
 def init(config: Mapping[str, object] | None = None) -> None:
-    """Starts afresh with this config."""
+    """Starts afresh with this config, and without scopes."""
     _env.config = Config(config)
+    scopes.reset(_env.cluster.colocate_split_and_replicate)

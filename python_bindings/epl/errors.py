@@ -11,6 +11,10 @@ class ConfigError(Error, ValueError):
     """An unknown config key or value."""
 
 
+class ScopeError(Error, ValueError):
+    """A scope with bad arguments, or inside another."""
+
+
 class ExportError(Error):
     """A model, batch or optimizer that cannot be exported."""
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from .. import _core
 from ..errors import ExportError, Location
+from .regions import Region, connect
 from .value import Case, Dense, FreshStream, Node, Symbol, Text, Type, Value, needed_nodes
 
 _ARRAY_CODES = {"i1": "B", "i32": "i", "i64": "q", "f32": "f"}
@@ -24,26 +25,51 @@ class ModelWriter:
         """Adds a parameter or an optimizer."""
         self._append(self._body, name, attributes)
 
-    def add_function(self, purpose: str, effects: Iterable[Node]) -> None:
-        """Adds a function of these outputs and writes, and of what they need."""
+    def add_function(self, purpose: str, effects: Sequence[Node], regions: Sequence[Region] = ()) -> None:
+        """Adds a function of these outputs and writes, and of what they need, which the regions divide if given."""
         block = self._append(self._body, "epl.function", {"purpose": Case("Purpose", purpose)}, regions=1)[1][0]
         made: dict[Value, _core.Value] = {}
+        nodes = needed_nodes(effects)
+        if regions:
+            connect(regions, effects)
+            for node in nodes:
+                self._add_sources(block, [each for each in node.operands if each.node.name == "epl.input"], node, made)
+            for region in regions:
+                self._add_region(block, region, made)
+            nodes = [node for node in effects if node.name == "epl.output"]
+        self._add_nodes(block, [node for node in nodes if node.operands], made)
 
-        def emit(node: Node, location: Location | None) -> None:
-            name, attributes = node.name, node.attributes
-            if name == "splat":
-                name, attributes = "nn.constant", {"value": Dense(node.types[0], [attributes["fill"]])}
-            operands = [made[operand] for operand in node.operands]
-            results, _ = self._append(block, name, attributes, operands, node.types, location)
-            made.update((Value(node, index), result) for index, result in enumerate(results))
+    def _add_region(self, block: _core.Block, region: Region, made: dict[Value, _core.Value]) -> None:
+        attributes = {"devices": region.devices, "label": region.label}
+        types = [value.type for value in region.results]
+        location = region.location or next((node.location for node in region.nodes), None)
+        results, [body] = self._append(block, region.name, attributes, (), types, location, regions=1)
+        end = Node("epl.yield", region.results, [], {}, location=location)
+        self._add_nodes(body, [*region.nodes, end], dict(made))
+        made.update(zip(region.results, results, strict=True))
 
-        # Inputs, reads and constants wait for their first use, and take its location if they have none.
-        for node in needed_nodes(effects):
-            for operand in node.operands:
-                if operand not in made:
-                    emit(operand.node, operand.node.location or node.location)
-            if node.operands:
-                emit(node, node.location)
+    def _add_nodes(self, block: _core.Block, nodes: Iterable[Node], made: dict[Value, _core.Value]) -> None:
+        for node in nodes:
+            self._add_sources(block, node.operands, node, made)
+            self._add_node(block, node, node.location, made)
+
+    def _add_sources(
+        self, block: _core.Block, values: Iterable[Value], user: Node, made: dict[Value, _core.Value]
+    ) -> None:
+        """Inputs, reads and constants wait for their first use, and take its location if they have none."""
+        for value in values:
+            if value not in made:
+                self._add_node(block, value.node, value.node.location or user.location, made)
+
+    def _add_node(
+        self, block: _core.Block, node: Node, location: Location | None, made: dict[Value, _core.Value]
+    ) -> None:
+        name, attributes = node.name, node.attributes
+        if name == "splat":
+            name, attributes = "nn.constant", {"value": Dense(node.types[0], [attributes["fill"]])}
+        operands = [made[operand] for operand in node.operands]
+        results, _ = self._append(block, name, attributes, operands, node.types, location)
+        made.update((Value(node, index), result) for index, result in enumerate(results))
 
     def finish(self) -> str:
         try:

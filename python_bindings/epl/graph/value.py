@@ -15,6 +15,7 @@ Shape = tuple[int, ...]
 Scalar = bool | int | float
 
 _location: ContextVar[Location | None] = ContextVar("location", default=None)
+_origin: ContextVar[object] = ContextVar("origin", default=None)
 _serials = itertools.count()
 
 
@@ -66,6 +67,7 @@ class Node:
     attributes: dict[str, Any]
     differentiable: bool = False
     location: Location | None = field(default_factory=_location.get)
+    origin: object = field(default_factory=_origin.get)  # The frontend's note of what made the node.
     serial: int = field(default_factory=_serials.__next__)
 
 
@@ -108,6 +110,16 @@ def at(location: Location | None) -> Iterator[None]:
         yield
     finally:
         _location.reset(token)
+
+
+@contextmanager
+def made_by(origin: object) -> Iterator[None]:
+    """Gives this origin to the nodes made inside."""
+    token = _origin.set(origin)
+    try:
+        yield
+    finally:
+        _origin.reset(token)
 
 
 def make_several(name: str, operands: Sequence[Value], types: Sequence[Type], /, **attributes: object) -> Value:

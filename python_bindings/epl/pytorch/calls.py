@@ -22,6 +22,7 @@ class Call(NamedTuple):
 
     location: Location | None
     grad_enabled: bool
+    origin: object = None
 
 
 def call_of(node: torch.fx.Node) -> Call | None:
@@ -69,14 +70,15 @@ def overwrite(what: str, old: torch.Tensor, new: torch.Tensor) -> None:
 class CallRecorder(torch.overrides.TorchFunctionMode):
     """PyTorch's own stack traces hold only frames named `forward`, and no columns."""
 
-    def __init__(self) -> None:
+    def __init__(self, origin: Callable[[], object]) -> None:
         super().__init__()
+        self._origin = origin
         self._last_draw: torch.Tensor | None = None
 
     def __torch_function__(
         self, func: Callable[..., Any], types: object, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        call = Call(_current_location(), torch.is_grad_enabled())
+        call = Call(_current_location(), torch.is_grad_enabled(), self._origin())
         if func is torch.Tensor.register_hook:
             raise ExportError(located(call.location, "a gradient hook cannot be exported; remove it"))
         if getattr(func, "__self__", None) is torch._C.TensorBase.data:

@@ -10,8 +10,9 @@ import torch
 import torch.fx.traceback
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
-from ..errors import ExportError, Location, located
+from ..errors import ExportError, Location, ScopeError, located
 from .calls import CallRecorder, overwrite, raising_location
+from .origins import Annotations
 
 
 @dataclass
@@ -101,12 +102,14 @@ def _in_mode(model: torch.nn.Module, training: bool) -> Iterator[None]:
             module.training = mode
 
 
-def capture(model: torch.nn.Module, batch: Mapping[str, torch.Tensor], training: bool) -> Capture:
+def capture(
+    model: torch.nn.Module, batch: Mapping[str, torch.Tensor], training: bool, annotations: Annotations
+) -> Capture:
     names: list[str] = []
 
     def run(*columns: torch.Tensor) -> tuple[torch.Tensor, ...]:
         try:
-            with torch.fx.traceback.preserve_node_meta(), CallRecorder():
+            with torch.fx.traceback.preserve_node_meta(), annotations.following(), CallRecorder(annotations.origin):
                 buffers = dict(model.named_buffers(remove_duplicate=False))
                 outputs = _named_outputs(model(**dict(zip(batch, columns, strict=True))))
                 outputs = {name: output.clone() for name, output in outputs.items()}
@@ -133,7 +136,7 @@ def capture(model: torch.nn.Module, batch: Mapping[str, torch.Tensor], training:
             warnings.filterwarnings("ignore", category=FutureWarning, module="copyreg")
             warnings.filterwarnings("ignore", message=r"The tensor attributes \S+\._flat_weights")
             program = torch.export.export(root, columns, strict=False)
-    except ExportError as error:
+    except (ExportError, ScopeError) as error:
         raise ExportError(str(error)) from None
     except Exception as error:
         reason = f"cannot capture the {'training' if training else 'evaluation'} graph: {type(error).__name__}: {error}"

@@ -14,10 +14,13 @@ import torch
 from ..config import Env
 from ..errors import ExportError, located
 from ..graph.emit import ModelWriter
+from ..graph.regions import Region
 from ..graph.value import Case, Node, Symbol, needed_nodes
 from .capture import capture
 from .dtypes import ELEMENTS
 from .optimizers import Group, read_groups
+from .origins import Annotations
+from .stages import find_regions
 from .state import State, Stored
 from .translate import translate
 
@@ -44,14 +47,15 @@ def export(
     state = State(model)
     groups = read_groups(optimizer, state)
     has_values = _has_values(state)
+    annotations = Annotations(model)
 
     functions = {}
     for purpose, training in (("train", True), ("evaluate", False)):
-        functions[purpose] = translate(capture(model, batch, training), batch, state, training)
+        functions[purpose] = translate(capture(model, batch, training, annotations), batch, state, training)
     nodes = needed_nodes(node for effects in functions.values() for node in effects)
     _refuse_unsupported(nodes)
     parameters = _choose_parameters(state, nodes)
-    text = _print_model(parameters, groups, functions, clip_norm)
+    text = _print_model(parameters, groups, functions, find_regions(functions, annotations, state), clip_norm)
     _write_files(Path(folder), text, parameters if has_values else None)
 
 
@@ -108,7 +112,11 @@ def _choose_parameters(state: State, nodes: list[Node]) -> list[Stored]:
 
 
 def _print_model(
-    parameters: list[Stored], groups: list[Group], functions: dict[str, list[Node]], clip_norm: float | None
+    parameters: list[Stored],
+    groups: list[Group],
+    functions: dict[str, list[Node]],
+    regions: dict[str, list[Region]],
+    clip_norm: float | None,
 ) -> str:
     writer = ModelWriter(clip_norm=clip_norm and float(clip_norm), config=Env.get().config.given or None)
     for entry in parameters:
@@ -122,7 +130,7 @@ def _print_model(
             parameters=[Symbol(weight.name) for weight in group.weights],
         )
     for purpose, effects in functions.items():
-        writer.add_function(purpose, effects)
+        writer.add_function(purpose, effects, regions[purpose])
     return writer.finish()
 
 

@@ -13,7 +13,7 @@ from torch.utils import _pytree as pytree
 
 from ..errors import ExportError, located
 from ..graph.shapes import reshape
-from ..graph.value import Node, Symbol, Type, Value, at, make, unsupported
+from ..graph.value import Node, Symbol, Type, Value, at, made_by, make, unsupported
 from .calls import Call, call_of
 from .capture import Capture
 from .dispatch import DATA_DEPENDENT, Dispatcher, is_data_dependent, leaves
@@ -44,7 +44,7 @@ class _Walker:
                 results[node] = operator.attrgetter(node.target)(module)
             elif node.op == "call_function":
                 self._call = call_of(node) or Call(self._call.location, True)
-                with at(self._call.location):
+                with at(self._call.location), made_by(self._call.origin):
                     results[node] = self._evaluate(node, args, dict(kwargs))
         return torch.fx.map_arg(module.graph.output_node().args[0], results.__getitem__)
 
