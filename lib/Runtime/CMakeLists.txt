@@ -28,6 +28,7 @@ add_library(epl_runtime_core OBJECT
   Data/SafetensorsReader.cpp
   Data/SafetensorsSource.cpp
   Data/SafetensorsWriter.cpp
+  Data/Save.cpp
   Data/State.cpp
   Driver/Commands.cpp
   Driver/Job.cpp
@@ -39,12 +40,15 @@ add_library(epl_runtime_core OBJECT
   Execution/CpuDevice.cpp
   Execution/Executor.cpp
   Execution/Host.cpp
+  Execution/Manifest.cpp
+  Execution/ManifestBody.cpp
   Execution/Profile.cpp
   Execution/Program.cpp
   Ranks/LocalLaunch.cpp
   Ranks/MpiCommunicator.cpp
   Ranks/MpiLibrary.cpp
   Ranks/Mpirun.cpp
+  Ranks/Network.cpp
   Ranks/SharedMemoryCommunicator.cpp
   Ranks/SoloCommunicator.cpp
   Ranks/Supervisor.cpp

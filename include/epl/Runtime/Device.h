@@ -16,6 +16,7 @@ public:
   virtual void run() = 0;
 };
 
+/// Its arena starts as zeros.
 class Device {
 public:
   virtual ~Device() = default;
@@ -30,8 +31,9 @@ public:
   virtual std::unique_ptr<Launch> prepare(const KernelOp &op) = 0;
   virtual std::unique_ptr<Launch> prepare(const CallOp &op) = 0;
 
-  /// The first of the values that lies outside [0, limit).
-  virtual std::optional<int64_t> findBadIndex(const CheckIndicesOp &op) = 0;
+  /// The first of the values at `offset` that lies outside [0, limit).
+  virtual std::optional<int64_t> findBadIndex(const CheckIndicesOp &op,
+                                              int64_t offset) = 0;
 };
 
 /// Computes on the OpenMP threads that are available now.

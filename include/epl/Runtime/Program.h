@@ -29,12 +29,25 @@ struct Initializer {
   double b = 0;
 };
 
+/// How the ranks of a stage divide a tensor: each holds one run of each of the
+/// equal groups of a dimension.
+struct Shard {
+  size_t dim = 0;
+  int64_t groups = 1;
+  /// Of the whole dimension.
+  int64_t size = 0;
+};
+
+/// Its `shape` is that of one rank's part.
 struct StateTensor : Tensor {
   enum class Role : uint8_t { Weight, Constant, Optimizer };
   Role role = Role::Weight;
   /// `name`, then its aliases.
   std::vector<std::string> names;
   std::optional<Initializer> initializer;
+  std::optional<Shard> shard;
+
+  Shape wholeShape() const;
 };
 
 struct Output : Tensor {
@@ -49,6 +62,7 @@ struct ConstantBlock {
   int64_t bytes;
 };
 
+enum class Axis : uint8_t { Data, Split };
 enum class Reduction : uint8_t { Sum, Max, Min };
 
 struct KernelOp {
@@ -80,30 +94,60 @@ struct CheckIndicesOp {
   std::string what;
 };
 
-struct AllReduceOp {
-  size_t event;
-  Reduction reduction;
-  ElementType type;
-  int64_t count;
-  int64_t offset;
-};
-
-struct AllGatherOp {
-  size_t event;
-  int64_t bytes;
-  int64_t source;
-  int64_t offset;
+struct CollectiveOp {
+  enum class Kind : uint8_t { AllReduce, AllGather, ReduceScatter, AllToAll };
+  Kind kind = Kind::AllReduce;
+  size_t event = 0;
+  Axis axis = Axis::Data;
+  Reduction reduction = Reduction::Sum;
+  /// U8 for those that only move bytes.
+  ElementType type = ElementType::U8;
+  int64_t count = 0;
+  int64_t source = 0;
+  int64_t offset = 0;
 };
 
 struct WaitOp {
   size_t event;
+  Axis axis;
 };
 
+struct Message {
+  /// The stage at the other end.
+  int stage;
+  int tag;
+  int64_t bytes;
+  int64_t offset;
+};
+struct SendOp : Message {};
+struct ReceiveOp : Message {};
+
 struct Instruction {
-  std::variant<KernelOp, CallOp, ScalarOp, CheckIndicesOp, AllReduceOp,
-               AllGatherOp, WaitOp>
+  std::variant<KernelOp, CallOp, ScalarOp, CheckIndicesOp, CollectiveOp, WaitOp,
+               SendOp, ReceiveOp>
       op;
   std::string location;
+};
+
+/// The memory of one micro-batch, of which each slot has a copy.
+struct Frame {
+  int64_t offset = 0;
+  int64_t bytes = 0;
+
+  bool contains(int64_t place) const {
+    return place >= offset && place < offset + bytes;
+  }
+  int64_t relocate(int64_t place, int64_t slot) const {
+    return contains(place) ? place + slot * bytes : place;
+  }
+};
+
+/// One row of a schedule: a section, as its instructions [begin, end).
+struct Turn {
+  size_t begin = 0;
+  size_t end = 0;
+  int64_t microBatch = 0;
+  int64_t slot = 0;
 };
 
 struct Function {
@@ -111,20 +155,44 @@ struct Function {
   std::vector<Output> outputs;
   bool wholeBatches = true;
   std::vector<Instruction> instructions;
+  /// Without micro-batches, a single turn of all the instructions.
+  std::vector<Turn> schedule;
+  Frame frame;
+  int64_t slotCount = 1;
   /// Events are renumbered from 0, one for each collective.
   size_t eventCount = 0;
 };
 
-struct Program {
-  int ranks = 1;
-  int64_t batchSize = 0;
+struct Stage {
+  int width = 1;
   int64_t arenaBytes = 0;
-  std::string cpu;
-  std::vector<std::string> cpuFeatures;
-  std::vector<double> learningRates;
   std::vector<StateTensor> state;
   std::vector<ConstantBlock> constants;
   std::map<std::string, Function> functions;
+};
+
+/// Where a rank stands in the job.
+struct Place {
+  int replica = 0;
+  int stage = 0;
+  /// On the split axis.
+  int position = 0;
+};
+
+struct Program {
+  int replicas = 1;
+  int64_t batchSize = 0;
+  std::string cpu;
+  std::vector<std::string> cpuFeatures;
+  std::vector<double> learningRates;
+  std::vector<Stage> stages;
+
+  int ranks() const { return rankAt({replicas, 0, 0}); }
+  int rankAt(Place place) const;
+  Place placeOf(int rank) const;
+
+  /// What any stage's function of that name reads, each name once.
+  std::vector<Tensor> inputsOf(const std::string &function) const;
 };
 
 /// The symbols of a generated object.

@@ -1,7 +1,8 @@
-// The model's state: where it comes from, and saving it.
+// Where the model's state comes from.
 
 #include "Data/State.h"
 
+#include "Data/Part.h"
 #include "Support/Messages.h"
 #include "epl/Support/Random.h"
 
@@ -16,20 +17,14 @@ namespace {
 
 using Role = StateTensor::Role;
 
-/// State passes through a buffer of this many elements, so that no second copy
-/// of a tensor is ever held.
-constexpr int64_t pieceElements = 1 << 16;
-
-/// Calls `visit(first, count, bytes)` for each piece of the tensor.
+/// Calls `visit(runs)` for each piece of which the rank holds something.
 template <typename Visit>
-void forEachPiece(const Tensor &tensor, Visit visit) {
-  int64_t total = elementCount(tensor.shape);
-  int64_t width = byteWidth(tensor.type);
-  std::vector<std::byte> buffer(std::min(total, pieceElements) * width);
-  for (int64_t first = 0; first < total; first += pieceElements) {
-    int64_t count = std::min(total - first, pieceElements);
-    visit(first, count, std::span(buffer).first(count * width));
-  }
+void forEachPiece(const StateTensor &tensor, int position, Visit visit) {
+  int64_t total = elementCount(tensor.wholeShape());
+  for (int64_t first = 0; first < total; first += pieceElements)
+    if (std::vector<Run> runs = runsInPiece(tensor, position, first);
+        !runs.empty())
+      visit(runs);
 }
 
 double initialValue(const Initializer &initializer, uint64_t key,
@@ -45,143 +40,166 @@ double initialValue(const Initializer &initializer, uint64_t key,
   return a + b * radius * std::cos(angle);
 }
 
-void initialize(const Tensor &tensor, const Initializer &initializer,
-                uint64_t seed, Device &device) {
+/// A value depends on its index in the whole tensor, and so not on the layout.
+void initialize(const StateTensor &tensor, int position,
+                const Initializer &initializer, uint64_t seed, Device &device) {
   uint64_t nameHash = 0;
   for (char letter : tensor.name)
     nameHash = random::mix64(nameHash + static_cast<unsigned char>(letter));
   uint64_t key = random::streamKey(seed, 0, nameHash);
 
   bool isConstant = initializer.kind == Initializer::Kind::Constant;
-  std::vector<double> values(
-      std::min(elementCount(tensor.shape), pieceElements), initializer.a);
-  forEachPiece(tensor, [&](int64_t first, int64_t count,
-                           std::span<std::byte> piece) {
-    if (!isConstant) {
-#pragma omp parallel for
-      for (int64_t i = 0; i < count; ++i)
-        values[i] = initialValue(initializer, key, first + i);
+  int64_t width = byteWidth(tensor.type);
+  int64_t longest = std::min(elementCount(tensor.shape), pieceElements);
+  std::vector<double> values(longest, initializer.a);
+  std::vector<std::byte> buffer(longest * width);
+  auto convert = [&](int64_t count) {
+    if (auto lost = convertElements(ElementType::F64,
+                                    std::as_bytes(std::span(values)).data(),
+                                    tensor.type, buffer.data(), count))
+      fail("the initialiser of ", quote(tensor.name), " gives ", lost->text,
+           ", which does not fit its type ", nameOf(tensor.type));
+  };
+  if (isConstant)
+    convert(longest);
+  forEachPiece(tensor, position, [&](const std::vector<Run> &runs) {
+    for (const Run &run : runs) {
+      if (!isConstant) {
+#pragma omp parallel for if (run.count >= 1024)
+        for (int64_t i = 0; i < run.count; ++i)
+          values[i] = initialValue(initializer, key, run.inWhole + i);
+        convert(run.count);
+      }
+      device.write(tensor.offset + run.inPart * width,
+                   std::span(buffer).first(run.count * width));
     }
-    if (first == 0 || !isConstant)
-      if (auto lost = convertElements(ElementType::F64,
-                                      std::as_bytes(std::span(values)).data(),
-                                      tensor.type, piece.data(), count))
-        fail("the initialiser of ", quote(tensor.name), " gives ", lost->text,
-             ", which does not fit its type ", nameOf(tensor.type));
-    device.write(tensor.offset + first * byteWidth(tensor.type), piece);
   });
 }
 
-void copyFromFile(const Tensor &tensor, const SafetensorsReader &file,
+void copyFromFile(const StateTensor &tensor, int position,
+                  const SafetensorsReader &file,
                   const std::vector<std::string> &names, Device &device) {
+  int64_t width = byteWidth(tensor.type);
+  std::vector<std::byte> piece;
   std::vector<std::byte> tied;
-  forEachPiece(tensor, [&](int64_t first, int64_t count,
-                           std::span<std::byte> piece) {
-    auto read = [&](const std::string &name, std::byte *target) {
-      if (auto lost =
-              file.read(*file.find(name), first, count, tensor.type, target))
+  forEachPiece(tensor, position, [&](const std::vector<Run> &runs) {
+    // One read across the gaps costs less than one for each short run.
+    int64_t first = runs.front().inWhole;
+    int64_t count = runs.back().inWhole + runs.back().count - first;
+    auto read = [&](const std::string &name, std::vector<std::byte> &target) {
+      target.resize(count * width);
+      if (auto lost = file.read(*file.find(name), first, count, tensor.type,
+                                target.data()))
         fail(quote(file.path()), ": ", quote(name), ", element ", lost->index,
              ": the value ", lost->text, " does not fit the model's type ",
              nameOf(tensor.type));
     };
-    read(names.front(), piece.data());
+    read(names.front(), piece);
     for (const std::string &alias : std::span(names).subspan(1)) {
-      tied.resize(piece.size());
-      read(alias, tied.data());
+      read(alias, tied);
       if (std::memcmp(tied.data(), piece.data(), piece.size()) != 0)
         fail(quote(file.path()), ": ", quote(names.front()), " and ",
              quote(alias), " differ, but the model ties them; keep only one");
     }
-    device.write(tensor.offset + first * byteWidth(tensor.type), piece);
+    for (const Run &run : runs)
+      device.write(tensor.offset + run.inPart * width,
+                   std::span(piece).subspan((run.inWhole - first) * width,
+                                            run.count * width));
   });
+}
+
+void addOnce(std::vector<std::string> &names, const std::string &name) {
+  if (std::ranges::find(names, name) == names.end())
+    names.push_back(name);
 }
 
 } // namespace
 
 StateLoader::StateLoader(const Program &program,
-                         const std::optional<std::string> &weightsPath)
-    : program(program),
-      file(weightsPath ? std::make_unique<SafetensorsReader>(*weightsPath)
-                       : nullptr) {
-  std::set<std::string> used;
-  std::vector<std::string> missing;
-  for (const StateTensor &tensor : program.state) {
-    std::vector<std::string> names = namesInFile(tensor);
-    bool mustBeInFile =
-        !tensor.initializer || (file && tensor.role == Role::Weight);
-    if (names.empty() && mustBeInFile)
-      missing.push_back(tensor.name);
-    for (const std::string &name : names) {
-      const Shape &shape = file->find(name)->shape;
-      if (shape != tensor.shape)
-        fail(quote(file->path()), ": ", quote(name), " has shape ",
-             toString(shape), ", but the model needs ", toString(tensor.shape));
-      used.insert(name);
+                         const std::vector<std::string> &weightsPaths)
+    : program(program), files(weightsPaths.begin(), weightsPaths.end()) {
+  std::vector<std::string> missingWeights;
+  std::vector<std::string> missingConstants;
+  for (const Stage &stage : program.stages) {
+    for (const StateTensor &tensor : stage.state) {
+      auto [file, names] = sourceOf(tensor);
+      bool isWeight = tensor.role == Role::Weight;
+      if (names.empty() &&
+          (!tensor.initializer || (isWeight && !files.empty())))
+        addOnce(isWeight ? missingWeights : missingConstants, tensor.name);
+      for (const std::string &name : names)
+        if (const Shape &shape = file->find(name)->shape;
+            shape != tensor.wholeShape())
+          fail(quote(file->path()), ": ", quote(name), " has shape ",
+               toString(shape), ", but the model needs ",
+               toString(tensor.wholeShape()));
     }
   }
-  if (!file) {
-    if (!missing.empty())
-      fail("the model has no initialiser for ", quoteList(missing),
-           "; give its starting values with --weights");
-    return;
-  }
-  ignored = file->names();
-  std::erase_if(ignored, [&](const auto &name) { return used.contains(name); });
-  if (!missing.empty())
-    fail(quote(file->path()), " lacks ", quoteList(missing),
-         ignored.empty()
-             ? ""
-             : "; the model does not know its " + quoteList(ignored));
+  if (!missingWeights.empty() || !missingConstants.empty())
+    failFor(missingWeights, missingConstants);
 }
 
-std::vector<std::string>
-StateLoader::namesInFile(const StateTensor &tensor) const {
-  std::vector<std::string> names;
-  if (file && tensor.role != Role::Optimizer)
-    for (const std::string &name : tensor.names)
-      if (file->find(name) != nullptr)
-        names.push_back(name);
+void StateLoader::failFor(const std::vector<std::string> &weights,
+                          const std::vector<std::string> &constants) const {
+  std::vector<std::string> missing = weights;
+  missing.insert(missing.end(), constants.begin(), constants.end());
+  if (files.empty())
+    fail("the model has no initialiser for ", quoteList(missing),
+         "; give its starting values with --weights");
+
+  std::vector<std::string> paths;
+  std::vector<std::string> unknown;
+  for (size_t i = 0; i < files.size(); ++i) {
+    paths.push_back(files[i].path());
+    std::ranges::copy(ignoredNames(i), std::back_inserter(unknown));
+  }
+  bool isOne = files.size() == 1;
+  std::string text = concat(quoteList(paths), isOne ? " lacks " : " lack ",
+                            quoteList(missing));
+  if (!unknown.empty())
+    text += concat("; the model does not know ", isOne ? "its " : "their ",
+                   quoteList(unknown));
+  if (!constants.empty())
+    text += concat(
+        "; --save leaves out constants such as ", quote(constants.front()),
+        ", so name the exported file too: --weights TRAINED EXPORTED");
+  fail(text);
+}
+
+StateLoader::Source StateLoader::sourceOf(const StateTensor &tensor) const {
+  if (tensor.role == Role::Optimizer)
+    return {};
+  for (const SafetensorsReader &file : files) {
+    Source source{&file, tensor.names};
+    std::erase_if(source.names,
+                  [&](const auto &name) { return file.find(name) == nullptr; });
+    if (!source.names.empty())
+      return source;
+  }
+  return {};
+}
+
+std::vector<std::string> StateLoader::ignoredNames(size_t file) const {
+  std::set<std::string> known;
+  for (const Stage &stage : program.stages)
+    for (const StateTensor &tensor : stage.state)
+      if (tensor.role != Role::Optimizer)
+        known.insert(tensor.names.begin(), tensor.names.end());
+  std::vector<std::string> names = files[file].names();
+  std::erase_if(names, [&](const auto &name) { return known.contains(name); });
   return names;
 }
 
-void StateLoader::load(Device &device, uint64_t seed) const {
-  for (const ConstantBlock &block : program.constants)
+void StateLoader::load(Device &device, uint64_t seed, Place place) const {
+  const Stage &stage = program.stages[place.stage];
+  for (const ConstantBlock &block : stage.constants)
     device.write(block.offset, std::span(block.data, block.bytes));
-  for (const StateTensor &tensor : program.state) {
-    std::vector<std::string> names = namesInFile(tensor);
-    if (!names.empty())
-      copyFromFile(tensor, *file, names, device);
+  for (const StateTensor &tensor : stage.state) {
+    if (auto [file, names] = sourceOf(tensor); file != nullptr)
+      copyFromFile(tensor, place.position, *file, names, device);
     else if (tensor.initializer)
-      initialize(tensor, *tensor.initializer, seed, device);
+      initialize(tensor, place.position, *tensor.initializer, seed, device);
   }
-}
-
-std::vector<SafetensorsWriter::Entry> savedEntries(const Program &program) {
-  std::vector<SafetensorsWriter::Entry> entries;
-  for (const StateTensor &tensor : program.state)
-    if (tensor.role == Role::Weight)
-      for (const std::string &name : tensor.names)
-        entries.push_back({name, tensor.type, tensor.shape});
-  return entries;
-}
-
-void saveWeights(const Program &program, Device &device,
-                 const std::string &path) {
-  SafetensorsWriter writer(path, savedEntries(program));
-  size_t firstEntry = 0;
-  for (const StateTensor &tensor : program.state) {
-    if (tensor.role != Role::Weight)
-      continue;
-    forEachPiece(tensor,
-                 [&](int64_t first, int64_t, std::span<std::byte> piece) {
-                   int64_t offset = first * byteWidth(tensor.type);
-                   device.read(tensor.offset + offset, piece);
-                   for (size_t i = 0; i < tensor.names.size(); ++i)
-                     writer.write(firstEntry + i, offset, piece);
-                 });
-    firstEntry += tensor.names.size();
-  }
-  writer.commit();
 }
 
 } // namespace epl::runtime

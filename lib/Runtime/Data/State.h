@@ -1,4 +1,4 @@
-// The model's state: where it comes from, and saving it.
+// Where the model's state comes from.
 
 #ifndef EPL_RUNTIME_DATA_STATE_H
 #define EPL_RUNTIME_DATA_STATE_H
@@ -10,30 +10,31 @@ namespace epl::runtime {
 
 class StateLoader {
 public:
-  /// Fails unless the file and the initialisers give every tensor a value.
+  /// Fails unless the files and the initialisers give every tensor of every
+  /// stage a value. The first file that has a tensor gives it.
   StateLoader(const Program &program,
-              const std::optional<std::string> &weightsPath);
+              const std::vector<std::string> &weightsPaths);
 
-  /// The tensors of the file that the model has no use for.
-  const std::vector<std::string> &ignoredNames() const { return ignored; }
+  /// The tensors of one file that the model does not know.
+  std::vector<std::string> ignoredNames(size_t file) const;
 
-  /// Fills in the state and the program's constants.
-  void load(Device &device, uint64_t seed) const;
+  /// Fills in one rank's part of the state, and its stage's constants.
+  void load(Device &device, uint64_t seed, Place place = {}) const;
 
 private:
-  /// Those of a tensor's names that it is loaded from.
-  std::vector<std::string> namesInFile(const StateTensor &tensor) const;
+  struct Source {
+    const SafetensorsReader *file = nullptr;
+    /// Those of the tensor's names that the file has.
+    std::vector<std::string> names;
+  };
+
+  Source sourceOf(const StateTensor &tensor) const;
+  [[noreturn]] void failFor(const std::vector<std::string> &weights,
+                            const std::vector<std::string> &constants) const;
 
   const Program &program;
-  std::unique_ptr<SafetensorsReader> file;
-  std::vector<std::string> ignored;
+  std::vector<SafetensorsReader> files;
 };
-
-/// What `saveWeights` writes: each weight, under each of its names.
-std::vector<SafetensorsWriter::Entry> savedEntries(const Program &program);
-
-void saveWeights(const Program &program, Device &device,
-                 const std::string &path);
 
 } // namespace epl::runtime
 

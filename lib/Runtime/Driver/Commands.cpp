@@ -2,6 +2,7 @@
 
 #include "Driver/Commands.h"
 
+#include "Data/Save.h"
 #include "Driver/Log.h"
 #include "Driver/Progress.h"
 #include "Driver/Session.h"
@@ -30,8 +31,9 @@ void train(Session &session, Log &log) {
     }
     session.endBatch();
   }
-  if (session.isLeader() && job.options.save)
-    saveWeights(job.program, *session.device, *job.options.save);
+  if (job.options.save)
+    saveWeights(job.program, *session.device, session.network,
+                *job.options.save);
 }
 
 void evaluate(Session &session, Log &log) {
@@ -78,13 +80,17 @@ public:
   }
 
   void append(int64_t firstRow, int64_t count) {
+    // The other ranks of a replica have the same outputs, or none.
+    if (const Place &place = session.network.place();
+        place.stage != 0 || place.position != 0)
+      return;
     size_t entry = 0;
     auto write = [&](int64_t rowBytes) {
       if (writer)
         writer->write(entry++, firstRow * rowBytes,
                       std::span(buffer).first(count * rowBytes));
     };
-    for (const Output &output : job.function.outputs) {
+    for (const Output &output : job.outputs) {
       if (output.perExample) {
         gather(output);
         write(output.bytes() / output.shape.front());
@@ -93,7 +99,7 @@ public:
     rows.resize(count);
     std::iota(rows.begin(), rows.end(), firstRow);
     for (size_t i = 0; writer && i < job.options.keptColumns.size(); ++i) {
-      size_t column = job.function.inputs.size() + i;
+      size_t column = job.inputs.size() + i;
       int64_t rowBytes = job.dataset.type(column).rowBytes();
       reserve(count * rowBytes);
       job.dataset.gather(column, rows, buffer.data());
@@ -110,14 +116,14 @@ private:
   void reserve(size_t bytes) { buffer.resize(std::max(buffer.size(), bytes)); }
 
   void gather(const Output &output) {
-    Communicator &communicator = session.communicator;
+    Communicator &communicator = session.network.along(Axis::Data);
     int64_t bytes = output.bytes();
     reserve(bytes * communicator.size());
     std::span own =
         std::span(buffer).subspan(bytes * communicator.rank(), bytes);
     session.device->read(output.offset, own);
-    communicator.wait(
-        communicator.startAllGather(own.data(), bytes, buffer.data()));
+    session.network.wait(communicator, communicator.startAllGather(
+                                           own.data(), bytes, buffer.data()));
   }
 
   Session &session;
@@ -146,11 +152,13 @@ void predict(Session &session, Log &log) {
 /// Says what the job leaves out, or does that may be a surprise.
 void printNotes(const Job &job) {
   const Options &options = job.options;
-  if (options.weights && !job.state.ignoredNames().empty())
-    printNote(concat(quote(*options.weights),
-                     " has tensors that the model does not use: ",
-                     quoteList(job.state.ignoredNames())));
-  if (!options.weights && options.command != Command::Train)
+  for (size_t i = 0; i < options.weights.size(); ++i)
+    if (std::vector<std::string> names = job.state.ignoredNames(i);
+        !names.empty())
+      printNote(concat(
+          quote(options.weights[i]),
+          " has tensors that the model does not use: ", quoteList(names)));
+  if (options.weights.empty() && options.command != Command::Train)
     printNote("without --weights, the model has its untrained starting values");
 
   int64_t leftOut = job.dataset.rowCount() % job.program.batchSize;
@@ -160,7 +168,7 @@ void printNotes(const Job &job) {
         " examples, too few for a batch of ", job.program.batchSize));
 
   std::vector<std::string> unwritten;
-  for (const Output &output : job.function.outputs)
+  for (const Output &output : job.outputs)
     if (options.command == Command::Predict && !output.perExample)
       unwritten.push_back(output.name);
   if (!unwritten.empty())
@@ -170,8 +178,8 @@ void printNotes(const Job &job) {
 
 } // namespace
 
-void runCommand(Job &job, Communicator &communicator) {
-  Session session(job, communicator);
+void runCommand(Job &job, Network &network) {
+  Session session(job, network);
   if (session.isLeader())
     printNotes(job);
   Log log(session.isLeader() ? job.options.log : std::nullopt);

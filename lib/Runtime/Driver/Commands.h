@@ -4,11 +4,11 @@
 #define EPL_RUNTIME_DRIVER_COMMANDS_H
 
 #include "Driver/Job.h"
-#include "epl/Runtime/Communicator.h"
+#include "Ranks/Network.h"
 
 namespace epl::runtime {
 
-void runCommand(Job &job, Communicator &communicator);
+void runCommand(Job &job, Network &network);
 
 } // namespace epl::runtime
 

@@ -2,9 +2,11 @@
 
 #include "Driver/Job.h"
 
+#include "Data/Save.h"
 #include "Driver/Log.h"
 #include "Support/Messages.h"
 
+#include <algorithm>
 #include <filesystem>
 #include <set>
 
@@ -14,8 +16,9 @@ namespace {
 namespace fs = std::filesystem;
 
 const Function &findFunction(const Program &program, const Options &options) {
-  auto found = program.functions.find(options.commandName);
-  if (found != program.functions.end())
+  const auto &functions = program.stages.front().functions;
+  if (auto found = functions.find(options.commandName);
+      found != functions.end())
     return found->second;
   fail("this model was compiled without ", quote(options.commandName),
        options.command == Command::Predict
@@ -23,11 +26,11 @@ const Function &findFunction(const Program &program, const Options &options) {
            : "");
 }
 
-std::vector<Dataset::Request> neededColumns(const Function &function,
+std::vector<Dataset::Request> neededColumns(const std::vector<Tensor> &inputs,
                                             const Options &options) {
   std::vector<Dataset::Request> columns;
-  columns.reserve(function.inputs.size() + options.keptColumns.size());
-  for (const Tensor &input : function.inputs)
+  columns.reserve(inputs.size() + options.keptColumns.size());
+  for (const Tensor &input : inputs)
     columns.push_back(
         {input.name, ColumnType{input.type, Shape(input.shape.begin() + 1,
                                                   input.shape.end())}});
@@ -72,8 +75,9 @@ void checkApart(const char *flag, const std::optional<std::string> &path,
 
 Job::Job(const Program &program, const Options &options)
     : program(program), options(options),
-      function(findFunction(program, options)),
-      dataset(options.data, neededColumns(function, options)),
+      outputs(findFunction(program, options).outputs),
+      inputs(program.inputsOf(options.commandName)),
+      dataset(options.data, neededColumns(inputs, options)),
       state(program, options.weights),
       learningRates(scaledRates(program.learningRates, options.learningRate)) {
   int64_t rows = dataset.rowCount();
@@ -93,7 +97,11 @@ Job::Job(const Program &program, const Options &options)
 
   if (rows == 0)
     fail("the data has no examples");
-  if (function.wholeBatches && rows % batch != 0)
+  bool wholeBatches =
+      std::ranges::any_of(program.stages, [&](const Stage &stage) {
+        return stage.functions.at(options.commandName).wholeBatches;
+      });
+  if (wholeBatches && rows % batch != 0)
     fail("the data has ", counted(rows, "example"), ", but this model can ",
          options.commandName, " only whole batches of ", batch,
          ", because padding would change its results; give it a multiple of ",
@@ -114,14 +122,14 @@ Job::Job(const Program &program, const Options &options)
 
 std::vector<SafetensorsWriter::Entry> Job::predictedEntries() const {
   std::vector<SafetensorsWriter::Entry> entries;
-  for (const Output &output : function.outputs) {
+  for (const Output &output : outputs) {
     if (output.perExample) {
       entries.push_back({output.name, output.type, output.shape});
       entries.back().shape.front() = dataset.rowCount();
     }
   }
   for (size_t i = 0; i < options.keptColumns.size(); ++i) {
-    auto [element, shape] = dataset.type(function.inputs.size() + i);
+    auto [element, shape] = dataset.type(inputs.size() + i);
     shape.insert(shape.begin(), dataset.rowCount());
     entries.push_back({options.keptColumns[i], element, shape});
   }
@@ -135,8 +143,10 @@ void Job::checkOutputs() const {
     checkApart("--log", options.log, "--data", data);
   }
   // --save may replace --weights: that is how training goes on.
-  checkApart("--output", options.output, "--weights", options.weights);
-  checkApart("--log", options.log, "--weights", options.weights);
+  for (const std::string &weights : options.weights) {
+    checkApart("--output", options.output, "--weights", weights);
+    checkApart("--log", options.log, "--weights", weights);
+  }
   checkApart("--log", options.log, "--save", options.save);
   checkApart("--log", options.log, "--output", options.output);
 

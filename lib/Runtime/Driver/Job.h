@@ -22,8 +22,11 @@ struct Job {
 
   const Program &program;
   const Options &options;
-  const Function &function;
-  /// The function's inputs, then the kept columns.
+  /// Those of stage 0, which alone has any.
+  const std::vector<Output> &outputs;
+  /// What any stage reads.
+  std::vector<Tensor> inputs;
+  /// The inputs, then the kept columns.
   Dataset dataset;
   StateLoader state;
   std::vector<double> learningRates;

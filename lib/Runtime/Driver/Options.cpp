@@ -42,11 +42,10 @@ void addFile(CLI::App &command, const std::string &flag,
 }
 
 std::string describeColumns(const Program &program, const std::string &name) {
-  auto function = program.functions.find(name);
-  if (function == program.functions.end())
+  if (!program.stages.front().functions.contains(name))
     return "This model was compiled without this command.";
   std::string text = "Columns, with the type and shape of one example:";
-  for (const Tensor &input : function->second.inputs)
+  for (const Tensor &input : program.inputsOf(name))
     text += concat("\n  ", input.name, ": ", nameOf(input.type), " ",
                    toString(Shape(input.shape.begin() + 1, input.shape.end())));
   return text;
@@ -67,8 +66,11 @@ CLI::App &addCommand(CLI::App &app, const Program &program, Options &options,
                   "examples along the first axis")
       ->type_name("FILE")
       ->required();
-  addFile(command, "--weights", options.weights,
-          "Starting values, by name (default: the model's initialisers)");
+  command
+      .add_option("--weights", options.weights,
+                  "Starting values, by name, each from the first file that has "
+                  "it (default: the model's initialisers)")
+      ->type_name("FILE");
   addFile(command, "--log", options.log, "Write a log in JSON Lines");
   addNumber<uint64_t>(
       command, "--seed", options.seed, 0, UINT64_MAX,
@@ -93,7 +95,7 @@ Options parseOptions(const Program &program,
   Options options;
   std::string name = arguments.empty() ? "model" : arguments.front();
   CLI::App app(concat("A model compiled by EPL for ",
-                      counted(program.ranks, "rank"), " and batches of ",
+                      counted(program.ranks(), "rank"), " and batches of ",
                       counted(program.batchSize, "example"), "."),
                name);
   app.require_subcommand(0, 1);
@@ -141,6 +143,8 @@ Options parseOptions(const Program &program,
   }
   if (options.commandName.empty())
     fail("name a command: train, evaluate or predict; see --help");
+  if (std::ranges::count(options.weights, "") > 0)
+    fail("--weights takes a file name, and got an empty one");
   return options;
 }
 

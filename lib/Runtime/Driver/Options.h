@@ -14,7 +14,7 @@ struct Options {
   /// Also the name of the function that it runs.
   std::string commandName;
 
-  std::optional<std::string> weights;
+  std::vector<std::string> weights;
   std::vector<std::string> data;
   std::optional<int64_t> steps;
   int64_t epochs = 1;

@@ -35,22 +35,23 @@ int run(const ProgramImage &image, const std::vector<std::string> &arguments,
       std::fputs(options.help.c_str(), stdout);
     return 0;
   }
-  launcher.check(program.ranks);
+  launcher.check(program.ranks());
   checkCpuFeatures(program.cpu, program.cpuFeatures);
   Job job(program, options);
   if (launcher.rank == 0)
     job.checkOutputs();
-  if (program.ranks > 1 && launcher.kind == Launcher::Kind::None && !supervisor)
-    return launchLocalRanks(program.ranks, arguments);
+  if (program.ranks() > 1 && launcher.kind == Launcher::Kind::None &&
+      !supervisor)
+    return launchLocalRanks(program.ranks(), arguments);
 
-  std::unique_ptr<World> world = joinWorld(program.ranks, options.threads);
+  std::unique_ptr<World> world = joinWorld(program, options.threads);
   if (supervisor)
     supervisor->adoptStandardError();
   if (world->lacksSharedMemory() && launcher.rank == 0)
     printNote("no shared-memory window can be had (is /dev/shm full?), so the "
               "ranks use MPI's slower collectives");
   startThreads(world->threadPlan());
-  runCommand(job, world->communicator());
+  runCommand(job, world->network());
   world->leave();
   if (supervisor)
     supervisor->send(Report::Done);

@@ -11,28 +11,34 @@
 
 namespace epl::runtime {
 
-Session::Session(Job &job, Communicator &communicator)
-    : job(job), communicator(communicator),
-      device(createCpuDevice(job.program.arenaBytes)),
-      executor(job.function, *device, communicator),
-      rows(job.program.batchSize / communicator.size()) {
-  job.state.load(*device, job.options.seed);
+Session::Session(Job &job, Network &network)
+    : job(job), network(network),
+      function(job.program.stages[network.place().stage].functions.at(
+          job.options.commandName)),
+      device(createCpuDevice(
+          job.program.stages[network.place().stage].arenaBytes)),
+      executor(job.program, job.options.commandName, *device, network),
+      rows(job.program.batchSize / job.program.replicas) {
+  job.state.load(*device, job.options.seed, network.place());
   values.seed = job.options.seed;
   values.learningRates = job.learningRates;
-  for (const Tensor &input : job.function.inputs)
+  for (const Tensor &input : function.inputs) {
+    columns.push_back(std::ranges::find(job.inputs, input.name, &Tensor::name) -
+                      job.inputs.begin());
     staging.resize(std::max<size_t>(staging.size(), input.bytes()));
-  for (const Output &output : job.function.outputs)
+  }
+  for (const Output &output : function.outputs)
     if (output.isScalar())
       lastScalars.push_back({&output, Log::keyFor(output.name)});
   if (job.options.profile && isLeader())
-    profile = std::make_unique<Profile>(job.function);
+    profile = std::make_unique<Profile>(function);
 }
 
 const StepValues &Session::runBatch(int64_t index) {
   chooseRows(index);
-  for (size_t column = 0; column < job.function.inputs.size(); ++column) {
-    const Tensor &input = job.function.inputs[column];
-    job.dataset.gather(column, rows, staging.data());
+  for (size_t i = 0; i < columns.size(); ++i) {
+    const Tensor &input = function.inputs[i];
+    job.dataset.gather(columns[i], rows, staging.data());
     device->write(input.offset, std::span(staging).first(input.bytes()));
   }
   if (profile)
@@ -58,7 +64,7 @@ void Session::chooseRows(int64_t index) {
   bool isShuffled = isTraining && !job.options.fileOrder;
   Shuffle shuffle(total, job.options.seed, index / job.batchesPerEpoch);
   int64_t position =
-      values.firstExample + communicator.rank() * std::ssize(rows);
+      values.firstExample + network.place().replica * std::ssize(rows);
   // Padding repeats a real row, so that it passes the model's index checks.
   for (int64_t &row : rows) {
     row = isShuffled ? shuffle[position] : std::min(position, total - 1);

@@ -11,10 +11,10 @@ namespace epl::runtime {
 class Session {
 public:
   /// Loads the state and prepares the job's function.
-  Session(Job &job, Communicator &communicator);
+  Session(Job &job, Network &network);
 
   /// The first rank alone prints and writes.
-  bool isLeader() const { return communicator.rank() == 0; }
+  bool isLeader() const { return job.program.rankAt(network.place()) == 0; }
 
   /// Runs the job's batch `index`, counted from 0 and across epochs.
   const StepValues &runBatch(int64_t index);
@@ -22,7 +22,7 @@ public:
   /// Marks, for the profile, that the batch's outputs have been dealt with.
   void endBatch();
 
-  /// A single-valued output of the last batch.
+  /// A single-valued output of the last batch. Only stage 0 has any.
   struct Scalar {
     const Output *output;
     std::string logKey;
@@ -34,7 +34,9 @@ public:
   void printProfile() const;
 
   Job &job;
-  Communicator &communicator;
+  Network &network;
+  /// The job's function in this rank's stage.
+  const Function &function;
   const std::unique_ptr<Device> device;
 
 private:
@@ -44,6 +46,8 @@ private:
   Executor executor;
   std::unique_ptr<Profile> profile;
   StepValues values;
+  /// For each of the function's inputs, its column of the dataset.
+  std::vector<size_t> columns;
   std::vector<int64_t> rows;
   std::vector<std::byte> staging;
   std::vector<Scalar> lastScalars;

@@ -132,10 +132,11 @@ public:
     return std::make_unique<CallLaunch>(op, arena.data(), scratch);
   }
 
-  std::optional<int64_t> findBadIndex(const CheckIndicesOp &op) override {
+  std::optional<int64_t> findBadIndex(const CheckIndicesOp &op,
+                                      int64_t offset) override {
     return op.type == ElementType::I32
-               ? firstOutside<int32_t>(address(op.offset), op)
-               : firstOutside<int64_t>(address(op.offset), op);
+               ? firstOutside<int32_t>(address(offset), op)
+               : firstOutside<int64_t>(address(offset), op);
   }
 
 private:

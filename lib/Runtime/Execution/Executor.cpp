@@ -5,6 +5,8 @@
 #include "Support/Messages.h"
 #include "epl/Support/Random.h"
 
+#include <utility>
+
 namespace epl::runtime {
 namespace {
 
@@ -24,6 +26,31 @@ double load(Device &device, int64_t offset) {
   return static_cast<double>(value);
 }
 
+/// Null unless the instruction is a kernel or a call.
+std::unique_ptr<Launch> prepareLaunch(const Instruction &instruction,
+                                      const Frame &frame, int64_t slot,
+                                      Device &device) {
+  if (const auto *kernel = std::get_if<KernelOp>(&instruction.op)) {
+    KernelOp moved = *kernel;
+    for (int64_t &offset : moved.buffers)
+      offset = frame.relocate(offset, slot);
+    return device.prepare(moved);
+  }
+  const auto *call = std::get_if<CallOp>(&instruction.op);
+  if (call == nullptr)
+    return nullptr;
+  CallOp moved = *call;
+  for (std::vector<View> *views : {&moved.inputs, &moved.outputs})
+    for (View &view : *views)
+      view.offset = frame.relocate(view.offset, slot);
+  try {
+    return device.prepare(moved);
+  } catch (const std::exception &error) {
+    fail(prefixOf(instruction), "cannot prepare ", call->routine, ": ",
+         error.what());
+  }
+}
+
 } // namespace
 
 std::string StepValues::describe() const {
@@ -33,81 +60,151 @@ std::string StepValues::describe() const {
                 firstExample + validRows - 1);
 }
 
-Executor::Executor(const Function &function, Device &device,
-                   Communicator &communicator)
-    : function(function), device(device), communicator(communicator),
-      tickets(function.eventCount) {
-  for (const Instruction &instruction : function.instructions) {
-    std::unique_ptr<Launch> &launch = launches.emplace_back();
-    if (const auto *kernel = std::get_if<KernelOp>(&instruction.op)) {
-      launch = device.prepare(*kernel);
-    } else if (const auto *call = std::get_if<CallOp>(&instruction.op)) {
-      try {
-        launch = device.prepare(*call);
-      } catch (const std::exception &error) {
-        fail(prefixOf(instruction), "cannot prepare ", call->routine, ": ",
-             error.what());
-      }
-    }
-  }
+Executor::Executor(const Program &program, const std::string &name,
+                   Device &device, Network &network)
+    : program(program),
+      function(program.stages[network.place().stage].functions.at(name)),
+      device(device), network(network), launches(function.slotCount),
+      occupants(function.slotCount), tickets(function.eventCount) {
+  for (const Turn &turn : function.schedule)
+    prepare(turn);
+}
+
+void Executor::prepare(const Turn &turn) {
+  std::vector<std::unique_ptr<Launch>> &inSlot = launches[turn.slot];
+  inSlot.resize(function.instructions.size());
+  for (size_t i = turn.begin; i < turn.end; ++i)
+    if (!inSlot[i])
+      inSlot[i] = prepareLaunch(function.instructions[i], function.frame,
+                                turn.slot, device);
 }
 
 void Executor::run(const StepValues &values, Profile *profile) {
-  for (size_t i = 0; i < launches.size(); ++i) {
-    execute(i, values);
+  for (const Turn &turn : function.schedule) {
+    if (std::exchange(occupants[turn.slot], turn.microBatch) != turn.microBatch)
+      finishSends(turn.slot, profile);
+    runTurn(turn, values, profile);
+  }
+  finishSends(std::nullopt, profile);
+}
+
+void Executor::runTurn(const Turn &turn, const StepValues &values,
+                       Profile *profile) {
+  for (size_t i = turn.begin; i < turn.end; ++i) {
+    if (Launch *launch = launches[turn.slot][i].get()) {
+      // Only these take long enough to keep another rank waiting.
+      if (runningCollectives > 0 || !sends.empty()) {
+        network.progress();
+        if (profile != nullptr)
+          profile->charge(Profile::Phase::Transfers);
+      }
+      launch->run();
+    } else {
+      execute(function.instructions[i], turn, values);
+    }
     if (profile != nullptr)
       profile->chargeInstruction(i);
-    if (runningCollectives > 0) {
-      communicator.progress();
-      if (profile != nullptr)
-        profile->charge(Profile::Phase::Transfers);
-    }
   }
 }
 
-void Executor::execute(size_t index, const StepValues &values) {
-  const Instruction &instruction = function.instructions[index];
+void Executor::execute(const Instruction &instruction, const Turn &turn,
+                       const StepValues &values) {
   const auto *op = &instruction.op;
-  if (launches[index]) {
-    launches[index]->run();
-  } else if (const auto *scalar = std::get_if<ScalarOp>(op)) {
-    storeScalar(*scalar, values);
+  if (const auto *scalar = std::get_if<ScalarOp>(op)) {
+    storeScalar(*scalar, turn, values);
   } else if (const auto *check = std::get_if<CheckIndicesOp>(op)) {
-    if (std::optional<int64_t> bad = device.findBadIndex(*check))
+    if (std::optional<int64_t> bad = device.findBadIndex(
+            *check, function.frame.relocate(check->offset, turn.slot)))
       fail(prefixOf(instruction), check->what, " ", *bad,
            " is out of range in ", values.describe(),
            ": it must be at least 0 and less than ", check->limit);
-  } else if (const auto *reduce = std::get_if<AllReduceOp>(op)) {
-    tickets[reduce->event] = communicator.startAllReduce(
-        device.address(reduce->offset), reduce->count, reduce->type,
-        reduce->reduction);
+  } else if (const auto *collective = std::get_if<CollectiveOp>(op)) {
+    tickets[collective->event] = startCollective(*collective, turn.slot);
     ++runningCollectives;
-  } else if (const auto *gather = std::get_if<AllGatherOp>(op)) {
-    tickets[gather->event] = communicator.startAllGather(
-        device.address(gather->source), gather->bytes,
-        device.address(gather->offset));
-    ++runningCollectives;
-  } else {
-    communicator.wait(tickets[std::get<WaitOp>(*op).event]);
+  } else if (const auto *wait = std::get_if<WaitOp>(op)) {
+    network.wait(network.along(wait->axis), tickets[wait->event]);
     --runningCollectives;
+  } else if (const auto *send = std::get_if<SendOp>(op)) {
+    startSend(*send, turn.slot);
+  } else {
+    receive(std::get<ReceiveOp>(*op), turn.slot);
   }
 }
 
-void Executor::storeScalar(const ScalarOp &op, const StepValues &values) {
+void Executor::storeScalar(const ScalarOp &op, const Turn &turn,
+                           const StepValues &values) {
+  int64_t offset = function.frame.relocate(op.offset, turn.slot);
   switch (op.kind) {
   case ScalarOp::Kind::Step:
-    return store(device, op.offset, values.step);
+    return store(device, offset, values.step);
   case ScalarOp::Kind::LearningRate:
-    return store(device, op.offset,
+    return store(device, offset,
                  static_cast<float>(values.learningRates[op.index]));
   case ScalarOp::Kind::Key:
-    return store(device, op.offset,
+    return store(device, offset,
                  random::streamKey(values.seed, values.step, op.index));
-  case ScalarOp::Kind::Rank:
-    return store(device, op.offset, int64_t{communicator.rank()});
-  case ScalarOp::Kind::ValidRows:
-    return store(device, op.offset, values.validRows);
+  case ScalarOp::Kind::Rank: {
+    std::array<int64_t, 3> places{network.place().replica,
+                                  network.place().position, turn.microBatch};
+    return store(device, offset, places[op.index]);
   }
+  case ScalarOp::Kind::ValidRows:
+    return store(device, offset, values.validRows);
+  }
+}
+
+std::byte *Executor::address(int64_t offset, int64_t slot) const {
+  return device.address(function.frame.relocate(offset, slot));
+}
+
+Ticket Executor::startCollective(const CollectiveOp &op, int64_t slot) {
+  Communicator &group = network.along(op.axis);
+  std::byte *source = address(op.source, slot);
+  std::byte *target = address(op.offset, slot);
+  switch (op.kind) {
+  case CollectiveOp::Kind::AllReduce:
+    return group.startAllReduce(target, op.count, op.type, op.reduction);
+  case CollectiveOp::Kind::AllGather:
+    return group.startAllGather(source, op.count, target);
+  case CollectiveOp::Kind::ReduceScatter:
+    return group.startReduceScatter(source, op.count, op.type, target);
+  default:
+    return group.startAllToAll(source, op.count, target);
+  }
+}
+
+void Executor::startSend(const SendOp &op, int64_t slot) {
+  auto [replica, stage, position] = network.place();
+  for (int taker = position; taker < program.stages[op.stage].width;
+       taker += program.stages[stage].width) {
+    Ticket ticket = network.messenger().startSend(
+        program.rankAt({replica, op.stage, taker}), op.tag,
+        std::span(address(op.offset, slot), op.bytes));
+    sends.push_back({ticket, function.frame.contains(op.offset)
+                                 ? std::optional(slot)
+                                 : std::nullopt});
+  }
+}
+
+void Executor::receive(const ReceiveOp &op, int64_t slot) {
+  const Place &place = network.place();
+  int giver = program.rankAt({place.replica, op.stage,
+                              place.position % program.stages[op.stage].width});
+  Messenger &messenger = network.messenger();
+  network.wait(messenger, messenger.startReceive(
+                              giver, op.tag,
+                              std::span(address(op.offset, slot), op.bytes)));
+}
+
+void Executor::finishSends(std::optional<int64_t> slot, Profile *profile) {
+  auto isDue = [&](const RunningSend &send) {
+    return !slot || send.slot == slot;
+  };
+  for (const RunningSend &send : sends)
+    if (isDue(send))
+      network.wait(network.messenger(), send.ticket);
+  if (std::erase_if(sends, isDue) > 0 && profile != nullptr)
+    profile->charge(Profile::Phase::Sends);
 }
 
 double Executor::readScalar(const Output &output) const {

@@ -4,7 +4,7 @@
 #define EPL_RUNTIME_EXECUTION_EXECUTOR_H
 
 #include "Execution/Profile.h"
-#include "epl/Runtime/Communicator.h"
+#include "Ranks/Network.h"
 #include "epl/Runtime/Device.h"
 
 namespace epl::runtime {
@@ -25,8 +25,9 @@ struct StepValues {
 
 class Executor {
 public:
-  Executor(const Function &function, Device &device,
-           Communicator &communicator);
+  /// Prepares the function of that name, in the stage of this rank.
+  Executor(const Program &program, const std::string &name, Device &device,
+           Network &network);
 
   /// Allocates nothing after its first run. `profile` may be null.
   void run(const StepValues &values, Profile *profile);
@@ -35,17 +36,38 @@ public:
   double readScalar(const Output &output) const;
 
 private:
-  void execute(size_t index, const StepValues &values);
-  void storeScalar(const ScalarOp &op, const StepValues &values);
+  struct RunningSend {
+    Ticket ticket;
+    /// None if it is from outside the frame.
+    std::optional<int64_t> slot;
+  };
 
+  void prepare(const Turn &turn);
+  void runTurn(const Turn &turn, const StepValues &values, Profile *profile);
+  void execute(const Instruction &instruction, const Turn &turn,
+               const StepValues &values);
+  void storeScalar(const ScalarOp &op, const Turn &turn,
+                   const StepValues &values);
+  Ticket startCollective(const CollectiveOp &op, int64_t slot);
+  void startSend(const SendOp &op, int64_t slot);
+  void receive(const ReceiveOp &op, int64_t slot);
+  /// Those from one slot, or all of them.
+  void finishSends(std::optional<int64_t> slot, Profile *profile);
+  std::byte *address(int64_t offset, int64_t slot) const;
+
+  const Program &program;
   const Function &function;
   Device &device;
-  Communicator &communicator;
-  /// By instruction; null unless it is a kernel or a call.
-  std::vector<std::unique_ptr<Launch>> launches;
+  Network &network;
+  /// By slot and instruction; null unless it is a kernel or a call that runs
+  /// there.
+  std::vector<std::vector<std::unique_ptr<Launch>>> launches;
+  /// By slot, the micro-batch that was there last.
+  std::vector<int64_t> occupants;
   /// By event.
-  std::vector<Communicator::Ticket> tickets;
+  std::vector<Ticket> tickets;
   int runningCollectives = 0;
+  std::vector<RunningSend> sends;
 };
 
 } // namespace epl::runtime

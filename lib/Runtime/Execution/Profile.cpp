@@ -11,6 +11,8 @@
 namespace epl::runtime {
 namespace {
 
+constexpr const char *waiting = "communication: waiting";
+
 struct Label {
   std::string kind;
   /// What sets it apart from others of its kind.
@@ -66,10 +68,23 @@ Label labelOf(const CallOp &op) {
 
 Label labelOf(const ScalarOp &) { return {"scalar"}; }
 Label labelOf(const CheckIndicesOp &) { return {"check_indices"}; }
-Label labelOf(const AllReduceOp &) { return {"communication: starting"}; }
-Label labelOf(const AllGatherOp &) { return {"communication: starting"}; }
+Label labelOf(const CollectiveOp &) { return {"communication: starting"}; }
+Label labelOf(const SendOp &) { return {"communication: starting"}; }
 Label labelOf(const WaitOp &op) {
-  return {"communication: waiting", concat("for collective ", op.event)};
+  return {waiting, concat("for collective ", op.event,
+                          op.axis == Axis::Data ? " (data)" : " (split)")};
+}
+Label labelOf(const ReceiveOp &op) {
+  return {waiting, concat("for message ", op.tag, " of stage ", op.stage)};
+}
+
+/// By instruction.
+std::vector<int64_t> runsPerStep(const Function &function) {
+  std::vector<int64_t> runs(function.instructions.size());
+  for (const Turn &turn : function.schedule)
+    for (size_t i = turn.begin; i < turn.end; ++i)
+      ++runs[i];
+  return runs;
 }
 
 std::string render(const Table &table, const char *heading, double steps,
@@ -115,21 +130,25 @@ void Profile::endStep() {
 std::string Profile::report() const {
   if (steps < 2)
     return "no profile: the first step is left out, so it takes at least two\n";
-  auto [input, transfers, output] = phaseSeconds;
+  auto [input, transfers, sends, output] = phaseSeconds;
   Table kinds{{"input", {input}}, {"output and log", {output}}};
-  if (function.eventCount > 0)
+  if (transfers > 0)
     kinds["communication: between instructions"].seconds = transfers;
-  double total = input + transfers + output;
+  double total = input + transfers + sends + output;
 
   Table details;
+  if (sends > 0)
+    kinds[waiting].seconds = details[concat(waiting, " for sends")].seconds =
+        sends;
+  std::vector<int64_t> runs = runsPerStep(function);
   for (size_t i = 0; i < instructionSeconds.size(); ++i) {
     const Instruction &instruction = function.instructions[i];
     Label label =
         std::visit([](const auto &op) { return labelOf(op); }, instruction.op);
     auto addTo = [&](Row &row) {
       row.seconds += instructionSeconds[i];
-      row.flops += label.flops;
-      ++row.calls;
+      row.flops += label.flops * static_cast<double>(runs[i]);
+      row.calls += runs[i];
     };
     total += instructionSeconds[i];
     addTo(kinds[label.kind]);

@@ -13,8 +13,9 @@ namespace epl::runtime {
 /// Each charge takes all the time since the one before, so the parts add up.
 class Profile {
 public:
-  /// Time outside the instructions. Transfers happen between them.
-  enum class Phase : uint8_t { Input, Transfers, Output };
+  /// Time outside the instructions. Transfers happen between them, and the
+  /// waiting for sends between sections.
+  enum class Phase : uint8_t { Input, Transfers, Sends, Output };
 
   explicit Profile(const Function &function);
 
@@ -35,7 +36,7 @@ private:
   const Function &function;
   Stopwatch stopwatch;
   std::vector<double> instructionSeconds;
-  std::array<double, 3> phaseSeconds{};
+  std::array<double, 4> phaseSeconds{};
   int64_t steps = 0;
 };
 

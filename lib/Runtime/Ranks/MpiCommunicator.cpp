@@ -1,6 +1,5 @@
-// Collectives through MPI's own non-blocking calls.
+// Collectives and messages through MPI's own non-blocking calls.
 
-#include "Ranks/Backoff.h"
 #include "Ranks/MpiLibrary.h"
 #include "Support/Messages.h"
 
@@ -10,63 +9,123 @@
 namespace epl::runtime {
 namespace {
 
+/// The unfinished requests of transfers, which may finish in any order.
+class Requests {
+public:
+  explicit Requests(const MpiLibrary &mpi) : mpi(mpi) {
+    // How many run at once depends on timing, so the first step cannot tell.
+    constexpr size_t plenty = 4096;
+    requests.reserve(plenty);
+    tickets.reserve(plenty);
+    finished.reserve(plenty);
+  }
+
+  /// Adds a request to the transfer that `close` ends.
+  MPI_Request *add() {
+    tickets.push_back(nextTicket);
+    return &requests.emplace_back();
+  }
+  Ticket close() { return nextTicket++; }
+
+  bool isDone(Ticket ticket) const {
+    return !std::ranges::binary_search(tickets, ticket);
+  }
+
+  bool advance() {
+    if (requests.empty())
+      return false;
+    finished.resize(requests.size());
+    int count = 0;
+    mpi.check(mpi.testSome(static_cast<int>(requests.size()), requests.data(),
+                           &count, finished.data(), MPI_STATUSES_IGNORE),
+              "finish a transfer");
+    if (count == 0)
+      return false;
+    size_t kept = 0;
+    for (size_t i = 0; i < requests.size(); ++i) {
+      if (requests[i] != mpi.noRequest) {
+        requests[kept] = requests[i];
+        tickets[kept++] = tickets[i];
+      }
+    }
+    requests.resize(kept);
+    tickets.resize(kept);
+    return true;
+  }
+
+private:
+  const MpiLibrary &mpi;
+  std::vector<MPI_Request> requests;
+  std::vector<Ticket> tickets;
+  std::vector<int> finished;
+  Ticket nextTicket = 0;
+};
+
+/// MPI counts in ints, so this calls `visit(first, count)` for pieces of
+/// `total`.
+template <typename Visit>
+void forEachPiece(int64_t total, int64_t longest, Visit visit) {
+  for (int64_t first = 0; first < total; first += longest)
+    visit(first, static_cast<int>(std::min(longest, total - first)));
+}
+
+int countForEachRank(int64_t count) {
+  if (count > INT_MAX)
+    fail("MPI cannot exchange ", count,
+         " elements with each rank; its limit is ", INT_MAX);
+  return static_cast<int>(count);
+}
+
 class MpiCommunicator final : public Communicator {
 public:
-  MpiCommunicator(const MpiLibrary &mpi, int rank, int size,
-                  bool oversubscribed)
-      : Communicator(rank, size), mpi(mpi), backoff(oversubscribed) {}
+  MpiCommunicator(const MpiLibrary &mpi, MPI_Comm group, int rank, int size)
+      : Communicator(rank, size), mpi(mpi), group(group), requests(mpi) {}
 
   Ticket startAllReduce(std::byte *data, int64_t count, ElementType type,
                         Reduction reduction) override {
-    // The sum of bools is their "or".
-    MPI_Op op = type == ElementType::Bool ? mpi.max : mpi.sum;
-    if (reduction != Reduction::Sum)
-      op = reduction == Reduction::Max ? mpi.max : mpi.min;
-    // MPI counts in ints, and takes a temporary as large as the message.
-    constexpr int64_t longest = 1 << 22;
-    for (int64_t first = 0; first < count; first += longest)
-      mpi.check(mpi.startAllReduce(
-                    MPI_IN_PLACE, data + first * byteWidth(type),
-                    static_cast<int>(std::min(longest, count - first)),
-                    datatype(type), op, mpi.world, &requests.emplace_back()),
+    // MPI takes a temporary as large as the piece.
+    forEachPiece(count, 1 << 22, [&](int64_t first, int length) {
+      mpi.check(mpi.startAllReduce(MPI_IN_PLACE, data + first * byteWidth(type),
+                                   length, datatype(type),
+                                   operation(type, reduction), group,
+                                   requests.add()),
                 "start an all-reduce");
-    return retired + requests.size();
+    });
+    return requests.close();
   }
 
   Ticket startAllGather(const std::byte *source, int64_t bytes,
                         std::byte *target) override {
-    if (bytes > INT_MAX)
-      fail("MPI cannot gather ", bytes, " bytes from each rank; its limit is ",
-           INT_MAX);
     const void *own = source;
     if (source == target + rank() * bytes)
       own = MPI_IN_PLACE;
-    auto count = static_cast<int>(bytes);
+    int count = countForEachRank(bytes);
     mpi.check(mpi.startAllGather(own, count, mpi.u8, target, count, mpi.u8,
-                                 mpi.world, &requests.emplace_back()),
+                                 group, requests.add()),
               "start an all-gather");
-    return retired + requests.size();
+    return requests.close();
   }
 
-  void progress() override {
-    // Testing one request moves all of them along.
-    for (; finished < requests.size(); ++finished) {
-      int isDone = 0;
-      mpi.check(mpi.test(&requests[finished], &isDone, MPI_STATUS_IGNORE),
-                "finish a collective");
-      if (isDone == 0)
-        return;
-    }
-    retired += requests.size();
-    requests.clear();
-    finished = 0;
+  Ticket startReduceScatter(const std::byte *source, int64_t count,
+                            ElementType type, std::byte *target) override {
+    mpi.check(mpi.startReduceScatter(
+                  source, target, countForEachRank(count), datatype(type),
+                  operation(type, Reduction::Sum), group, requests.add()),
+              "start a reduce-scatter");
+    return requests.close();
   }
 
-  void wait(Ticket ticket) override {
-    backoff.reset();
-    for (progress(); retired + finished < ticket; progress())
-      backoff.pause();
+  Ticket startAllToAll(const std::byte *source, int64_t bytes,
+                       std::byte *target) override {
+    int count = countForEachRank(bytes);
+    mpi.check(mpi.startAllToAll(source, count, mpi.u8, target, count, mpi.u8,
+                                group, requests.add()),
+              "start an all-to-all");
+    return requests.close();
   }
+
+  bool advance() override { return requests.advance(); }
+  bool isDone(Ticket ticket) const override { return requests.isDone(ticket); }
 
 private:
   MPI_Datatype datatype(ElementType type) const {
@@ -82,20 +141,76 @@ private:
     }
   }
 
+  MPI_Op operation(ElementType type, Reduction reduction) const {
+    if (reduction == Reduction::Min)
+      return mpi.min;
+    // The sum of bools is their "or".
+    return reduction == Reduction::Max || type == ElementType::Bool ? mpi.max
+                                                                    : mpi.sum;
+  }
+
   const MpiLibrary &mpi;
-  Backoff backoff;
-  std::vector<MPI_Request> requests;
-  /// How many of `requests` have finished, and how many came before them.
-  size_t finished = 0;
-  uint64_t retired = 0;
+  MPI_Comm group;
+  Requests requests;
+};
+
+class MpiMessenger final : public Messenger {
+public:
+  explicit MpiMessenger(const MpiLibrary &mpi) : mpi(mpi), requests(mpi) {}
+
+  Ticket startSend(int rank, int tag,
+                   std::span<const std::byte> bytes) override {
+    hasSent = true;
+    forEachPiece(std::ssize(bytes), longest, [&](int64_t first, int count) {
+      mpi.check(mpi.startSend(&bytes[first], count, mpi.u8, rank, tag,
+                              mpi.world, requests.add()),
+                "start a send");
+    });
+    return requests.close();
+  }
+
+  Ticket startReceive(int rank, int tag, std::span<std::byte> bytes) override {
+    forEachPiece(std::ssize(bytes), longest, [&](int64_t first, int count) {
+      mpi.check(mpi.startReceive(&bytes[first], count, mpi.u8, rank, tag,
+                                 mpi.world, requests.add()),
+                "start a receive");
+    });
+    return requests.close();
+  }
+
+  bool advance() override { return requests.advance(); }
+  bool isDone(Ticket ticket) const override { return requests.isDone(ticket); }
+
+  void flush() override {
+    // A probe that finds nothing runs MPI's progress engine, and no rank sends
+    // to itself.
+    int found = 0;
+    if (hasSent)
+      mpi.check(mpi.probe(0, MPI_ANY_TAG, mpi.self, &found, MPI_STATUS_IGNORE),
+                "finish a send");
+  }
+
+private:
+  static constexpr int64_t longest = 1 << 30;
+
+  const MpiLibrary &mpi;
+  Requests requests;
+  bool hasSent = false;
 };
 
 } // namespace
 
 std::unique_ptr<Communicator> createMpiCommunicator(const MpiLibrary &mpi,
-                                                    int rank, int size,
-                                                    bool oversubscribed) {
-  return std::make_unique<MpiCommunicator>(mpi, rank, size, oversubscribed);
+                                                    MPI_Comm group) {
+  int rank = 0;
+  int size = 0;
+  mpi.commRank(group, &rank);
+  mpi.commSize(group, &size);
+  return std::make_unique<MpiCommunicator>(mpi, group, rank, size);
+}
+
+std::unique_ptr<Messenger> createMpiMessenger(const MpiLibrary &mpi) {
+  return std::make_unique<MpiMessenger>(mpi);
 }
 
 } // namespace epl::runtime

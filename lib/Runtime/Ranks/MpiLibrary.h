@@ -37,12 +37,18 @@ public:
   EPL_MPI_FUNCTION(setErrorHandler, MPI_Comm_set_errhandler);
   EPL_MPI_FUNCTION(commRank, MPI_Comm_rank);
   EPL_MPI_FUNCTION(commSize, MPI_Comm_size);
+  EPL_MPI_FUNCTION(commSplit, MPI_Comm_split);
   EPL_MPI_FUNCTION(commSplitType, MPI_Comm_split_type);
   EPL_MPI_FUNCTION(allGather, MPI_Allgather);
   EPL_MPI_FUNCTION(allReduce, MPI_Allreduce);
   EPL_MPI_FUNCTION(startAllGather, MPI_Iallgather);
   EPL_MPI_FUNCTION(startAllReduce, MPI_Iallreduce);
-  EPL_MPI_FUNCTION(test, MPI_Test);
+  EPL_MPI_FUNCTION(startReduceScatter, MPI_Ireduce_scatter_block);
+  EPL_MPI_FUNCTION(startAllToAll, MPI_Ialltoall);
+  EPL_MPI_FUNCTION(startSend, MPI_Isend);
+  EPL_MPI_FUNCTION(startReceive, MPI_Irecv);
+  EPL_MPI_FUNCTION(probe, MPI_Iprobe);
+  EPL_MPI_FUNCTION(testSome, MPI_Testsome);
   EPL_MPI_FUNCTION(allocateShared, MPI_Win_allocate_shared);
   EPL_MPI_FUNCTION(queryShared, MPI_Win_shared_query);
   EPL_MPI_FUNCTION(freeWindow, MPI_Win_free);
@@ -52,6 +58,8 @@ public:
 #define EPL_MPI_CONSTANT(Type, member, name)                                   \
   Type member = static_cast<Type>(symbol(#name))
   EPL_MPI_CONSTANT(MPI_Comm, world, ompi_mpi_comm_world);
+  EPL_MPI_CONSTANT(MPI_Comm, self, ompi_mpi_comm_self);
+  EPL_MPI_CONSTANT(MPI_Request, noRequest, ompi_request_null);
   EPL_MPI_CONSTANT(MPI_Info, noInfo, ompi_mpi_info_null);
   EPL_MPI_CONSTANT(MPI_Errhandler, errorsReturn, ompi_mpi_errors_return);
   EPL_MPI_CONSTANT(MPI_Datatype, u8, ompi_mpi_uint8_t);
@@ -67,8 +75,9 @@ public:
 
 /// MPI's own non-blocking collectives, which reach other hosts.
 std::unique_ptr<Communicator> createMpiCommunicator(const MpiLibrary &mpi,
-                                                    int rank, int size,
-                                                    bool oversubscribed);
+                                                    MPI_Comm group);
+
+std::unique_ptr<Messenger> createMpiMessenger(const MpiLibrary &mpi);
 
 } // namespace epl::runtime
 

@@ -22,8 +22,18 @@ public:
     return 0;
   }
 
-  void progress() override {}
-  void wait(Ticket) override {}
+  Ticket startReduceScatter(const std::byte *source, int64_t count,
+                            ElementType type, std::byte *target) override {
+    return startAllGather(source, count * byteWidth(type), target);
+  }
+
+  Ticket startAllToAll(const std::byte *source, int64_t bytes,
+                       std::byte *target) override {
+    return startAllGather(source, bytes, target);
+  }
+
+  bool advance() override { return false; }
+  bool isDone(Ticket) const override { return true; }
 };
 
 } // namespace

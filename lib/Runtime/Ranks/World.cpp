@@ -10,6 +10,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
+#include <numeric>
 
 namespace epl::runtime {
 namespace {
@@ -35,19 +36,19 @@ public:
   explicit SoloWorld(std::optional<int> threads)
       : plan(planThreads(discoverCpus(), threads)) {}
 
-  Communicator &communicator() override { return *solo; }
+  Network &network() override { return solo; }
   const ThreadPlan &threadPlan() const override { return plan; }
   bool lacksSharedMemory() const override { return false; }
   void leave() override {}
 
 private:
   ThreadPlan plan;
-  std::unique_ptr<Communicator> solo = createSoloCommunicator();
+  Network solo;
 };
 
 class MpiWorld final : public World {
 public:
-  MpiWorld(int ranks, std::optional<int> threads) {
+  MpiWorld(const Program &program, std::optional<int> threads) {
     // Otherwise Open MPI answers a fatal signal with a stack dump.
     setenv("OMPI_MCA_opal_signal", "", /*replace=*/0);
     // The only window is a shared one, and UCX complains when asked for that.
@@ -58,7 +59,7 @@ public:
     mpi.setErrorHandler(mpi.world, mpi.errorsReturn);
     mpi.commRank(mpi.world, &rank);
     mpi.commSize(mpi.world, &size);
-    checkSize(size, ranks);
+    checkSize(size, program.ranks());
 
     mpi.check(mpi.commSplitType(mpi.world, MPI_COMM_TYPE_SHARED, rank,
                                 mpi.noInfo, &host),
@@ -67,24 +68,34 @@ public:
     mpi.commSize(host, &hostSize);
     plan = planThreads(shareCpus(), threads);
 
-    if (hostSize == size)
-      collectives = tryStagingWindow();
-    windowFailed = hostSize == size && !collectives;
-    if (!collectives)
-      collectives =
-          createMpiCommunicator(mpi, rank, size, plan.isOversubscribed());
+    openWindow();
+
+    Place place = program.placeOf(rank);
+    std::vector<int> data(program.replicas);
+    for (int i = 0; i < program.replicas; ++i)
+      data[i] = program.rankAt({i, place.stage, place.position});
+    std::vector<int> split(program.stages[place.stage].width);
+    std::iota(split.begin(), split.end(), rank - place.position);
+    // In this order on every rank, since connecting may be collective.
+    auto alongData = connect(Axis::Data, data, place.replica);
+    auto alongSplit = connect(Axis::Split, split, place.position);
+    connections = Network(place, std::move(alongData), std::move(alongSplit),
+                          createMpiMessenger(mpi), plan.isOversubscribed());
   }
 
-  Communicator &communicator() override { return *collectives; }
+  Network &network() override { return connections; }
   const ThreadPlan &threadPlan() const override { return plan; }
-  bool lacksSharedMemory() const override { return windowFailed; }
+  bool lacksSharedMemory() const override {
+    return window == nullptr && hostSize > 1;
+  }
 
   void leave() override {
     // Unlike MPI's barriers, this one sleeps while rank 0 saves.
     int32_t nothing = 0;
-    collectives->wait(
-        collectives->startAllReduce(reinterpret_cast<std::byte *>(&nothing), 1,
-                                    ElementType::I32, Reduction::Sum));
+    std::unique_ptr<Communicator> all = createMpiCommunicator(mpi, mpi.world);
+    connections.wait(
+        *all, all->startAllReduce(reinterpret_cast<std::byte *>(&nothing), 1,
+                                  ElementType::I32, Reduction::Sum));
     if (window != nullptr)
       mpi.check(mpi.freeWindow(&window), "free its window");
     mpi.check(mpi.finalize(), "finish");
@@ -115,37 +126,65 @@ private:
     return all != 0;
   }
 
+  /// Each rank has a staging area for each axis.
+  static size_t windowBytes() { return 2 * stagingBytes(); }
+
   /// Touching a window that its file system cannot hold would raise SIGBUS.
   bool hasRoomForWindow() const {
     const char *folder = std::getenv("OMPI_MCA_osc_sm_backing_directory");
     std::error_code error;
     auto space =
         std::filesystem::space(folder != nullptr ? folder : "/dev/shm", error);
-    return !error && space.available > 2 * stagingBytes() * size;
+    return !error && space.available > 2 * windowBytes() * hostSize;
   }
 
-  std::unique_ptr<Communicator> tryStagingWindow() {
-    if (!allAgree(hasRoomForWindow()))
-      return nullptr;
+  /// Leaves `window` null if it cannot be had.
+  void openWindow() {
+    if (hostSize == 1 || !allAgree(hasRoomForWindow()))
+      return;
     void *own = nullptr;
     int code =
-        mpi.allocateShared(static_cast<MPI_Aint>(stagingBytes()), 1, mpi.noInfo,
+        mpi.allocateShared(static_cast<MPI_Aint>(windowBytes()), 1, mpi.noInfo,
                            host, static_cast<void *>(&own), &window);
     if (code == MPI_SUCCESS)
-      std::memset(own, 0, stagingBytes());
+      std::memset(own, 0, windowBytes());
     if (!allAgree(code == MPI_SUCCESS)) {
       window = nullptr;
-      return nullptr;
+      return;
     }
-    std::vector<std::byte *> areas(size);
-    for (int owner = 0; owner < size; ++owner) {
+    std::vector<int32_t> ranks(hostSize);
+    mpi.check(mpi.allGather(&rank, 1, mpi.i32, ranks.data(), 1, mpi.i32, host),
+              "list the ranks of this host");
+    for (int owner = 0; owner < hostSize; ++owner) {
       MPI_Aint bytes = 0;
       int unit = 0;
-      mpi.check(mpi.queryShared(window, owner, &bytes, &unit,
-                                static_cast<void *>(&areas[owner])),
-                "map its window");
+      mpi.check(
+          mpi.queryShared(window, owner, &bytes, &unit,
+                          static_cast<void *>(&windowParts[ranks[owner]])),
+          "map its window");
     }
-    return createSharedMemoryCommunicator(rank, areas, plan.isOversubscribed());
+  }
+
+  /// `members` are the ranks of this one's group, in which it comes `index`-th.
+  std::unique_ptr<Communicator>
+  connect(Axis axis, const std::vector<int> &members, int index) {
+    // Every rank takes part in a split, even if its own group has no use for
+    // it.
+    MPI_Comm group = nullptr;
+    if (std::ssize(windowParts) < size)
+      mpi.check(mpi.commSplit(mpi.world, members.front(), index, &group),
+                "group the ranks");
+    if (members.size() == 1)
+      return createSoloCommunicator();
+    std::vector<std::byte *> areas;
+    for (int member : members) {
+      auto part = windowParts.find(member);
+      if (part == windowParts.end())
+        return createMpiCommunicator(mpi, group);
+      areas.push_back(part->second +
+                      static_cast<size_t>(axis) * stagingBytes());
+    }
+    return createSharedMemoryCommunicator(index, areas);
   }
 
   MpiLibrary mpi;
@@ -155,9 +194,10 @@ private:
   int hostRank = 0;
   int hostSize = 0;
   MPI_Win window = nullptr;
-  bool windowFailed = false;
+  /// By rank, for those of this host.
+  std::map<int, std::byte *> windowParts;
   ThreadPlan plan;
-  std::unique_ptr<Communicator> collectives;
+  Network connections;
 };
 
 } // namespace
@@ -192,10 +232,11 @@ void Launcher::check(int ranks) const {
          " that this executable was compiled for");
 }
 
-std::unique_ptr<World> joinWorld(int ranks, std::optional<int> threads) {
-  if (ranks == 1)
+std::unique_ptr<World> joinWorld(const Program &program,
+                                 std::optional<int> threads) {
+  if (program.ranks() == 1)
     return std::make_unique<SoloWorld>(threads);
-  return std::make_unique<MpiWorld>(ranks, threads);
+  return std::make_unique<MpiWorld>(program, threads);
 }
 
 } // namespace epl::runtime

@@ -4,7 +4,7 @@
 #define EPL_RUNTIME_RANKS_WORLD_H
 
 #include "Execution/Host.h"
-#include "epl/Runtime/Communicator.h"
+#include "Ranks/Network.h"
 
 namespace epl::runtime {
 
@@ -32,10 +32,10 @@ class World {
 public:
   virtual ~World() = default;
 
-  virtual Communicator &communicator() = 0;
+  virtual Network &network() = 0;
   virtual const ThreadPlan &threadPlan() const = 0;
 
-  /// True if the ranks share a host, but have to do without a staging window.
+  /// True if the ranks of this host have to do without a staging window.
   virtual bool lacksSharedMemory() const = 0;
 
   /// Waits for all ranks. A rank that fails exits without it.
@@ -43,7 +43,8 @@ public:
 };
 
 /// Meets the other ranks, through MPI unless there are none.
-std::unique_ptr<World> joinWorld(int ranks, std::optional<int> threads);
+std::unique_ptr<World> joinWorld(const Program &program,
+                                 std::optional<int> threads);
 
 } // namespace epl::runtime
 

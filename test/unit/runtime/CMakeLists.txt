@@ -1,7 +1,11 @@
-# A program that the tests run, and so kept out of the folder of tests.
+# Programs that the tests run, and so kept out of the folder of tests.
 add_executable(epl-toy-program ToyProgram.cpp)
-set_target_properties(epl-toy-program PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(epl-toy-program PRIVATE epl_runtime_core)
+add_executable(epl-toy-pipeline ToyPipeline.cpp)
+foreach(toy epl-toy-program epl-toy-pipeline)
+  set_target_properties(${toy} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  target_compile_options(${toy} PRIVATE -O0)
+  target_link_libraries(${toy} PRIVATE epl_runtime_core)
+endforeach()
 
 add_executable(epl-runtime-tests
   CommandsTest.cpp
@@ -9,11 +13,13 @@ add_executable(epl-runtime-tests
   ExecutionTest.cpp
   FilesTest.cpp
   LaunchTest.cpp
+  PipelineTest.cpp
   SharedMemoryTest.cpp
   ToyFixture.cpp)
-add_dependencies(epl-runtime-tests epl-toy-program)
+add_dependencies(epl-runtime-tests epl-toy-program epl-toy-pipeline)
 target_compile_definitions(epl-runtime-tests PRIVATE
   EPL_TOY_PROGRAM="$<TARGET_FILE:epl-toy-program>"
+  EPL_TOY_PIPELINE="$<TARGET_FILE:epl-toy-pipeline>"
   EPL_LOOPBACK_ONLY_LIBRARY="$<TARGET_FILE:epl_loopback_only>"
   EPL_MPIRUN="${EPL_MPIRUN}")
 # Optimising the tests takes far longer than running them.

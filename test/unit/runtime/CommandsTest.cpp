@@ -144,7 +144,7 @@ TEST_F(Commands, HelpNotesAndProfile) {
   EXPECT_THAT(out, HasSubstr("x: f32 [4]"));
   ASSERT_EQ(run(1, {"evaluate", "--data", "data"}), 0);
   EXPECT_THAT(err, HasSubstr("note: without --weights"));
-  patch("/state/1/role", "optimizer");
+  patch("/stages/0/state/1/role", "optimizer");
   ASSERT_EQ(run(2, {"train", "--data", "data", "--weights", "start", "--steps",
                     "4", "--profile"}),
             0)
@@ -173,6 +173,8 @@ TEST_F(Commands, BadArgumentsGiveOneLine) {
             "--learning-rate takes a number"},
            {{"train", "--data", "data", "--save", ""},
             "--save takes a file name"},
+           {{"train", "--data", "data", "--weights", "start", ""},
+            "--weights takes a file name"},
            {{"train", "--data", "data", "--save", "no/out"},
             "cannot write 'no/out'"},
            {{"train", "--data", "data", "--log", "."}, "cannot write '.'"},
@@ -192,14 +194,14 @@ TEST_F(Commands, BadArgumentsGiveOneLine) {
 TEST_F(Commands, WhatTheProgramCannotDoIsRefused) {
   Words predict{"predict", "--data", "data", "--output", "out"};
   Words rescale{"train", "--data", "data", "--learning-rate", "1"};
-  patch("/functions/predict/whole_batches", true);
+  patch("/stages/0/functions/predict/whole_batches", true);
   EXPECT_THAT(
       failure(1, predict),
       HasSubstr(
           "61 examples, but this model can predict only whole batches of 24"));
-  patch("/functions/predict", nullptr);
+  patch("/stages/0/functions/predict", nullptr);
   EXPECT_THAT(failure(1, predict), HasSubstr("compiled without 'predict'"));
-  patch("/functions/predict/outputs/0/per_example", false);
+  patch("/stages/0/functions/predict/outputs/0/per_example", false);
   EXPECT_THAT(failure(1, predict), HasSubstr("nothing to predict"));
   patch("/learning_rates", {0, 1});
   EXPECT_THAT(failure(1, rescale), HasSubstr("base rate is 0"));
@@ -226,7 +228,7 @@ TEST_F(Commands, BadValuesStopTheJobOnce) {
   EXPECT_THAT(failure(3, train),
               testing::MatchesRegex("error: the loss is not finite .nan. in "
                                     "step 2, so nothing was saved[^\n]*"));
-  patch("/functions/train/outputs/0/name", "grad_norm");
+  patch("/stages/0/functions/train/outputs/0/name", "grad_norm");
   EXPECT_THAT(failure(1, train), HasSubstr("the gradient norm is not finite"));
   labels[35] = labels[47] = 10;
   writeData();

@@ -1,6 +1,7 @@
 // Datasets, shuffling and the loading of state.
 
 #include "Data/Dataset.h"
+#include "Data/Save.h"
 #include "Data/Shuffle.h"
 #include "Data/State.h"
 #include "Helpers.h"
@@ -91,23 +92,24 @@ protected:
 
   void add(const std::vector<std::string> &names, int64_t size,
            std::optional<Initializer> initializer, Role role = Role::Weight) {
-    program.state.push_back({{names.front(), F32, {size}, program.arenaBytes},
-                             role,
-                             names,
-                             initializer});
-    program.arenaBytes += 4 * size;
+    stage.state.push_back({{names.front(), F32, {size}, stage.arenaBytes},
+                           role,
+                           names,
+                           initializer});
+    stage.arenaBytes += 4 * size;
   }
 
-  std::vector<float> load(const std::optional<std::string> &path,
-                          uint64_t seed = 0) {
-    device = createCpuDevice(program.arenaBytes);
-    StateLoader(program, path).load(*device, seed);
-    std::vector<float> arena(program.arenaBytes / 4);
+  std::vector<float> load(const std::vector<std::string> &paths,
+                          uint64_t seed = 0, int position = 0) {
+    device = createCpuDevice(stage.arenaBytes);
+    StateLoader(program, paths).load(*device, seed, {0, 0, position});
+    std::vector<float> arena(stage.arenaBytes / 4);
     device->read(0, std::as_writable_bytes(std::span(arena)));
     return arena;
   }
 
   Program program;
+  Stage &stage = program.stages.emplace_back();
   std::unique_ptr<Device> device;
 };
 
@@ -117,7 +119,7 @@ TEST_F(State, InitializersHaveTheirMomentsAndAreIndependent) {
   add({"v"}, size, Initializer{Kind::Uniform, -1, 3});
   add({"n"}, size, Initializer{Kind::Normal, 2, 0.5});
   add({"c"}, size, Initializer{Kind::Constant, 7});
-  std::vector<float> arena = load(std::nullopt);
+  std::vector<float> arena = load({});
   auto meanProduct = [&](int a, int b) {
     return std::inner_product(&arena[a * size], &arena[a * size] + size,
                               &arena[b * size], 0.0) /
@@ -130,8 +132,8 @@ TEST_F(State, InitializersHaveTheirMomentsAndAreIndependent) {
   EXPECT_NEAR(meanProduct(2, 3) / 7, 2, 0.01);
   EXPECT_NEAR(meanProduct(2, 2), 4.25, 0.03);
   EXPECT_NE(arena[0], arena[1 << 16]);
-  EXPECT_TRUE(load(std::nullopt) == arena);
-  EXPECT_FALSE(load(std::nullopt, 1) == arena);
+  EXPECT_TRUE(load({}) == arena);
+  EXPECT_FALSE(load({}, 1) == arena);
 }
 
 TEST_F(State, RolesDecideWhatIsLoadedAndSaved) {
@@ -142,18 +144,67 @@ TEST_F(State, RolesDecideWhatIsLoadedAndSaved) {
   writeTensors("in", {{"tied", F16, {1}, std::vector<uint16_t>{0x4000}},
                       {"table", F32, {1}, one},
                       {"moment", F32, {1}, one}});
-  EXPECT_THAT(load("in"), ElementsAre(2, 1, 5));
-  EXPECT_THAT(StateLoader(program, "in").ignoredNames(), ElementsAre("moment"));
-  saveWeights(program, *device, "out");
+  EXPECT_THAT(load({"in"}), ElementsAre(2, 1, 5));
+  EXPECT_THAT(StateLoader(program, {"in"}).ignoredNames(0),
+              ElementsAre("moment"));
+  Network solo;
+  saveWeights(program, *device, solo, "out");
   EXPECT_THAT(SafetensorsReader("out").names(), ElementsAre("tied", "w"));
   EXPECT_THAT(readTensor<float>("out", "w"), ElementsAre(2));
   EXPECT_THAT(readTensor<float>("out", "tied"), ElementsAre(2));
 }
 
+TEST_F(State, TheFirstFileThatHasATensorGivesIt) {
+  add({"w", "tied"}, 1, std::nullopt);
+  add({"table"}, 1, std::nullopt, Role::Constant);
+  writeTensors("trained", {{"tied", F32, {1}, std::vector{1.0F}}});
+  writeTensors("exported", {{"w", F32, {1}, std::vector{2.0F}},
+                            {"table", F32, {1}, std::vector{3.0F}}});
+  EXPECT_THAT(load({"trained", "exported"}), ElementsAre(1, 3));
+  EXPECT_THAT(load({"exported", "trained"}), ElementsAre(2, 3));
+  EXPECT_THAT(StateLoader(program, {"trained", "exported"}).ignoredNames(1),
+              ElementsAre());
+  EXPECT_EQ(
+      errorOf([&] { load({"trained"}); }),
+      "'trained' lacks 'table'; --save leaves out constants such as 'table', "
+      "so name the exported file too: --weights TRAINED EXPORTED");
+}
+
+TEST_F(State, ShardsAreSlicesOfTheSameWhole) {
+  // It has two pieces, and neither the runs nor the rows end where they do.
+  const Shape shape{7, 36, 301};
+  add({"w"}, elementCount(shape), Initializer{Kind::Normal, 0, 1});
+  StateTensor &tensor = stage.state.front();
+  std::vector<float> whole = load({});
+  writeTensors("whole", {{"w", F32, shape, whole}});
+  for (auto [dim, groups, width] :
+       {std::tuple{0, 1, 5}, {1, 3, 2}, {1, 1, 5}, {2, 1, 2}, {2, 7, 43}}) {
+    int64_t run = (shape[dim] / groups + width - 1) / width;
+    tensor.shard = Shard{static_cast<size_t>(dim), groups, shape[dim]};
+    tensor.shape = shape;
+    tensor.shape[dim] = run * groups;
+    stage.arenaBytes = tensor.bytes();
+    for (int position : {0, width - 1}) {
+      std::vector<float> expected(elementCount(tensor.shape));
+      for (int64_t i = 0; i < std::ssize(expected); ++i) {
+        Shape at{i / tensor.shape[2] / tensor.shape[1],
+                 i / tensor.shape[2] % tensor.shape[1], i % tensor.shape[2]};
+        at[dim] = at[dim] / run * (shape[dim] / groups) + position * run +
+                  at[dim] % run;
+        if (at[dim] < shape[dim])
+          expected[i] = whole[(at[0] * shape[1] + at[1]) * shape[2] + at[2]];
+      }
+      EXPECT_TRUE(load({}, 0, position) == expected) << dim << ", " << groups;
+      EXPECT_TRUE(load({"whole"}, 1, position) == expected)
+          << dim << ", " << groups;
+    }
+  }
+}
+
 TEST_F(State, WrongWeightsAreNamed) {
   add({"w", "tied"}, 1, Initializer{Kind::Constant, 1e300});
   auto error = [&](const std::vector<TestTensor> &tensors) {
-    return errorOf([&] { load(writeTensors("f", tensors)); });
+    return errorOf([&] { load({writeTensors("f", tensors)}); });
   };
   std::vector<float> one{1};
   EXPECT_EQ(error({{"v", F32, {1}, one}}),
@@ -165,10 +216,10 @@ TEST_F(State, WrongWeightsAreNamed) {
   EXPECT_THAT(
       error({{"w", F32, {1}, one}, {"tied", F32, {1}, std::vector{2.0F}}}),
       HasSubstr("differ, but the model ties them"));
-  EXPECT_THAT(errorOf([&] { load(std::nullopt); }),
+  EXPECT_THAT(errorOf([&] { load({}); }),
               HasSubstr("the initialiser of 'w' gives 1e+300"));
   add({"bias"}, 1, std::nullopt);
-  EXPECT_THAT(errorOf([&] { load(std::nullopt); }),
+  EXPECT_THAT(errorOf([&] { load({}); }),
               HasSubstr("no initialiser for 'bias'; give its starting values "
                         "with --weights"));
 }

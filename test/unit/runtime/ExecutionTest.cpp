@@ -15,20 +15,32 @@ void countVisits(void *const *buffers, int64_t begin, int64_t end) {
     ++static_cast<int64_t *>(buffers[0])[task];
 }
 
-Program programOf(const std::string &instructions) {
+/// `more` is added to the function.
+std::string stageOf(int width, const std::string &instructions,
+                    const std::string &more = "") {
+  return R"({"width": )" + std::to_string(width) +
+         R"(, "arena_bytes": 64, "functions": {"train": {"whole_batches": true, )" +
+         more + R"("instructions": [)" + instructions + "]}}}";
+}
+
+Program programOfStages(const std::string &stages) {
   static constexpr EplKernel kernel = countVisits;
   std::string manifest =
-      R"({"ranks": 1, "batch_size": 1, "arena_bytes": 64, "learning_rates": [1, 1], "functions": {"train": {"inputs": [], "outputs": [], "whole_batches": true, "instructions": [)" +
-      instructions + "]}}}";
+      R"({"replicas": 2, "batch_size": 2, "learning_rates": [1, 1], "stages": [)" +
+      stages + "]}";
   return parseProgram({manifest.c_str(), &kernel, nullptr});
+}
+
+Program programOf(const std::string &instructions) {
+  return programOfStages(stageOf(1, instructions));
 }
 
 std::vector<int64_t> arenaAfter(const std::string &instructions,
                                 const StepValues &values = {}) {
-  Program program = programOf(instructions);
-  auto device = createCpuDevice(program.arenaBytes);
-  auto solo = createSoloCommunicator();
-  Executor(program.functions["train"], *device, *solo).run(values, nullptr);
+  auto device = createCpuDevice(64);
+  Network solo;
+  Executor(programOf(instructions), "train", *device, solo)
+      .run(values, nullptr);
   std::vector<int64_t> arena(8);
   device->read(0, std::as_writable_bytes(std::span(arena)));
   return arena;
@@ -53,12 +65,68 @@ TEST(Executor, StoresScalarsAndReusesEvents) {
       {"op": "scalar", "kind": "key", "index": 2, "offset": 8},
       {"op": "scalar", "kind": "learning_rate", "index": 1, "offset": 16},
       {"op": "scalar", "kind": "valid_rows", "offset": 24},
-      {"op": "all_gather", "event": 0, "bytes": 8, "source": 0, "offset": 32},
+      {"op": "all_gather", "axis": "data", "event": 0, "bytes": 8, "source": 0, "offset": 32},
       {"op": "wait", "event": 0},
-      {"op": "all_gather", "event": 0, "bytes": 8, "source": 24, "offset": 40},
+      {"op": "all_gather", "axis": "data", "event": 0, "bytes": 8, "source": 24, "offset": 40},
       {"op": "wait", "event": 0})",
                  {3, 11, 20, rates}),
       ElementsAre(3, key, std::bit_cast<int32_t>(0.5F), 20, 3, 20, 0, 0));
+}
+
+/// Notes what it is asked, and finishes each transfer when it is first waited
+/// for.
+struct Recorder final : Messenger {
+  explicit Recorder(std::string &notes) : notes(notes) {}
+
+  Ticket startSend(int rank, int tag, std::span<const std::byte>) override {
+    return note("send", rank, tag);
+  }
+  Ticket startReceive(int rank, int tag, std::span<std::byte>) override {
+    return note("receive", rank, tag);
+  }
+  bool isDone(Ticket ticket) const override {
+    notes += "wait " + std::to_string(ticket) + "; ";
+    return true;
+  }
+  bool advance() override { return false; }
+  void flush() override {}
+
+  Ticket note(const std::string &what, int rank, int tag) {
+    notes +=
+        what + " " + std::to_string(rank) + "/" + std::to_string(tag) + "; ";
+    return tickets++;
+  }
+
+  std::string &notes;
+  Ticket tickets = 0;
+};
+
+TEST(Executor, FollowsTheScheduleBetweenStagesOfDifferentWidths) {
+  Program program = programOfStages(
+      stageOf(1, "") + "," +
+      stageOf(
+          2, R"({"op": "section"},
+      {"op": "scalar", "kind": "rank", "index": 2, "offset": 16},
+      {"op": "send", "stage": 2, "tag": 7, "bytes": 8, "offset": 16},
+      {"op": "section"},
+      {"op": "scalar", "kind": "rank", "index": 1, "offset": 0},
+      {"op": "send", "stage": 0, "tag": 8, "bytes": 8, "offset": 0},
+      {"op": "receive", "stage": 0, "tag": 9, "bytes": 8, "offset": 8})",
+          R"("frame": {"offset": 16, "bytes": 16}, "schedule": [0,0,0, 0,1,1, 1,1,1, 0,2,0],)") +
+      "," + stageOf(4, ""));
+  std::string notes;
+  Network network(program.placeOf(9), createSoloCommunicator(),
+                  createSoloCommunicator(), std::make_unique<Recorder>(notes),
+                  /*oversubscribed=*/false);
+  auto device = createCpuDevice(64);
+  Executor(program, "train", *device, network).run({}, nullptr);
+  EXPECT_EQ(
+      notes,
+      "send 11/7; send 13/7; send 11/7; send 13/7; receive 7/9; wait 4; "
+      "wait 0; wait 1; send 11/7; send 13/7; wait 2; wait 3; wait 5; wait 6; ");
+  std::vector<int64_t> arena(5);
+  device->read(0, std::as_writable_bytes(std::span(arena)));
+  EXPECT_THAT(arena, ElementsAre(1, 0, 2, 0, 1));
 }
 
 TEST(Executor, NamesWhatFailedAndWhere) {
@@ -81,7 +149,7 @@ TEST(Executor, NamesWhatFailedAndWhere) {
 
 TEST(Manifest, BreachesOfTheContractAreErrors) {
   std::string gather =
-      R"({"op": "all_gather", "event": 1, "bytes": 8, "source": 0, "offset": 8})";
+      R"({"op": "all_gather", "axis": "data", "event": 1, "bytes": 8, "source": 0, "offset": 8})";
   for (
       const auto &[instructions, message] :
       std::vector<std::pair<std::string, std::string>>{
@@ -95,9 +163,52 @@ TEST(Manifest, BreachesOfTheContractAreErrors) {
           {R"({"op": "check_indices", "dtype": "f32", "count": 1, "offset": 0})",
            "indices cannot be f32"},
           {R"({"op": "wait", "event": 1})", "event 1 is not running"},
+          {R"({"op": "scalar", "kind": "rank", "index": 3, "offset": 0})",
+           "there is no axis 3"},
+          {R"({"op": "send", "stage": 0, "tag": 1})",
+           "cannot pass to or from stage 0"},
+          {gather + R"(, {"op": "section"}, {"op": "wait", "event": 1})",
+           "event 1 within its section"},
           {gather, "nothing waits for event 1"},
           {gather + "," + gather, "event 1 is started twice"}})
     EXPECT_THAT(errorOf([&] { programOf(instructions); }), HasSubstr(message));
+}
+
+TEST(Manifest, SchedulesAndStagesAreChecked) {
+  std::string section = R"({"op": "section"})";
+  std::string step = R"({"op": "scalar", "kind": "step", "offset": 4})";
+  std::string frame = R"("frame": {"offset": 8, "bytes": 32},)";
+  auto holding = [](const std::string &more) {
+    return R"({"width": 2, "arena_bytes": 64, "functions": {}, "state": [{"name": "w", "role": "weight", "dtype": "f32", "shape": [2], "offset": 0)" +
+           more + "}]}";
+  };
+  auto listing = [](const std::string &key, const std::string &type) {
+    return stageOf(
+        1, "",
+        '"' + key +
+            R"(": [{"name": "x", "shape": [1], "offset": 0, "dtype": ")" +
+            type + R"("}],)");
+  };
+  for (const auto &[stages, message] :
+       std::vector<std::pair<std::string, std::string>>{
+           {"", "there is no stage"},
+           {stageOf(0, ""), "cannot be 0 ranks wide"},
+           {stageOf(1, step, R"("schedule": [],)"), "before the first section"},
+           {stageOf(1, section, R"("schedule": [0],)"),
+            "not a list of triples"},
+           {stageOf(1, section, R"("schedule": [1,0,0],)"),
+            "cannot run section 1"},
+           {stageOf(1, section, frame + R"("schedule": [0,0,1],)"),
+            "outside the arena"},
+           {stageOf(1, step, frame), "straddle an end of the frame"},
+           {holding(R"(, "shard": {"dim": 0, "groups": 1, "size": 5})"),
+            "do not make up the whole"},
+           {holding("") + "," + holding(""), "'w' is listed twice"},
+           {holding("") + "," + stageOf(1, ""), "different functions"},
+           {stageOf(1, "") + "," + listing("outputs", "f32"), "only stage 0"},
+           {listing("inputs", "f32") + "," + listing("inputs", "i32"),
+            "disagree on the input 'x'"}})
+    EXPECT_THAT(errorOf([&] { programOfStages(stages); }), HasSubstr(message));
 }
 
 TEST(Threads, ShareTheCoresOut) {

@@ -1,5 +1,6 @@
 // The shared-memory collectives, with a thread for each rank.
 
+#include "Ranks/Network.h"
 #include "Ranks/SharedMemoryCommunicator.h"
 
 #include <gmock/gmock.h>
@@ -11,18 +12,24 @@
 namespace epl::runtime {
 namespace {
 
+/// Both axes join all the ranks.
 template <typename Body>
 void onRanks(int ranks, Body body) {
   std::vector<std::vector<std::byte>> memory(
-      ranks, std::vector<std::byte>(stagingBytes()));
-  std::vector<std::byte *> areas(ranks);
-  for (int rank = 0; rank < ranks; ++rank)
-    areas[rank] = memory[rank].data();
+      ranks, std::vector<std::byte>(2 * stagingBytes()));
+  std::vector<std::byte *> data(ranks);
+  std::vector<std::byte *> split(ranks);
+  for (int rank = 0; rank < ranks; ++rank) {
+    data[rank] = memory[rank].data();
+    split[rank] = data[rank] + stagingBytes();
+  }
   std::vector<std::jthread> threads(ranks);
   for (int rank = 0; rank < ranks; ++rank)
     threads[rank] = std::jthread([&, rank] {
-      body(*createSharedMemoryCommunicator(rank, areas,
-                                           /*oversubscribed=*/true));
+      Network network({}, createSharedMemoryCommunicator(rank, data),
+                      createSharedMemoryCommunicator(rank, split), nullptr,
+                      /*oversubscribed=*/true);
+      body(network, network.along(Axis::Data));
     });
 }
 
@@ -45,11 +52,11 @@ TEST(SharedMemory, OverlappingSumsAndGathersAreExactInRankOrder) {
   // Among them are an empty one, and one longer than the ring.
   const std::vector<int64_t> counts{1, 70001, 0, 17, 1200003, 65536, 5, 300000};
   for (int ranks : {2, 5}) {
-    onRanks(ranks, [&](Communicator &communicator) {
+    onRanks(ranks, [&](Network &network, Communicator &communicator) {
       int rank = communicator.rank();
       std::mt19937 random(rank);
       std::vector<std::vector<float>> buffers(counts.size());
-      std::vector<Communicator::Ticket> tickets;
+      std::vector<Ticket> tickets;
       for (size_t k = 0; k < counts.size(); ++k) {
         bool isGather = k % 2 == 1;
         buffers[k].resize(counts[k] * (isGather ? ranks : 1));
@@ -63,14 +70,14 @@ TEST(SharedMemory, OverlappingSumsAndGathersAreExactInRankOrder) {
                                          bytesOf(buffers[k]), counts[k],
                                          ElementType::F32, Reduction::Sum));
         if (random() % 2 == 0)
-          communicator.progress();
+          network.progress();
         if (random() % 4 == 0)
-          communicator.wait(tickets[random() % tickets.size()]);
+          network.wait(communicator, tickets[random() % tickets.size()]);
       }
 
       int64_t wrong = 0;
       for (size_t k = 0; k < counts.size(); ++k) {
-        communicator.wait(tickets[k]);
+        network.wait(communicator, tickets[k]);
         for (int64_t i = 0; i < counts[k]; ++i) {
           float sum = 0;
           for (int giver = 0; giver < ranks; ++giver) {
@@ -88,13 +95,62 @@ TEST(SharedMemory, OverlappingSumsAndGathersAreExactInRankOrder) {
   }
 }
 
+TEST(SharedMemory, ScattersAcrossManyChunks) {
+  constexpr int ranks = 3;
+  constexpr int64_t count = 400003;
+  onRanks(ranks, [](Network &network, Communicator &communicator) {
+    int rank = communicator.rank();
+    std::vector<float> source(ranks * count);
+    for (int64_t i = 0; i < ranks * count; ++i)
+      source[i] = valueAt(rank, 0, i);
+    std::vector<float> sums(count);
+    std::vector<float> moved(ranks * count);
+    Ticket first = communicator.startReduceScatter(
+        bytesOf(source), count, ElementType::F32, bytesOf(sums));
+    network.wait(communicator, communicator.startAllToAll(
+                                   bytesOf(source), 4 * count, bytesOf(moved)));
+    network.wait(communicator, first);
+    int64_t wrong = 0;
+    for (int64_t i = 0; i < count; ++i) {
+      float sum = 0;
+      for (int giver = 0; giver < ranks; ++giver) {
+        float value = valueAt(giver, 0, rank * count + i);
+        sum += value;
+        wrong += moved[giver * count + i] != value ? 1 : 0;
+      }
+      wrong += sums[i] != sum ? 1 : 0;
+    }
+    EXPECT_EQ(wrong, 0);
+  });
+}
+
+TEST(SharedMemory, OneAxisDoesNotQueueBehindTheOther) {
+  onRanks(2, [](Network &network, Communicator &data) {
+    // Rank 1 joins the large sum only after the small one, which rank 0 starts
+    // second.
+    std::vector<int32_t> large(1 << 21, 1);
+    std::vector<int32_t> small{2};
+    auto start = [](Communicator &group, std::vector<int32_t> &values) {
+      return group.startAllReduce(bytesOf(values), std::ssize(values),
+                                  ElementType::I32, Reduction::Sum);
+    };
+    Ticket ticket = data.rank() == 0 ? start(data, large) : 0;
+    Communicator &split = network.along(Axis::Split);
+    network.wait(split, start(split, small));
+    network.wait(data, data.rank() == 0 ? ticket : start(data, large));
+    EXPECT_EQ(small.front(), 4);
+    EXPECT_EQ(large.back(), 2);
+  });
+}
+
 TEST(SharedMemory, ReducesEveryType) {
   using testing::ElementsAre;
-  onRanks(3, [](Communicator &communicator) {
+  onRanks(3, [](Network &network, Communicator &communicator) {
     int rank = communicator.rank();
     auto reduce = [&](auto values, ElementType type, Reduction reduction) {
-      communicator.wait(communicator.startAllReduce(
-          bytesOf(values), std::ssize(values), type, reduction));
+      network.wait(communicator, communicator.startAllReduce(bytesOf(values),
+                                                             std::ssize(values),
+                                                             type, reduction));
       return values;
     };
     std::vector<float> floats{static_cast<float>(-rank), rank == 1 ? NAN : 1};

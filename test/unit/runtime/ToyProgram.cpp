@@ -2,19 +2,14 @@
 // least squares of `label` on `x` by gradient descent, in batches of 24.
 // EPL_TOY_PATCH may hold a JSON patch for the manifest.
 
+#include "ToyManifest.h"
 #include "epl/Runtime/Run.h"
 
-#include <nlohmann/json.hpp>
-
 #include <array>
-#include <cstdlib>
 
 namespace {
 
-using nlohmann::json;
-
-constexpr int64_t batch = 24;
-constexpr int64_t width = 4;
+using namespace toy;
 
 /// The arena. `sums` holds the gradient and then the loss.
 struct Memory {
@@ -54,18 +49,6 @@ void update(void *const *buffers, int64_t, int64_t) {
   ++memory.stepsTaken;
 }
 
-json tensor(const char *name, const char *type,
-            const std::vector<int64_t> &shape, size_t offset,
-            json more = json::object()) {
-  more.update(
-      {{"name", name}, {"dtype", type}, {"shape", shape}, {"offset", offset}});
-  return more;
-}
-
-json scalar(const char *kind, size_t offset) {
-  return {{"op", "scalar"}, {"kind", kind}, {"index", 0}, {"offset", offset}};
-}
-
 json kernel(int index, int64_t tasks) {
   return {{"op", "kernel"},
           {"index", index},
@@ -102,6 +85,7 @@ json functions() {
         kernel(0, width + 1),
         {{"op", "all_reduce"},
          {"event", 5},
+         {"axis", "data"},
          {"reduction", "sum"},
          {"dtype", "f32"},
          {"count", width + 1},
@@ -120,19 +104,11 @@ json functions() {
 } // namespace
 
 int main(int argc, char **argv) { // NOLINT(bugprone-exception-escape)
-  auto setting = [](const char *name, const char *otherwise) {
-    const char *text = std::getenv(name);
-    return json::parse(text != nullptr ? text : otherwise);
-  };
   int64_t ranks = setting("EPL_TOY_RANKS", "1");
   rows = batch / ranks;
-  json manifest = {
-      {"ranks", ranks},
-      {"batch_size", batch},
+  json stage = {
+      {"width", 1},
       {"arena_bytes", sizeof(Memory)},
-      {"cpu", "toy"},
-      {"cpu_features", {"not-a-feature"}},
-      {"learning_rates", {0.125}},
       {"state",
        {tensor("w", "f32", {width}, offsetof(Memory, w),
                {{"role", "weight"},
@@ -144,6 +120,12 @@ int main(int argc, char **argv) { // NOLINT(bugprone-exception-escape)
       {"constants",
        {{{"offset", offsetof(Memory, two)}, {"source", 4}, {"bytes", 4}}}},
       {"functions", functions()}};
+  json manifest = {{"replicas", ranks},
+                   {"batch_size", batch},
+                   {"cpu", "toy"},
+                   {"cpu_features", {"not-a-feature"}},
+                   {"learning_rates", {0.125}},
+                   {"stages", json::array({stage})}};
   std::string text = manifest.patch(setting("EPL_TOY_PATCH", "[]")).dump();
   std::array<EplKernel, 2> kernels{sumErrors, update};
   std::array constants{1.0F, 2.0F};

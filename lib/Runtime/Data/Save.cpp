@@ -1,0 +1,143 @@
+// Saving the weights of all stages as one file.
+
+#include "Data/Save.h"
+
+#include "Data/Part.h"
+
+#include <cstring>
+
+namespace epl::runtime {
+namespace {
+
+/// Any would do, as the program's own messages have all been sent by now.
+constexpr int tag = 0;
+
+/// Calls `visit(stage, tensor)` for each weight, in the order of the entries.
+template <typename Visit>
+void forEachWeight(const Program &program, Visit visit) {
+  for (int stage = 0; stage < std::ssize(program.stages); ++stage)
+    for (const StateTensor &tensor : program.stages[stage].state)
+      if (tensor.role == StateTensor::Role::Weight)
+        visit(stage, tensor);
+}
+
+/// How many ranks of its stage have a part to give.
+int giversOf(const StateTensor &tensor, const Stage &stage) {
+  return tensor.shard ? stage.width : 1;
+}
+
+/// The stretch of a rank's part that has the runs, with any padding between
+/// them.
+struct Stretch {
+  Stretch(const StateTensor &tensor, const std::vector<Run> &runs,
+          std::vector<std::byte> &buffer) {
+    int64_t width = byteWidth(tensor.type);
+    buffer.resize(
+        (runs.back().inPart + runs.back().count - runs.front().inPart) * width);
+    offset = tensor.offset + runs.front().inPart * width;
+    bytes = buffer;
+  }
+
+  int64_t offset;
+  std::span<std::byte> bytes;
+};
+
+void sendPart(const StateTensor &tensor, Device &device, Network &network) {
+  std::vector<std::byte> buffer;
+  int64_t total = elementCount(tensor.wholeShape());
+  for (int64_t first = 0; first < total; first += pieceElements) {
+    std::vector<Run> runs =
+        runsInPiece(tensor, network.place().position, first);
+    if (runs.empty())
+      continue;
+    Stretch stretch(tensor, runs, buffer);
+    device.read(stretch.offset, stretch.bytes);
+    Messenger &messenger = network.messenger();
+    network.wait(messenger, messenger.startSend(0, tag, stretch.bytes));
+  }
+}
+
+class Collector {
+public:
+  Collector(const Program &program, Device &device, Network &network)
+      : program(program), device(device), network(network) {}
+
+  /// Puts together the piece of a weight that starts at element `first`.
+  std::span<const std::byte> collect(int stage, const StateTensor &tensor,
+                                     int64_t first) {
+    int64_t width = byteWidth(tensor.type);
+    piece.resize(
+        std::min(pieceElements, elementCount(tensor.wholeShape()) - first) *
+        width);
+    for (int position = 0; position < giversOf(tensor, program.stages[stage]);
+         ++position) {
+      std::vector<Run> runs = runsInPiece(tensor, position, first);
+      if (runs.empty())
+        continue;
+      fetch(program.rankAt({0, stage, position}),
+            Stretch(tensor, runs, buffer));
+      for (const Run &run : runs)
+        std::memcpy(&piece[(run.inWhole - first) * width],
+                    &buffer[(run.inPart - runs.front().inPart) * width],
+                    run.count * width);
+    }
+    return piece;
+  }
+
+private:
+  void fetch(int rank, const Stretch &stretch) {
+    if (rank == 0)
+      return device.read(stretch.offset, stretch.bytes);
+    Messenger &messenger = network.messenger();
+    network.wait(messenger, messenger.startReceive(rank, tag, stretch.bytes));
+  }
+
+  const Program &program;
+  Device &device;
+  Network &network;
+  std::vector<std::byte> piece;
+  std::vector<std::byte> buffer;
+};
+
+void writeWeights(const Program &program, Device &device, Network &network,
+                  const std::string &path) {
+  SafetensorsWriter writer(path, savedEntries(program));
+  Collector collector(program, device, network);
+  size_t firstEntry = 0;
+  forEachWeight(program, [&](int stage, const StateTensor &tensor) {
+    int64_t total = elementCount(tensor.wholeShape());
+    for (int64_t first = 0; first < total; first += pieceElements) {
+      std::span<const std::byte> piece =
+          collector.collect(stage, tensor, first);
+      for (size_t i = 0; i < tensor.names.size(); ++i)
+        writer.write(firstEntry + i, first * byteWidth(tensor.type), piece);
+    }
+    firstEntry += tensor.names.size();
+  });
+  writer.commit();
+}
+
+} // namespace
+
+std::vector<SafetensorsWriter::Entry> savedEntries(const Program &program) {
+  std::vector<SafetensorsWriter::Entry> entries;
+  forEachWeight(program, [&](int, const StateTensor &tensor) {
+    for (const std::string &name : tensor.names)
+      entries.push_back({name, tensor.type, tensor.wholeShape()});
+  });
+  return entries;
+}
+
+void saveWeights(const Program &program, Device &device, Network &network,
+                 const std::string &path) {
+  const Place &place = network.place();
+  if (program.rankAt(place) == 0)
+    return writeWeights(program, device, network, path);
+  forEachWeight(program, [&](int stage, const StateTensor &tensor) {
+    if (place.replica == 0 && place.stage == stage &&
+        place.position < giversOf(tensor, program.stages[stage]))
+      sendPart(tensor, device, network);
+  });
+}
+
+} // namespace epl::runtime

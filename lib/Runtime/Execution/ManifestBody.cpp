@@ -1,0 +1,202 @@
+// Parses and checks one function's instructions and schedule.
+
+#include "Execution/ManifestParts.h"
+
+namespace epl::runtime {
+namespace {
+
+using nlohmann::json;
+
+class BodyParser {
+public:
+  BodyParser(const ProgramImage &image, const Program &program,
+             const Stage &stage)
+      : image(image), program(program), stage(stage) {}
+
+  Function parse(const json &entry) && {
+    if (auto frame = entry.find("frame"); frame != entry.end())
+      function.frame = {frame->at("offset"), frame->at("bytes")};
+    std::vector<size_t> sectionStarts;
+    for (const json &instruction : entry.at("instructions")) {
+      if (instruction.at("op") == "section") {
+        checkNothingRuns();
+        sectionStarts.push_back(function.instructions.size());
+      } else {
+        function.instructions.push_back(
+            {parseOp(instruction), instruction.value("location", "")});
+      }
+    }
+    checkNothingRuns();
+    sectionStarts.push_back(function.instructions.size());
+    if (auto schedule = entry.find("schedule"); schedule != entry.end())
+      parseSchedule(schedule->get<std::vector<int64_t>>(), sectionStarts);
+    else
+      function.schedule = {{0, function.instructions.size()}};
+    inArena(stage, function.frame.offset,
+            function.frame.bytes * function.slotCount);
+    return std::move(function);
+  }
+
+private:
+  void checkNothingRuns() const {
+    if (!runningEvents.empty())
+      fail("nothing waits for event ", runningEvents.begin()->first,
+           " within its section");
+  }
+
+  /// `starts` ends with the end of the last section.
+  void parseSchedule(const std::vector<int64_t> &table,
+                     const std::vector<size_t> &starts) {
+    if (starts.front() != 0)
+      fail("an instruction comes before the first section");
+    if (table.size() % 3 != 0)
+      fail("the schedule is not a list of triples");
+    for (size_t i = 0; i < table.size(); i += 3) {
+      int64_t section = table[i];
+      int64_t slot = table[i + 2];
+      if (section < 0 || section + 1 >= std::ssize(starts) || slot < 0)
+        fail("the schedule cannot run section ", section, " in slot ", slot);
+      function.schedule.push_back(
+          {starts[section], starts[section + 1], table[i + 1], slot});
+      function.slotCount = std::max(function.slotCount, slot + 1);
+    }
+  }
+
+  int64_t checked(int64_t offset, int64_t bytes) const {
+    inArena(stage, offset, bytes);
+    const Frame &frame = function.frame;
+    for (int64_t end : {frame.offset, frame.offset + frame.bytes})
+      if (frame.bytes > 0 && offset < end && end < offset + bytes)
+        fail(bytes, " bytes at offset ", offset,
+             " straddle an end of the frame");
+    return offset;
+  }
+
+  std::vector<View> parseViews(const json &entries) const {
+    std::vector<View> views;
+    for (const json &entry : entries) {
+      View view{entry.at("offset"), entry.at("shape").get<Shape>()};
+      view.strides.assign(view.shape.size(), 1);
+      for (size_t i = view.shape.size(); i > 1; --i)
+        view.strides[i - 2] = view.strides[i - 1] * view.shape[i - 1];
+      view.strides = entry.value("strides", view.strides);
+      int64_t extent = 1;
+      for (size_t i = 0; i < view.shape.size(); ++i)
+        extent += (view.shape[i] - 1) * view.strides.at(i);
+      if (elementCount(view.shape) != 0)
+        checked(view.offset, extent * byteWidth(parseType(entry)));
+      views.push_back(std::move(view));
+    }
+    return views;
+  }
+
+  ScalarOp parseScalar(const json &entry) const {
+    auto kind = parseEnum<ScalarOp::Kind>(
+        entry.at("kind"),
+        {"step", "learning_rate", "key", "rank", "valid_rows"});
+    int64_t index = entry.value("index", int64_t{0});
+    bool isRate = kind == ScalarOp::Kind::LearningRate;
+    if (isRate && (index < 0 || index >= std::ssize(program.learningRates)))
+      fail("there is no parameter group ", index);
+    if (kind == ScalarOp::Kind::Rank && (index < 0 || index > 2))
+      fail("there is no axis ", index);
+    return {kind, index, checked(entry.at("offset"), isRate ? 4 : 8)};
+  }
+
+  CollectiveOp parseCollective(const json &entry, CollectiveOp::Kind kind) {
+    using enum CollectiveOp::Kind;
+    CollectiveOp op{kind, function.eventCount++,
+                    parseEnum<Axis>(entry.at("axis"), {"data", "split"})};
+    std::string event = entry.at("event").dump();
+    if (!runningEvents.emplace(event, WaitOp{op.event, op.axis}).second)
+      fail("event ", event, " is started twice");
+
+    bool reduces = kind == AllReduce || kind == ReduceScatter;
+    if (reduces)
+      op.type = parseType(entry);
+    if (kind == AllReduce)
+      op.reduction =
+          parseEnum<Reduction>(entry.at("reduction"), {"sum", "max", "min"});
+    op.count = entry.at(reduces ? "count" : "bytes");
+    int64_t one = op.count * byteWidth(op.type);
+    int64_t all =
+        one * (op.axis == Axis::Data ? program.replicas : stage.width);
+    op.offset = checked(entry.at("offset"), reduces ? one : all);
+    op.source = kind == AllReduce ? op.offset
+                                  : checked(entry.at("source"),
+                                            kind == AllGather ? one : all);
+    return op;
+  }
+
+  Message parseMessage(const json &entry) const {
+    int other = entry.at("stage");
+    int tag = entry.at("tag");
+    if (other < 0 || other >= std::ssize(program.stages) ||
+        &program.stages[other] == &stage || tag < 0)
+      fail("a message cannot pass to or from stage ", other, " with tag ", tag);
+    int64_t bytes = entry.at("bytes");
+    return {other, tag, bytes, checked(entry.at("offset"), bytes)};
+  }
+
+  CheckIndicesOp parseCheck(const json &entry) const {
+    ElementType type = parseType(entry);
+    if (type != ElementType::I32 && type != ElementType::I64)
+      fail("indices cannot be ", nameOf(type));
+    int64_t count = entry.at("count");
+    return {type, count, checked(entry.at("offset"), count * byteWidth(type)),
+            entry.at("limit"), entry.at("what")};
+  }
+
+  decltype(Instruction::op) parseOp(const json &entry) {
+    std::string op = entry.at("op");
+    if (op == "kernel") {
+      int64_t index = entry.at("index");
+      auto buffers = entry.at("buffers").get<std::vector<int64_t>>();
+      for (int64_t offset : buffers)
+        checked(offset, 0);
+      return KernelOp{index, image.kernels[index], entry.at("tasks"), buffers};
+    }
+    if (op == "call")
+      return CallOp{
+          entry.at("routine"), parseViews(entry.at("inputs")),
+          parseViews(entry.at("outputs")),
+          std::make_shared<json>(entry.value("attributes", json::object()))};
+    if (op == "scalar")
+      return parseScalar(entry);
+    if (op == "check_indices")
+      return parseCheck(entry);
+    if (op == "all_reduce")
+      return parseCollective(entry, CollectiveOp::Kind::AllReduce);
+    if (op == "all_gather")
+      return parseCollective(entry, CollectiveOp::Kind::AllGather);
+    if (op == "reduce_scatter")
+      return parseCollective(entry, CollectiveOp::Kind::ReduceScatter);
+    if (op == "all_to_all")
+      return parseCollective(entry, CollectiveOp::Kind::AllToAll);
+    if (op == "send")
+      return SendOp{parseMessage(entry)};
+    if (op == "receive")
+      return ReceiveOp{parseMessage(entry)};
+    if (op != "wait")
+      fail("unknown instruction ", quote(op));
+    auto event = runningEvents.extract(entry.at("event").dump());
+    if (event.empty())
+      fail("event ", entry.at("event").dump(), " is not running");
+    return event.mapped();
+  }
+
+  const ProgramImage &image;
+  const Program &program;
+  const Stage &stage;
+  Function function;
+  std::map<std::string, WaitOp> runningEvents;
+};
+
+} // namespace
+
+Function parseFunctionBody(const json &entry, const ProgramImage &image,
+                           const Program &program, const Stage &stage) {
+  return BodyParser(image, program, stage).parse(entry);
+}
+
+} // namespace epl::runtime

@@ -1,0 +1,52 @@
+// What the parsers of a manifest and of its instructions share.
+
+#ifndef EPL_RUNTIME_EXECUTION_MANIFESTPARTS_H
+#define EPL_RUNTIME_EXECUTION_MANIFESTPARTS_H
+
+#include "Support/Messages.h"
+#include "epl/Runtime/Program.h"
+
+#include <nlohmann/json.hpp>
+
+namespace epl::runtime {
+
+/// `names` follow the order of the enumeration.
+template <typename Enum>
+Enum parseEnum(const nlohmann::json &value,
+               std::initializer_list<std::string_view> names) {
+  auto name = value.get<std::string>();
+  const auto *found = std::ranges::find(names, name);
+  if (found == names.end())
+    fail("unknown value ", quote(name));
+  return static_cast<Enum>(found - names.begin());
+}
+
+inline ElementType parseType(const nlohmann::json &entry) {
+  constexpr std::array types{ElementType::F32, ElementType::I64,
+                             ElementType::I32, ElementType::Bool};
+  return types[parseEnum<size_t>(entry.at("dtype"),
+                                 {"f32", "i64", "i32", "bool"})];
+}
+
+inline const nlohmann::json &optionalList(const nlohmann::json &entry,
+                                          const char *key) {
+  static const nlohmann::json empty = nlohmann::json::array();
+  return entry.contains(key) ? entry[key] : empty;
+}
+
+/// Returns `offset`, if those bytes lie within the stage's arena.
+inline int64_t inArena(const Stage &stage, int64_t offset, int64_t bytes) {
+  if (offset < 0 || bytes < 0 || offset > stage.arenaBytes - bytes)
+    fail(bytes, " bytes at offset ", offset, " lie outside the arena");
+  return offset;
+}
+
+/// Parses a function's instructions, schedule and frame. The program has all
+/// its stages, and `stage`, which is one of them, its width and arena.
+Function parseFunctionBody(const nlohmann::json &entry,
+                           const ProgramImage &image, const Program &program,
+                           const Stage &stage);
+
+} // namespace epl::runtime
+
+#endif // EPL_RUNTIME_EXECUTION_MANIFESTPARTS_H
