@@ -25,6 +25,15 @@ def DeriveEvaluation : EPL_Pass<"epl-derive-evaluation"> {
   }];
 }
 
+def AssignStages : EPL_Pass<"epl-assign-stages"> {
+  let summary = "Give every operation and weight its chunk of the pipeline";
+  let description = [{
+    Cuts a model without scopes into chunks of equal cost, where few bytes cross.
+    A weight lies in the chunk that first uses it, and evaluation follows the
+    weights.
+  }];
+}
+
 def MaskPadding : EPL_Pass<"epl-mask-padding"> {
   let summary = "Make evaluation ignore the padding of a short batch";
   let description = [{
@@ -53,13 +62,22 @@ def Differentiate : EPL_Pass<"epl-differentiate"> {
   }];
 }
 
+def InsertTransfers : EPL_Pass<"epl-insert-transfers"> {
+  let summary = "Mark each value that crosses from one stage to another";
+}
+
 def PropagateLayouts : EPL_Pass<"epl-propagate-layouts"> {
-  let summary = "Choose the layout of every value";
+  let summary = "Choose the layout of every value along one mesh axis";
   let description = [{
     Inputs are split along the data axis. Each operation divides one of its
     index factors to suit its operands, or failing that its users. Partial sums
     pass through linear operations, and are resolved late.
+
+    Along `split`, weights are divided where that saves the most work for the
+    least communication. Along `micro`, whole-batch reductions that depend on no
+    weight stay whole.
   }];
+  let options = [Option<"axis", "axis", "std::string", "\"data\"", "The mesh axis">];
 }
 
 def InsertCollectives : EPL_Pass<"epl-insert-collectives"> {
@@ -75,7 +93,15 @@ def BucketGradients : EPL_Pass<"epl-bucket-gradients"> {
 }
 
 def Localize : EPL_Pass<"epl-localize"> {
-  let summary = "Change to the shapes of one device";
+  let summary = "Change to the shapes of one device, along the axis that has layouts";
+}
+
+def OutlineStages : EPL_Pass<"epl-outline-stages"> {
+  let summary = "Give each stage its own functions, in sections, with sends and receives";
+}
+
+def VerifySchedule : EPL_Pass<"epl-verify-schedule"> {
+  let summary = "Replay the stages' messages, unbuffered, and report a deadlock";
 }
 
 def SplitReductions : EPL_Pass<"nn-split-reductions"> {

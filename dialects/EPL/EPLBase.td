@@ -35,15 +35,13 @@ def EPL_InitAttr : EPL_Attr<"Init", "init"> {
 def EPL_MeshAttr : EPL_Attr<"Mesh", "mesh"> {
   let summary = "The devices, as a grid with named axes";
   let description = [{
-    `<data = 4>`. Names differ and sizes are positive. Ranks count through the
-    grid in row-major order.
+    `<data = 4>`. Names differ and sizes are positive.
   }];
   let parameters = (ins ArrayRefParameter<"::mlir::StringAttr">:$axes,
                         ArrayRefParameter<"int64_t">:$sizes);
   let extraClassDeclaration = [{
     /// The size of an axis; 1 for one that the mesh lacks.
     int64_t getSize(::llvm::StringRef axis) const;
-    int64_t getDeviceCount() const;
   }];
 }
 
@@ -67,6 +65,19 @@ def EPL_LayoutAttr : EPL_Attr<"Layout", "layout"> {
     LayoutAttr with(::mlir::StringAttr axis, Placement placement) const;
     static LayoutAttr replicated(::mlir::MLIRContext *context) { return get(context, {}, {}); }
   }];
+}
+
+def EPL_PlaceAttr : AttrDef<EPL_Dialect, "Place"> {
+  let mnemonic = "place";
+  let summary = "Where in a pipeline an operation runs";
+  let description = [{
+    Its chunk of the model, whether it belongs to the backward pass, and whether
+    it stands in a `split` scope. Rewrites hand it on to what they create.
+  }];
+  let parameters = (ins DefaultValuedParameter<"unsigned", "0">:$chunk,
+                        DefaultValuedParameter<"bool", "false">:$backward,
+                        DefaultValuedParameter<"bool", "false">:$split);
+  let assemblyFormat = "`<` struct(params) `>`";
 }
 
 #endif // EPL_EPL_BASE

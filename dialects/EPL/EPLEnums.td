@@ -17,6 +17,8 @@ def EPL_InitKind : EPL_Enum<"InitKind", "initialiser", ["Constant", "Uniform", "
 def EPL_Algorithm : EPL_Enum<"Algorithm", "optimizer", ["SGD", "Adam", "AdamW", "RMSprop"]>;
 def EPL_Purpose : EPL_Enum<"Purpose", "purpose of a function", ["Train", "Evaluate", "Predict"]>;
 def EPL_Combiner : EPL_Enum<"Combiner", "reduction over devices", ["Sum", "Max", "Min"]>;
+def EPL_Phase : EPL_Enum<"Phase", "phase of a step",
+  ["Prologue", "Forward", "Backward", "Weights", "Update"]>;
 def EPL_RunValue : EPL_Enum<"RunValue", "run-time value",
   ["Step", "LearningRate", "Rank", "ValidRows"], ["step", "learning_rate", "rank", "valid_rows"]>;
 

@@ -28,14 +28,23 @@ def EPL_ModelOp : EPL_Op<"model", [IsolatedFromAbove, SymbolTable, SingleBlock, 
     the training function ends at the loss. In `global` it is the whole step,
     with gradients and updates. In `local`, shapes are those of one device of
     the `mesh`.
+
+    The mesh's `data` axis counts replicas. `split` counts the devices of one
+    stage of a replica, and `micro` the micro-batches, an axis in time. Where
+    there are stages or a `split` axis, `widths` gives each stage's own size along
+    that axis, and `splits` whether it divides weights rather than the batch. In
+    local form each stage has its own functions, and stage 0 has all outputs.
   }];
   let arguments = (ins I64Attr:$version, DefaultValuedAttr<EPL_Form, "Form::Source">:$form,
                        OptionalAttr<F64Attr>:$clip_norm, OptionalAttr<EPL_MeshAttr>:$mesh,
+                       OptionalAttr<DenseI64ArrayAttr>:$widths,
+                       OptionalAttr<DenseBoolArrayAttr>:$splits,
                        OptionalAttr<DictionaryAttr>:$config);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = [{
     `version` custom<Version>($version)
-    oilist(`form` $form | `clip_norm` $clip_norm | `mesh` custom<Bare>($mesh) | `config` $config)
+    oilist(`form` $form | `clip_norm` $clip_norm | `mesh` custom<Bare>($mesh)
+           | `widths` $widths | `splits` $splits | `config` $config)
     attr-dict-with-keyword $region
   }];
   let hasRegionVerifier = 1;
@@ -43,11 +52,14 @@ def EPL_ModelOp : EPL_Op<"model", [IsolatedFromAbove, SymbolTable, SingleBlock, 
     static constexpr int64_t currentVersion = 1;
 
     /// Null if the model has none.
-    FunctionOp getFunction(Purpose purpose);
+    FunctionOp getFunction(Purpose purpose, int64_t stage = 0);
+    int64_t getStageCount();
     /// The examples of one step, over all devices.
     int64_t getBatchSize();
     /// The size of a mesh axis; 1 before the model has a mesh.
     int64_t getAxisSize(::llvm::StringRef axis);
+    /// The same, as one stage has it.
+    int64_t getAxisSize(::llvm::StringRef axis, int64_t stage);
   }];
 }
 
@@ -59,12 +71,19 @@ def EPL_ParameterOp : EPL_Op<"parameter", [Symbol, HasParent<"ModelOp">]> {
     it; a buffer is a weight that the model itself writes. A `constant` is loaded
     but not saved, and `optimizer` state is neither. Without `init`, the value
     must come from a weights file.
+
+    Compilation sets the `stage` that holds it, and `shard [dim, groups, size]`
+    if that stage's devices divide it as the layout `split(dim, groups)` does.
+    The type is then one device's part, and `size` the whole dimension. Where
+    that does not divide, parts are rounded up and the excess means nothing.
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, TypeAttrOf<NN_Tensor>:$type,
                        DefaultValuedAttr<EPL_Role, "Role::Weight">:$role,
-                       OptionalAttr<EPL_InitAttr>:$init, OptionalAttr<StrArrayAttr>:$aliases);
+                       OptionalAttr<EPL_InitAttr>:$init, OptionalAttr<StrArrayAttr>:$aliases,
+                       DefaultValuedAttr<I64Attr, "0">:$stage, OptionalAttr<DenseI64ArrayAttr>:$shard);
   let assemblyFormat = [{
-    $sym_name `:` $type oilist(`role` $role | `init` custom<Bare>($init) | `aliases` $aliases) attr-dict
+    $sym_name `:` $type oilist(`role` $role | `init` custom<Bare>($init) | `aliases` $aliases
+                               | `stage` $stage | `shard` $shard) attr-dict
   }];
 }
 
@@ -103,9 +122,9 @@ def EPL_FunctionOp : EPL_Op<"function", [IsolatedFromAbove, SingleBlock, NoTermi
 
     With `padded`, the function ignores the rows from `valid_rows` on.
   }];
-  let arguments = (ins EPL_Purpose:$purpose, UnitAttr:$padded);
+  let arguments = (ins EPL_Purpose:$purpose, UnitAttr:$padded, DefaultValuedAttr<I64Attr, "0">:$stage);
   let regions = (region SizedRegion<1>:$region);
-  let assemblyFormat = "$purpose (`padded` $padded^)? attr-dict-with-keyword $region";
+  let assemblyFormat = "$purpose (`padded` $padded^)? (`stage` $stage^)? attr-dict-with-keyword $region";
   let hasVerifier = 0;
   let hasRegionVerifier = 1;
 }
@@ -147,7 +166,8 @@ def EPL_RunValueOp : EPL_Op<"run_value", [Pure]> {
   let summary = "A scalar that only the runtime knows";
   let description = [{
     The `step`, from 1; the `learning_rate` of optimizer `index`; the device's
-    `rank` along mesh axis `index`; or how many of the batch's rows are
+    `rank` along mesh axis `index`, which along `micro` is the micro-batch;
+    or how many of the batch's rows are
     `valid_rows`. The rate is f32, and the others i64.
   }];
   let arguments = (ins EPL_RunValue:$kind, DefaultValuedAttr<I64Attr, "0">:$index);
@@ -217,6 +237,75 @@ class EPL_ReshardOp<string mnemonic, string what>
 def EPL_AllGatherOp : EPL_ReshardOp<"all_gather", "Makes a split value whole on every device">;
 def EPL_ShardOp : EPL_ReshardOp<"shard", "Takes the device's own part of a replicated value"> {
   let hasCanonicalizeMethod = 1;
+}
+
+def EPL_ReduceScatterOp : EPL_ReshardOp<"reduce_scatter",
+  "Sums partial values, and leaves each device its own part of the sum">;
+
+def EPL_AllToAllOp : EPL_Op<"all_to_all", [Pure, SameOperandsAndResultElementType]> {
+  let summary = "Moves a split from one dimension to another";
+  let description = [{
+    The same as an `all_gather` along `dim` followed by a `shard` along
+    `toDim`, which differs from it.
+  }];
+  let arguments = (ins StrAttr:$axis, NN_Tensor:$input, I64Attr:$dim, I64Attr:$groups,
+                       I64Attr:$toDim, I64Attr:$toGroups);
+  let results = (outs NN_Tensor:$result);
+  let assemblyFormat = [{
+    `over` $axis $input `dim` $dim `groups` $groups `to` $toDim `groups` $toGroups
+    attr-dict `:` type($input) `->` type($result)
+  }];
+}
+
+//===----------------------------------------------------------------------===//
+// Pipelines
+//===----------------------------------------------------------------------===//
+
+def EPL_TransferOp : EPL_Op<"transfer", [Pure, AllTypesMatch<["input", "result"]>]> {
+  let summary = "The same value in another stage; becomes a send and a receive";
+  let arguments = (ins NN_Tensor:$input);
+  let results = (outs NN_Tensor:$result);
+  let assemblyFormat = "$input attr-dict `:` type($result)";
+  let hasVerifier = 0;
+}
+
+def EPL_SendOp : EPL_Op<"send", [HasParent<"FunctionOp">]> {
+  let summary = "Starts to send a value to another stage of the same replica";
+  let description = [{
+    Device j of that stage receives from device j modulo this stage's width.
+    A function's `tag` names one send and one receive, which match in order.
+  }];
+  let arguments = (ins NN_Tensor:$value, I64Attr:$peer, I64Attr:$tag);
+  let assemblyFormat = "$value `to` $peer `tag` $tag attr-dict `:` type($value)";
+}
+
+def EPL_ReceiveOp : EPL_Op<"receive", [HasParent<"FunctionOp">]> {
+  let summary = "Waits for the value of an `epl.send`";
+  let arguments = (ins I64Attr:$peer, I64Attr:$tag);
+  let results = (outs NN_Tensor:$result);
+  let assemblyFormat = "`from` $peer `tag` $tag attr-dict `:` type($result)";
+}
+
+def EPL_SectionOp : EPL_Op<"section", [HasParent<"FunctionOp">]> {
+  let summary = "Starts a part of the step that the schedule runs as a whole";
+  let description = [{
+    With micro-batches, a training function is a `prologue`, then the sections
+    that run for each micro-batch, in the order that one micro-batch meets them,
+    then an `update`. A value is seen by later sections of the same micro-batch,
+    and a value of the prologue by all. `chunk` counts the pieces of the model;
+    chunk c lies in stage c modulo the number of stages.
+  }];
+  let arguments = (ins EPL_Phase:$phase, DefaultValuedAttr<I64Attr, "0">:$chunk);
+  let assemblyFormat = "$phase (`chunk` $chunk^)? attr-dict";
+  let hasVerifier = 0;
+}
+
+def EPL_AccumulateOp : EPL_Op<"accumulate", [Pure, AllTypesMatch<["input", "result"]>]> {
+  let summary = "Combines a value over the micro-batches, for the update section to read";
+  let arguments = (ins EPL_Combiner:$combiner, NN_Numbers:$input);
+  let results = (outs NN_Numbers:$result);
+  let assemblyFormat = "$combiner $input attr-dict `:` type($result)";
+  let hasVerifier = 0;
 }
 
 #endif // EPL_EPL_OPS

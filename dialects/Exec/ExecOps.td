@@ -40,13 +40,14 @@ def Exec_ProgramOp : Exec_Op<"program", [IsolatedFromAbove, SymbolTable, SingleB
   let summary = "State, constants, kernels and functions";
   let description = [{
     A kernel is a `func.func` that takes flat buffers and the number of a task.
-    Memory planning sets `arena`, in bytes, and every `at`.
+    `widths` gives each stage's devices in one replica. Memory planning sets each
+    stage's `arena`, in bytes, and every `at`.
   }];
-  let arguments = (ins EPL_MeshAttr:$mesh, I64Attr:$batch, DenseF64ArrayAttr:$learning_rates,
-                       OptionalAttr<I64Attr>:$arena);
+  let arguments = (ins EPL_MeshAttr:$mesh, DenseI64ArrayAttr:$widths, I64Attr:$batch,
+                       DenseF64ArrayAttr:$learning_rates, OptionalAttr<DenseI64ArrayAttr>:$arena);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = [{
-    `mesh` $mesh `batch` $batch `learning_rates` $learning_rates (`arena` $arena^)?
+    `mesh` $mesh `widths` $widths `batch` $batch `learning_rates` $learning_rates (`arena` $arena^)?
     attr-dict-with-keyword $region
   }];
 }
@@ -55,25 +56,42 @@ def Exec_StateOp : Exec_Op<"state", [Symbol, HasParent<"ProgramOp">]> {
   let summary = "The memory of an `epl.parameter`, whose name is `label`";
   let arguments = !con((ins SymbolNameAttr:$sym_name, StrAttr:$label, TypeAttrOf<Exec_Dense>:$type,
                             EPL_Role:$role, OptionalAttr<EPL_InitAttr>:$init,
-                            OptionalAttr<StrArrayAttr>:$aliases), Exec_Offset);
+                            OptionalAttr<StrArrayAttr>:$aliases, DefaultValuedAttr<I64Attr, "0">:$stage,
+                            OptionalAttr<DenseI64ArrayAttr>:$shard), Exec_Offset);
   let assemblyFormat = [{
     $sym_name $role $label `:` $type
-    (`init` $init^)? (`aliases` $aliases^)? (`at` $offset^)? attr-dict
+    (`init` $init^)? (`aliases` $aliases^)? (`stage` $stage^)? (`shard` $shard^)?
+    (`at` $offset^)? attr-dict
   }];
 }
 
 def Exec_ConstantOp : Exec_Op<"constant", [Symbol, HasParent<"ProgramOp">]> {
   let summary = "Memory filled once from the executable";
-  let arguments = !con((ins SymbolNameAttr:$sym_name, ElementsAttr:$value), Exec_Offset);
-  let assemblyFormat = "$sym_name (`at` $offset^)? attr-dict `=` $value";
+  let arguments = !con((ins SymbolNameAttr:$sym_name, ElementsAttr:$value,
+                            DefaultValuedAttr<I64Attr, "0">:$stage), Exec_Offset);
+  let assemblyFormat = "$sym_name (`stage` $stage^)? (`at` $offset^)? attr-dict `=` $value";
 }
 
 def Exec_FunctionOp : Exec_Op<"function", [IsolatedFromAbove, SingleBlock, NoTerminator,
                                            NoRegionArguments, HasParent<"ProgramOp">]> {
   let summary = "The work for one batch";
-  let arguments = (ins EPL_Purpose:$purpose, UnitAttr:$padded);
+  let description = [{
+    A `schedule` lists the runs of its sections, three numbers each: the section,
+    the micro-batch and its slot. Buffers that carry a micro-batch from one section
+    to another lie in the `frame` [offset, bytes], of which each slot has a copy.
+  }];
+  let arguments = (ins EPL_Purpose:$purpose, UnitAttr:$padded, DefaultValuedAttr<I64Attr, "0">:$stage,
+                       OptionalAttr<DenseI64ArrayAttr>:$schedule, OptionalAttr<DenseI64ArrayAttr>:$frame);
   let regions = (region SizedRegion<1>:$region);
-  let assemblyFormat = "$purpose (`padded` $padded^)? attr-dict-with-keyword $region";
+  let assemblyFormat = [{
+    $purpose (`padded` $padded^)? oilist(`stage` $stage | `schedule` $schedule | `frame` $frame)
+    attr-dict-with-keyword $region
+  }];
+}
+
+def Exec_SectionOp : Exec_StepOp<"section"> {
+  let summary = "Starts the next section; the first and the last run once in a step";
+  let assemblyFormat = "attr-dict";
 }
 
 //===----------------------------------------------------------------------===//
@@ -165,11 +183,27 @@ def Exec_AllReduceOp : Exec_CollectiveOp<"all_reduce"> {
   let assemblyFormat = "$combiner `over` $axis $memory attr-dict `:` type($memory)";
 }
 
-def Exec_AllGatherOp : Exec_CollectiveOp<"all_gather"> {
-  let summary = "Starts to gather the ranks' memory, in rank order";
+class Exec_ExchangeOp<string mnemonic, string what> : Exec_CollectiveOp<mnemonic> {
+  let summary = what;
   let arguments = (ins StrAttr:$axis, Exec_Dense:$source, Exec_Dense:$memory);
   let assemblyFormat = "`over` $axis $source `into` $memory attr-dict `:` type($source) `,` type($memory)";
 }
+
+def Exec_AllGatherOp : Exec_ExchangeOp<"all_gather", "Starts to gather the ranks' memory, in rank order">;
+def Exec_ReduceScatterOp : Exec_ExchangeOp<"reduce_scatter",
+  "Starts to sum the r-th part of every rank's source into rank r's memory">;
+def Exec_AllToAllOp : Exec_ExchangeOp<"all_to_all",
+  "Starts to move the r-th part of rank s's source to the s-th part of rank r's memory">;
+
+class Exec_MessageOp<string mnemonic, string what> : Exec_StepOp<mnemonic> {
+  let summary = what;
+  let arguments = (ins Exec_Dense:$memory, I64Attr:$peer, I64Attr:$tag);
+  let assemblyFormat = "$memory `peer` $peer `tag` $tag attr-dict `:` type($memory)";
+}
+
+def Exec_SendOp : Exec_MessageOp<"send",
+  "Starts a send, whose memory is in use until the step ends or its slot is taken again">;
+def Exec_ReceiveOp : Exec_MessageOp<"receive", "Waits for a message from another stage">;
 
 def Exec_WaitOp : Exec_StepOp<"wait"> {
   let summary = "Waits for a collective, whose memory is in use until here";

@@ -34,12 +34,14 @@ def NN_SliceOp : NN_MoveOp<"slice", "A regular part of a tensor",
     `result[i] = input[starts + i * steps]`, with positive steps. The result's
     type gives the sizes.
   }];
+  let declarations = "void adaptToPart(MathBuilder &b, const Part &part);";
 }
 
 def NN_PadOp : NN_MoveOp<"pad", "A tensor set among zeros: the adjoint of a slice",
     (ins DenseI64ArrayAttr:$starts, DenseI64ArrayAttr:$steps),
     "`starts` $starts `steps` $steps"> {
   let description = [{ `result[starts + i * steps] = input[i]`, and zero elsewhere. }];
+  let declarations = "void adaptToPart(MathBuilder &b, const Part &part);";
 }
 
 def NN_ConcatOp : NN_Op<"concat", [SameOperandsAndResultElementType]> {
@@ -51,10 +53,21 @@ def NN_ConcatOp : NN_Op<"concat", [SameOperandsAndResultElementType]> {
   let hasFolder = 1;
 }
 
+def NN_InRangeOp : NN_Op<"in_range", [AllTypesMatch<["input", "result"]>], []> {
+  let summary = "The same indices; fails the job unless they lie in [0, `limit`)";
+  let description = [{ `what` is the error's word for them. }];
+  let arguments = (ins StrAttr:$what, NN_Indices:$input, ConfinedAttr<I64Attr, [IntPositive]>:$limit);
+  let results = (outs NN_Indices:$result);
+  let assemblyFormat = "$what $input `below` $limit attr-dict `:` type($result)";
+  let factors = "IndexFactors::elementwise(*this)";
+  let hasVerifier = 0;
+}
+
 class NN_IndexOp<string mnemonic> : NN_Op<mnemonic, [AllElementTypesMatch<["input", "result"]>]> {
   let results = (outs NN_Tensor:$result);
   let assemblyFormat = !strconcat("$input `[` $indices `]` `axis` $axis (`batch` $batch^)?", NN_Signature);
   let linear = "isOnly(operands, 0)";
+  let declarations = "void adaptToPart(MathBuilder &b, const Part &part);";
 }
 
 def NN_GatherOp : NN_IndexOp<"gather"> {

@@ -65,6 +65,11 @@ def NN_MathOpInterface : OpInterface<"MathOpInterface"> {
         the others are held fixed. A partial sum may pass through if so.
       }], "bool", "isLinearIn", (ins "::llvm::ArrayRef<unsigned>":$operands),
       [{}], [{ return false; }]>,
+    InterfaceMethod<[{
+        Mends an operation whose tensors have shrunk to one device's part of a
+        factor. Few need to: those that name positions along it.
+      }], "void", "adaptToPart",
+      (ins "::epl::nn::MathBuilder &":$b, "const ::epl::nn::Part &":$part), [{}], [{ return; }]>,
     InterfaceMethod<"The precision that the operation needs.",
       "::epl::nn::Precision", "getPrecision">,
     InterfaceMethod<"Floating-point operations, counting a multiply-add as two.",

@@ -6,7 +6,8 @@ def NN_ConstantOp : NN_Op<"constant", [ConstantLike, AllTypesMatch<["value", "re
   let arguments = (ins ElementsAttr:$value);
   let results = (outs NN_Tensor:$result);
   let assemblyFormat = "attr-dict $value";
-  let factors = "IndexFactors(*this)";
+  let factors = "getValue().isSplat() ? IndexFactors::elementwise(*this) : IndexFactors(*this)";
+  let declarations = "void adaptToPart(MathBuilder &b, const Part &part);";
   let hasFolder = 1;
 }
 
@@ -19,8 +20,8 @@ def NN_IotaOp : NN_Op<"iota", [], []> {
   let arguments = (ins DenseI64ArrayAttr:$steps);
   let results = (outs NN_Indices:$result);
   let assemblyFormat = "$steps attr-dict `:` type($result)";
-  // A device takes its part of the whole; inside a kernel that costs nothing.
-  let factors = "IndexFactors(*this)";
+  let factors = "IndexFactors::elementwise(*this)";
+  let declarations = "void adaptToPart(MathBuilder &b, const Part &part);";
 }
 
 def NN_KeyOp : NN_Op<"key", [], []> {

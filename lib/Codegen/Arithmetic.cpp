@@ -1,5 +1,6 @@
 #include "Arithmetic.h"
 
+#include "epl/Dialect/NN/MathBuilder.h"
 #include "epl/Support/Random.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -186,13 +187,7 @@ Value emitCombine(Builder &b, nn::Reduction kind, Value total, Value term) {
 }
 
 Value emitIdentity(Builder &b, nn::Reduction kind, Type type) {
-  if (kind == nn::Reduction::Sum)
-    return number(b, type, 0);
-  bool lowest = kind == nn::Reduction::Max;
-  if (isa<FloatType>(type))
-    return number(b, type, lowest ? -HUGE_VAL : HUGE_VAL);
-  unsigned width = type.getIntOrFloatBitWidth();
-  return integer(b, type, lowest ? llvm::minIntN(width) : llvm::maxIntN(width));
+  return b.create<arith::ConstantOp>(nn::identityOf(kind, type));
 }
 
 } // namespace epl::codegen

@@ -11,6 +11,7 @@ epl_add_library(epl_codegen
   Fusion/Schedule.cpp
   Fusion/ShareMemory.cpp
   Fusion/Storage.cpp
+  LowerCommunication.cpp
   LowerLoops.cpp
   LowerRuntime.cpp
   LowerToExec.cpp

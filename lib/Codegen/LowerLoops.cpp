@@ -2,6 +2,7 @@
 
 #include "Fusion/Loops.h"
 #include "Lowering.h"
+#include "epl/Dialect/NN/MathBuilder.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 
 using namespace mlir;
@@ -31,7 +32,7 @@ Nest Lowering::newNest(Nest::Kind kind, Location loc, int64_t parallel,
 
 /// Copies `part` to where `window` says, walking that memory in order.
 void Lowering::place(Value part, const View &window, Location loc) {
-  nn::Shape order = rowMajor(part);
+  nn::Shape order = nn::otherDims(std::ssize(window.shape), {});
   llvm::stable_sort(order, [&](int64_t a, int64_t b) {
     return window.strides[a] > window.strides[b];
   });
@@ -50,10 +51,10 @@ View Lowering::compute(Value value, ArrayRef<int64_t> order) {
   return view;
 }
 
-void Lowering::fillWithZeros(Buffer *buffer, Location loc) {
+void Lowering::clear(Buffer *buffer, Location loc, nn::Reduction kind) {
   Nest nest = newNest(Nest::Kind::Assign, loc, buffer->count);
-  TypedAttr zero = Builder(loc.getContext()).getZeroAttr(buffer->element);
-  nest.stores.push_back({buffer, nest.parallel, formulas.constant(zero)});
+  TypedAttr neutral = nn::identityOf(kind, buffer->element);
+  nest.stores.push_back({buffer, nest.parallel, formulas.constant(neutral)});
   schedule.append(std::move(nest));
 }
 
@@ -90,7 +91,7 @@ void Lowering::lower(nn::ScatterAddOp op) {
   int64_t axis = op.getAxis(), batch = op.getBatch();
   checkIndices(op, op.getIndices(), nn::shapeOf(op)[axis]);
   Buffer *table = allocate(op, rowMajor(op)).buffer;
-  fillWithZeros(table, op.getLoc());
+  clear(table, op.getLoc());
 
   ArrayRef<int64_t> shape = nn::shapeOf(op.getInput());
   ArrayRef<int64_t> picked = nn::shapeOf(op.getIndices()).drop_front(batch);
@@ -106,9 +107,17 @@ void Lowering::lower(nn::ScatterAddOp op) {
   schedule.append(std::move(nest));
 }
 
+void Lowering::lower(AccumulateOp op) {
+  Nest nest = newNest(Nest::Kind::Scatter, op.getLoc(), nn::countOf(op));
+  nest.reduction = reductionOf(op.getCombiner());
+  nest.stores.push_back({denseView(op, rowMajor(op)).buffer, nest.parallel,
+                         formulas.elementOf(op.getInput(), nest.parallel)});
+  schedule.append(std::move(nest));
+}
+
 void Lowering::lower(nn::PadOp op) {
   View window = allocate(op, orderOf(op));
-  fillWithZeros(window.buffer, op.getLoc());
+  clear(window.buffer, op.getLoc());
   window.shape = nn::Shape(nn::shapeOf(op.getInput()));
   for (auto [stride, start, step] :
        llvm::zip(window.strides, op.getStarts(), op.getSteps())) {

@@ -1,5 +1,4 @@
-// The steps that the runtime carries out: ports, run-time values, checks and
-// collectives.
+// The steps that the runtime carries out: ports, run-time values and checks.
 
 #include "Lowering.h"
 #include "epl/Dialect/Exec/Ops.h"
@@ -59,80 +58,51 @@ void Lowering::storeRunValue(const View &view, RunValue kind, int64_t index,
              }});
 }
 
+/// The place along the axis in time is stored for each micro-batch.
+void Lowering::storeRanks(FunctionOp function, bool inTime) {
+  llvm::SetVector<StringAttr> axes;
+  for (ShardOp shard : function.getOps<ShardOp>())
+    if ((shard.getAxis() == microAxis) == inTime)
+      axes.insert(shard.getAxisAttr());
+  for (StringAttr axis : axes) {
+    Buffer *&rank = ranks[axis];
+    if (!rank)
+      rank = schedule.newBuffer(IntegerType::get(function.getContext(), 64), 1);
+    formulas.setRank(axis, rank);
+    storeRunValue(wholeOf(rank), RunValue::Rank, axisNumber(axis),
+                  function.getLoc());
+  }
+}
+
+void Lowering::lower(SectionOp op) {
+  // The function has begun with the prologue's mark.
+  if (op.getPhase() == Phase::Prologue)
+    return;
+  schedule.beginSection(
+      Action{op.getLoc(),
+             {},
+             {},
+             [](OpBuilder &b, Location loc, ValueRange, ValueRange) {
+               b.create<exec::SectionOp>(loc);
+             }});
+  if (op.getPhase() == Phase::Forward)
+    storeRanks(op.getParentOp(), /*inTime=*/true);
+}
+
 // Kernels clamp their indices, so they are safe even if they run before this.
-void Lowering::checkIndices(Operation *op, Value indices, int64_t limit) {
+void Lowering::checkIndices(Operation *op, Value indices, int64_t limit,
+                            StringRef what) {
   if (!checkedIndices.insert({indices, limit}).second)
     return;
-  auto name = op->getAttrOfType<StringAttr>(nn::indexNameAttrName);
+  if (isa<nn::InRangeOp>(op))
+    checkedIndices.insert({op->getResult(0), limit});
   schedule.append(
       Action{op->getLoc(),
              {denseView(indices, rowMajor(indices))},
              {},
              [=](OpBuilder &b, Location loc, ValueRange reads, ValueRange) {
-               b.create<exec::CheckIndicesOp>(
-                   loc, name ? name.getValue() : "index", reads[0], limit);
+               b.create<exec::CheckIndicesOp>(loc, what, reads[0], limit);
              }});
-}
-
-void Lowering::startCollective(
-    Action transfer,
-    std::function<Value(OpBuilder &, Location, ValueRange, ValueRange)> start) {
-  auto event = std::make_shared<Value>();
-  transfer.build = [event, start = std::move(start)](OpBuilder &b, Location loc,
-                                                     ValueRange reads,
-                                                     ValueRange writes) {
-    *event = start(b, loc, reads, writes);
-  };
-  schedule.append(transfer);
-  transfer.build = [event](OpBuilder &b, Location loc, ValueRange, ValueRange) {
-    b.create<exec::WaitOp>(loc, *event);
-  };
-  schedule.defer(std::move(transfer));
-}
-
-// The operands are computed straight into the bucket, and reduced in place.
-void Lowering::lower(AllReduceOp op) {
-  constexpr int64_t alignment = 16; // Elements: at least a cache line.
-  Buffer *bucket = schedule.newBuffer(nn::elementTypeOf(op.getOperand(0)), 0);
-  Action transfer{op.getLoc()};
-  for (auto [input, result] : llvm::zip(op.getInputs(), op.getResults())) {
-    Buffer *member = ownBuffer(input, /*overwrites=*/true);
-    member->host = bucket;
-    member->start =
-        static_cast<int64_t>(llvm::alignTo(bucket->count, alignment));
-    bucket->count = member->start + member->count;
-    formulas.setStored(result, wholeOf(member));
-    transfer.writes.push_back(wholeOf(member));
-  }
-  transfer.writes.push_back(wholeOf(bucket));
-  startCollective(
-      std::move(transfer),
-      [op](OpBuilder &b, Location loc, ValueRange, ValueRange writes) mutable {
-        return b.create<exec::AllReduceOp>(loc, b.getType<exec::EventType>(),
-                                           op.getCombiner(), op.getAxisAttr(),
-                                           writes.back());
-      });
-}
-
-// The parts arrive one after another; readers find each element where it lies.
-void Lowering::lower(AllGatherOp op) {
-  Value part = op.getInput();
-  int64_t count = nn::countOf(part);
-  int64_t run =
-      ShapedType::getNumElements(nn::shapeOf(part).drop_front(op.getDim())) /
-      static_cast<int64_t>(op.getGroups());
-  Buffer *parts = newView(op, rowMajor(op)).buffer;
-  Action transfer{
-      op.getLoc(), {denseView(part, rowMajor(part))}, {wholeOf(parts)}};
-  formulas.setStored(
-      op,
-      {parts, 0, {count / run, parts->count / count, run}, {run, count, 1}});
-  startCollective(std::move(transfer), [op](OpBuilder &b, Location loc,
-                                            ValueRange reads,
-                                            ValueRange writes) mutable {
-    return b.create<exec::AllGatherOp>(loc, b.getType<exec::EventType>(),
-                                       op.getAxisAttr(), reads[0], writes[0]);
-  });
 }
 
 } // namespace epl::codegen

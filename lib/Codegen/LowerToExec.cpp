@@ -4,6 +4,7 @@
 #include "Lowering.h"
 #include "epl/Codegen/Codegen.h"
 #include "epl/Transforms/Passes.h"
+#include "epl/Transforms/Timetable.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -30,9 +31,11 @@ public:
     SmallVector<double> rates;
     for (OptimizerOp optimizer : model.getOps<OptimizerOp>())
       rates.push_back(optimizer.getSetting("lr"));
-    auto program =
-        b.create<exec::ProgramOp>(model.getLoc(), model.getMeshAttr(),
-                                  model.getBatchSize(), rates, IntegerAttr());
+    const int64_t one = 1;
+    auto program = b.create<exec::ProgramOp>(
+        model.getLoc(), model.getMeshAttr(),
+        model.getWidths().value_or(ArrayRef<int64_t>(one)),
+        model.getBatchSize(), rates, DenseI64ArrayAttr());
     b.setInsertionPointToEnd(&program.getRegion().emplaceBlock());
     for (ParameterOp parameter : model.getOps<ParameterOp>()) {
       StringAttr name = numbered("state", states.size());
@@ -42,7 +45,8 @@ public:
                               parameter.getSymNameAttr(),
                               denseType(type.getShape(), type.getElementType()),
                               parameter.getRole(), parameter.getInitAttr(),
-                              parameter.getAliasesAttr(), IntegerAttr());
+                              parameter.getAliasesAttr(), parameter.getStage(),
+                              parameter.getShardAttr(), IntegerAttr());
     }
   }
 
@@ -50,15 +54,16 @@ public:
     return states.lookup(parameter);
   }
 
-  StringAttr constantOf(DenseElementsAttr value) override {
-    StringAttr &name = constants[value];
+  StringAttr constantOf(DenseElementsAttr value, int64_t stage) override {
+    StringAttr &name = constants[{value, stage}];
     if (name)
       return name;
     name = numbered("constant", constants.size() - 1);
     if (value.getElementType().isInteger(1))
       value = value.mapValues(b.getI8Type(),
                               [](const APInt &bit) { return bit.zext(8); });
-    b.create<exec::ConstantOp>(b.getUnknownLoc(), name, value, IntegerAttr());
+    b.create<exec::ConstantOp>(b.getUnknownLoc(), name, value, stage,
+                               IntegerAttr());
     return name;
   }
 
@@ -89,7 +94,8 @@ private:
   }
 
   OpBuilder b;
-  DenseMap<Attribute, StringAttr> states, constants;
+  DenseMap<Attribute, StringAttr> states;
+  DenseMap<std::pair<Attribute, int64_t>, StringAttr> constants;
   llvm::StringMap<StringAttr> kernels;
 };
 
@@ -101,7 +107,9 @@ public:
     b.setInsertionPointToEnd(&function.getRegion().emplaceBlock());
   }
 
-  void build(const Schedule &schedule) {
+  void build(const Schedule &schedule, bool hasSections) {
+    if (hasSections)
+      b.create<exec::SectionOp>(b.getUnknownLoc());
     for (const Step &step : schedule.steps) {
       if (const auto *kernel = std::get_if<Kernel>(&step.work))
         launch(*kernel, schedule.formulas);
@@ -165,20 +173,76 @@ private:
   DenseMap<const Buffer *, Value> memory;
 };
 
+bool inMicroBatch(Operation *op) {
+  while (op && !isa<SectionOp>(op))
+    op = op->getPrevNode();
+  return op && cast<SectionOp>(op).getPhase() != Phase::Prologue &&
+         cast<SectionOp>(op).getPhase() != Phase::Update;
+}
+
+LogicalResult checkRunnable(ModelOp model) {
+  for (StringRef axis : model.getMeshAttr().getAxes())
+    if (!llvm::is_contained({dataAxis, splitAxis, microAxis}, axis))
+      return emitError(model.getLoc()) << "the runtime takes meshes with the "
+                                          "axes data, split and micro, not '"
+                                       << axis << "'";
+  if (model.getAxisSize(splitAxis) > 1 && !model.getWidths())
+    return emitError(model.getLoc(), "a mesh with a split axis needs 'widths'");
+  SymbolTable symbols(model);
+  WalkResult walk = model.walk([&](Operation *op) -> WalkResult {
+    auto name = op->getAttrOfType<FlatSymbolRefAttr>("parameter");
+    if (name && std::cmp_not_equal(
+                    symbols.lookup<ParameterOp>(name.getAttr()).getStage(),
+                    stageOf(op)))
+      return emitError(op->getLoc()) << name << " lies in another stage";
+    bool inTime =
+        isa<AccumulateOp>(op) ||
+        op->getAttr("axis") == StringAttr::get(op->getContext(), microAxis);
+    if (inTime && (!isa<AccumulateOp, ShardOp>(op) || !inMicroBatch(op)))
+      return emitError(op->getLoc())
+             << op->getName() << " cannot work on micro-batches here";
+    return WalkResult::advance();
+  });
+  return failure(walk.wasInterrupted());
+}
+
+DenseI64ArrayAttr scheduleOf(const StagePlan &stage, MLIRContext *context) {
+  if (stage.sections.size() == 1)
+    return {};
+  SmallVector<int64_t> table;
+  for (Run run : stage.runs)
+    table.append({static_cast<int64_t>(run.section), run.microBatch, run.slot});
+  return DenseI64ArrayAttr::get(context, table);
+}
+
 LogicalResult lowerToExec(ModelOp model) {
-  if (model.getMeshAttr().getDeviceCount() != model.getAxisSize(dataAxis))
-    return emitError(model.getLoc(),
-                     "the runtime takes meshes with a data axis only");
+  if (failed(checkRunnable(model)))
+    return failure();
+  std::map<Purpose, Timetable> timetables;
+  for (FunctionOp function : model.getOps<FunctionOp>()) {
+    if (timetables.contains(function.getPurpose()))
+      continue;
+    FailureOr<Timetable> timetable = timetableOf(model, function.getPurpose());
+    if (failed(timetable))
+      return failure();
+    timetables[function.getPurpose()] = std::move(*timetable);
+  }
+
   ProgramBuilder program(model);
   for (FunctionOp function : model.getOps<FunctionOp>()) {
     Schedule schedule;
     if (failed(Lowering(schedule, program).lower(function)))
       return failure();
+    const StagePlan &stage =
+        timetables[function.getPurpose()][function.getStage()];
     OwningOpRef<exec::FunctionOp> lowered =
         OpBuilder(model.getContext())
             .create<exec::FunctionOp>(function.getLoc(), function.getPurpose(),
-                                      function.getPadded());
-    FunctionBuilder(program, *lowered).build(schedule);
+                                      function.getPadded(), function.getStage(),
+                                      scheduleOf(stage, model.getContext()),
+                                      DenseI64ArrayAttr());
+    FunctionBuilder(program, *lowered)
+        .build(schedule, stage.sections.size() > 1);
     program.addFunction(std::move(lowered));
   }
   model.erase();

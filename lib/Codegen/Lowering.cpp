@@ -112,10 +112,20 @@ Buffer *Lowering::stateBuffer(StringAttr parameter, Value value) {
   return buffer;
 }
 
+/// The runtime numbers all three axes, whichever of them the mesh has.
+static int64_t runIndexOf(RunValueOp op) {
+  if (op.getKind() != RunValue::Rank)
+    return op.getIndex();
+  MeshAttr mesh = op->getParentOfType<ModelOp>().getMeshAttr();
+  return axisNumber(mesh.getAxes()[op.getIndex()]);
+}
+
 LogicalResult Lowering::lowerOp(Operation *op) {
   if (auto gather = dyn_cast<nn::GatherOp>(op))
     checkIndices(op, gather.getIndices(),
                  nn::shapeOf(gather.getInput())[gather.getAxis()]);
+  if (auto check = dyn_cast<nn::InRangeOp>(op))
+    checkIndices(op, check.getInput(), check.getLimit(), check.getWhat());
   if (auto gradient = dyn_cast<GradientOp>(op))
     if (std::optional<View> view = findView(gradient, ungrouped(gradient)))
       view->buffer->isGradient = true;
@@ -128,18 +138,20 @@ LogicalResult Lowering::lowerOp(Operation *op) {
   bool known = true;
   llvm::TypeSwitch<Operation *>(op)
       .Case<nn::ReduceOp, nn::ScanOp, nn::ScatterAddOp, nn::PadOp, nn::ConcatOp,
-            nn::ContractOp, nn::KeyOp, AllReduceOp, AllGatherOp>(
-          [&](auto typed) { lower(typed); })
+            nn::ContractOp, nn::KeyOp, AllReduceOp, AllGatherOp,
+            ReduceScatterOp, AllToAllOp, SendOp, ReceiveOp, SectionOp,
+            AccumulateOp>([&](auto typed) { lower(typed); })
       .Case<nn::ConvOp, nn::ConvInputGradOp, nn::ConvFilterGradOp, nn::PoolOp,
             nn::PoolGradOp>([&](auto) { lowerWindowed(op); })
       .Case<nn::AttentionOp, nn::AttentionGradOp>(
           [&](auto typed) { lowerAttention(typed); })
       .Case([&](nn::ConstantOp constant) {
         allocate(constant, rowMajor(constant)).buffer->global =
-            globals.constantOf(cast<DenseElementsAttr>(constant.getValue()));
+            globals.constantOf(cast<DenseElementsAttr>(constant.getValue()),
+                               stageOf(op));
       })
       .Case([&](RunValueOp value) {
-        storeRunValue(allocate(value, {}), value.getKind(), value.getIndex(),
+        storeRunValue(allocate(value, {}), value.getKind(), runIndexOf(value),
                       value.getLoc());
       })
       .Case([&](ReadOp read) {
@@ -168,12 +180,10 @@ LogicalResult Lowering::lower(FunctionOp function) {
   // last.
   for (InputOp input : function.getOps<InputOp>())
     lower(input);
-  if (!function.getOps<ShardOp>().empty()) {
-    Buffer *rank =
-        schedule.newBuffer(IntegerType::get(function.getContext(), 64), 1);
-    storeRunValue(wholeOf(rank), RunValue::Rank, 0, function.getLoc());
-    formulas.setRank(rank);
-  }
+  storeRanks(function, /*inTime=*/false);
+  for (AccumulateOp sum : function.getOps<AccumulateOp>())
+    clear(allocate(sum, rowMajor(sum)).buffer, sum.getLoc(),
+          reductionOf(sum.getCombiner()));
   for (Operation &op : function.getOps())
     if (!isa<InputOp, OutputOp>(op) && failed(lowerOp(&op)))
       return failure();

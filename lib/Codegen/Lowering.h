@@ -15,7 +15,8 @@ class Globals {
 public:
   virtual ~Globals() = default;
   virtual mlir::StringAttr stateOf(mlir::StringAttr parameter) = 0;
-  virtual mlir::StringAttr constantOf(mlir::DenseElementsAttr value) = 0;
+  virtual mlir::StringAttr constantOf(mlir::DenseElementsAttr value,
+                                      int64_t stage) = 0;
 };
 
 class Lowering {
@@ -49,23 +50,38 @@ private:
   Nest newNest(Nest::Kind kind, mlir::Location loc, int64_t parallel,
                int64_t serial = 1);
   View compute(mlir::Value value, llvm::ArrayRef<int64_t> order);
-  void fillWithZeros(Buffer *buffer, mlir::Location loc);
+  /// Fills a buffer with what a reduction of this kind ignores.
+  void clear(Buffer *buffer, mlir::Location loc,
+             nn::Reduction kind = nn::Reduction::Sum);
   void place(mlir::Value part, const View &window, mlir::Location loc);
   void lower(nn::ReduceOp op);
   void lower(nn::ScanOp op);
   void lower(nn::ScatterAddOp op);
   void lower(nn::PadOp op);
   void lower(nn::ConcatOp op);
+  void lower(AccumulateOp op);
 
   // LowerRuntime.cpp: what the runtime does.
   void lower(InputOp op);
   void lower(OutputOp op);
   void lower(nn::KeyOp op);
-  void lower(AllReduceOp op);
-  void lower(AllGatherOp op);
   void storeRunValue(const View &view, RunValue kind, int64_t index,
                      mlir::Location loc);
-  void checkIndices(mlir::Operation *op, mlir::Value indices, int64_t limit);
+  void lower(SectionOp op);
+  void storeRanks(FunctionOp function, bool inTime);
+  void checkIndices(mlir::Operation *op, mlir::Value indices, int64_t limit,
+                    llvm::StringRef what = "index");
+
+  // LowerCommunication.cpp: collectives and messages.
+  void lower(AllReduceOp op);
+  void lower(AllGatherOp op);
+  void lower(ReduceScatterOp op);
+  void lower(AllToAllOp op);
+  void lower(SendOp op);
+  void lower(ReceiveOp op);
+  View inRankOrder(mlir::Operation *op, int64_t dim, int64_t groups);
+  template <typename ExecOp>
+  void exchange(mlir::Operation *op, const View &source, Buffer *target);
   void
   startCollective(Action transfer,
                   std::function<mlir::Value(mlir::OpBuilder &, mlir::Location,
@@ -87,13 +103,19 @@ private:
   Formulas &formulas;
   Globals &globals;
   llvm::DenseSet<mlir::Value> stored, channelsLast;
-  llvm::DenseMap<mlir::StringAttr, Buffer *> states;
+  llvm::DenseMap<mlir::StringAttr, Buffer *> states, ranks;
   std::map<std::pair<void *, std::vector<int64_t>>, View> copies;
   llvm::DenseSet<std::pair<mlir::Value, int64_t>> checkedIndices;
 };
 
 inline nn::Shape rowMajor(mlir::Value value) {
   return nn::otherDims(nn::rankOf(value), {});
+}
+/// The index of a `rank` scalar in docs/program-format.md.
+inline int64_t axisNumber(llvm::StringRef axis) {
+  if (axis == dataAxis)
+    return 0;
+  return axis == splitAxis ? 1 : 2;
 }
 /// Each dimension by itself.
 Grouping ungrouped(mlir::Value value);

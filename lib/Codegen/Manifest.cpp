@@ -45,22 +45,14 @@ public:
       kernelNumbers[kernel.getName()] = std::ssize(manifest.kernels);
       manifest.kernels.push_back(kernel.getName().str());
     }
-    json::Array state, constants;
-    json::Object functions;
-    for (exec::StateOp op : program.getOps<exec::StateOp>())
-      state.push_back(describe(op));
-    for (exec::ConstantOp op : program.getOps<exec::ConstantOp>())
-      constants.push_back(describe(op));
-    for (exec::FunctionOp op : program.getOps<exec::FunctionOp>())
-      functions[stringifyPurpose(op.getPurpose())] = describe(op);
+    json::Array stages;
+    for (size_t stage = 0; stage < program.getWidths().size(); ++stage)
+      stages.push_back(describeStage(program, stage));
     manifest.json = json::Object{
-        {"ranks", program.getMesh().getDeviceCount()},
+        {"replicas", program.getMesh().getSize(dataAxis)},
         {"batch_size", program.getBatchAttr().getInt()},
-        {"arena_bytes", program.getArenaAttr().getInt()},
         {"learning_rates", json::Array(program.getLearningRates())},
-        {"state", std::move(state)},
-        {"constants", std::move(constants)},
-        {"functions", std::move(functions)}};
+        {"stages", std::move(stages)}};
   }
 
   Manifest manifest;
@@ -101,6 +93,25 @@ private:
     return views;
   }
 
+  json::Object describeStage(exec::ProgramOp program, size_t stage) {
+    json::Array state, constants;
+    json::Object functions;
+    for (exec::StateOp op : program.getOps<exec::StateOp>())
+      if (op.getStage() == stage)
+        state.push_back(describe(op));
+    for (exec::ConstantOp op : program.getOps<exec::ConstantOp>())
+      if (op.getStage() == stage)
+        constants.push_back(describe(op));
+    for (exec::FunctionOp op : program.getOps<exec::FunctionOp>())
+      if (op.getStage() == stage)
+        functions[stringifyPurpose(op.getPurpose())] = describe(op);
+    return json::Object{{"width", program.getWidths()[stage]},
+                        {"arena_bytes", program.getArenaAttr()[stage]},
+                        {"state", std::move(state)},
+                        {"constants", std::move(constants)},
+                        {"functions", std::move(functions)}};
+  }
+
   json::Object describe(exec::StateOp op) {
     json::Object state = tensorAt(op.getType(), offsetOf(op));
     state["name"] = op.getLabel().str();
@@ -111,6 +122,9 @@ private:
       state["init"] = json::Object{{"kind", stringifyInitKind(init.getKind())},
                                    {"a", toJson(init.getA())},
                                    {"b", toJson(init.getB())}};
+    if (DenseI64ArrayAttr shard = op.getShardAttr())
+      state["shard"] = json::Object{
+          {"dim", shard[0]}, {"groups", shard[1]}, {"size", shard[2]}};
     return state;
   }
 
@@ -147,10 +161,16 @@ private:
         instructions.push_back(std::move(step));
       }
     }
-    return json::Object{{"inputs", std::move(inputs)},
-                        {"outputs", std::move(outputs)},
-                        {"whole_batches", !function.getPadded()},
-                        {"instructions", std::move(instructions)}};
+    json::Object described{{"inputs", std::move(inputs)},
+                           {"outputs", std::move(outputs)},
+                           {"whole_batches", !function.getPadded()},
+                           {"instructions", std::move(instructions)}};
+    if (DenseI64ArrayAttr frame = function.getFrameAttr()) {
+      described["schedule"] = toJson(function.getScheduleAttr());
+      described["frame"] =
+          json::Object{{"offset", frame[0]}, {"bytes", frame[1]}};
+    }
+    return described;
   }
 
   int64_t numberOf(Value event) {
@@ -170,6 +190,16 @@ private:
     fields["dtype"] = dtypeOf(memory.getType());
     fields["count"] = memory.getType().getNumElements();
     fields["offset"] = offsetOf(memory);
+    return fields;
+  }
+
+  template <typename Op>
+  json::Object exchange(Op op, json::Object fields) {
+    fields["op"] = op->getName().stripDialect();
+    fields["event"] = numberOf(op);
+    fields["axis"] = op.getAxis().str();
+    fields["source"] = offsetOf(op.getSource());
+    fields["offset"] = offsetOf(op.getMemory());
     return fields;
   }
 
@@ -209,16 +239,32 @@ private:
           return onElements(
               "all_reduce", op.getMemory(),
               json::Object{{"event", numberOf(op)},
+                           {"axis", op.getAxis().str()},
                            {"reduction", stringifyCombiner(op.getCombiner())}});
         })
         .Case([&](exec::AllGatherOp op) {
+          return exchange(
+              op,
+              json::Object{{"bytes", exec::bytesOf(op.getSource().getType())}});
+        })
+        .Case([&](exec::ReduceScatterOp op) {
+          return exchange(op, onElements("", op.getMemory(), {}));
+        })
+        .Case([&](exec::AllToAllOp op) {
+          return exchange(
+              op,
+              json::Object{{"bytes", exec::bytesOf(op.getSource().getType()) /
+                                         exec::ranksAlong(op, op.getAxis())}});
+        })
+        .Case<exec::SendOp, exec::ReceiveOp>([&](auto op) {
           return json::Object{
-              {"op", "all_gather"},
-              {"event", numberOf(op)},
-              {"bytes", exec::bytesOf(op.getSource().getType())},
-              {"source", offsetOf(op.getSource())},
+              {"op", op->getName().stripDialect()},
+              {"stage", op.getPeerAttr().getInt()},
+              {"tag", op.getTagAttr().getInt()},
+              {"bytes", exec::bytesOf(op.getMemory().getType())},
               {"offset", offsetOf(op.getMemory())}};
         })
+        .Case([](exec::SectionOp) { return json::Object{{"op", "section"}}; })
         .Case([&](exec::WaitOp op) {
           return json::Object{{"op", "wait"},
                               {"event", numberOf(op.getEvent())}};

@@ -27,8 +27,14 @@ std::vector<codegen::Lifetime> codegen::lifetimesOf(exec::FunctionOp function) {
     lifetime.last = std::max(lifetime.last, time);
   };
   int64_t time = 0, end = llvm::range_size(function.getOps()) + 1;
+  SmallVector<int64_t> sections;
+  DenseSet<Value> sent;
   for (Operation &op : function.getOps()) {
     ++time;
+    if (isa<exec::SectionOp>(op))
+      sections.push_back(time);
+    if (auto send = dyn_cast<exec::SendOp>(op))
+      sent.insert(exec::rootOf(send.getMemory()));
     if (isa<exec::ViewOp>(op))
       continue;
     Operation *user =
@@ -38,14 +44,40 @@ std::vector<codegen::Lifetime> codegen::lifetimesOf(exec::FunctionOp function) {
                   : isa<exec::OutputOp>(op) ? end
                                             : time);
   }
+  for (auto &[buffer, lifetime] : lifetimes) {
+    auto sectionAt = [&](int64_t when) {
+      return std::max<int64_t>(
+          llvm::upper_bound(sections, when) - sections.begin() - 1, 0);
+    };
+    int64_t born = sectionAt(lifetime.first), dies = sectionAt(lifetime.last);
+    int64_t update = std::ssize(sections) - 1;
+    bool repeats = born > 0 && dies < update;
+    lifetime.inFrame = repeats && (born != dies || sent.contains(buffer));
+    // The sections between the first and the last run again and again.
+    if (!repeats && born != dies) {
+      lifetime.first = std::min(lifetime.first, sections[1]);
+      lifetime.last = std::max(lifetime.last, sections.back());
+    }
+    if (sent.contains(buffer))
+      lifetime.last = end;
+  }
   auto all = llvm::make_second_range(lifetimes);
   return {all.begin(), all.end()};
 }
 
+int64_t codegen::slotsOf(exec::FunctionOp function) {
+  ArrayRef<int64_t> table =
+      function.getSchedule().value_or(ArrayRef<int64_t>());
+  int64_t slots = 1;
+  for (size_t slot = 2; slot < table.size(); slot += 3)
+    slots = std::max(slots, table[slot] + 1);
+  return slots;
+}
+
 /// Largest first, each at the lowest offset that is free for its lifetime.
 /// Returns the end of the memory used.
-static int64_t placeBuffers(exec::FunctionOp function, int64_t base) {
-  std::vector<codegen::Lifetime> lifetimes = codegen::lifetimesOf(function);
+static int64_t placeBuffers(MutableArrayRef<codegen::Lifetime> lifetimes,
+                            int64_t base) {
   llvm::stable_sort(lifetimes, [](codegen::Lifetime a, codegen::Lifetime b) {
     return exec::bytesOf(a.buffer.getType()) >
            exec::bytesOf(b.buffer.getType());
@@ -55,7 +87,7 @@ static int64_t placeBuffers(exec::FunctionOp function, int64_t base) {
   };
   std::vector<Placed> placed; // By offset.
   int64_t end = base;
-  for (auto [buffer, first, last] : lifetimes) {
+  for (auto [buffer, first, last, inFrame] : lifetimes) {
     int64_t bytes = alignedBytes(buffer.getType()), offset = base;
     for (const Placed &other : placed) {
       if (other.begin >= offset + bytes)
@@ -73,21 +105,45 @@ static int64_t placeBuffers(exec::FunctionOp function, int64_t base) {
   return end;
 }
 
-static void planMemory(exec::ProgramOp program) {
+/// The slots come last. Returns the end of the memory used.
+static int64_t placeFunction(exec::FunctionOp function, int64_t base) {
+  std::vector<codegen::Lifetime> all = codegen::lifetimesOf(function);
+  size_t framed = std::ranges::stable_partition(
+                      all, std::not_fn(&codegen::Lifetime::inFrame))
+                      .size();
+  int64_t frame = placeBuffers(MutableArrayRef(all).drop_back(framed), base);
+  int64_t bytes =
+      placeBuffers(MutableArrayRef(all).take_back(framed), frame) - frame;
+  if (function.getSchedule())
+    function.setFrame(ArrayRef<int64_t>{frame, bytes});
+  return frame + bytes * codegen::slotsOf(function);
+}
+
+static int64_t planStage(exec::ProgramOp program, uint64_t stage) {
   int64_t lasting = 0;
-  for (exec::StateOp state : program.getOps<exec::StateOp>()) {
-    state.setOffset(lasting);
-    lasting += alignedBytes(state.getType());
-  }
-  for (exec::ConstantOp constant : program.getOps<exec::ConstantOp>()) {
-    constant.setOffset(lasting);
-    lasting += alignedBytes(constant.getValue().getType());
-  }
+  auto keep = [&](auto global, Type type) {
+    if (global.getStage() != stage)
+      return;
+    global.setOffset(lasting);
+    lasting += alignedBytes(type);
+  };
+  for (exec::StateOp state : program.getOps<exec::StateOp>())
+    keep(state, state.getType());
+  for (exec::ConstantOp constant : program.getOps<exec::ConstantOp>())
+    keep(constant, constant.getValue().getType());
   // Functions never run at once, so they share the rest.
   int64_t arena = lasting;
   for (exec::FunctionOp function : program.getOps<exec::FunctionOp>())
-    arena = std::max(arena, placeBuffers(function, lasting));
-  program.setArena(arena);
+    if (function.getStage() == stage)
+      arena = std::max(arena, placeFunction(function, lasting));
+  return arena;
+}
+
+static void planMemory(exec::ProgramOp program) {
+  SmallVector<int64_t> arenas;
+  for (size_t stage = 0; stage < program.getWidths().size(); ++stage)
+    arenas.push_back(planStage(program, stage));
+  program.setArena(arenas);
 }
 
 namespace {

@@ -4,12 +4,22 @@ epl_add_library(epl_transforms
   Differentiate/Update.cpp
   Partition/AxisPlan.cpp
   Partition/BucketGradients.cpp
+  Partition/Factors.cpp
   Partition/InsertCollectives.cpp
   Partition/Localize.cpp
   Partition/MaskPadding.cpp
+  Partition/MicroBatches.cpp
   Partition/PropagateLayouts.cpp
+  Partition/SplitWeights.cpp
   Pipeline.cpp
   Prepare/Configure.cpp
   Prepare/Decompose.cpp
   Prepare/DeriveEvaluation.cpp
+  Prepare/Scopes.cpp
+  Stages/AssignStages.cpp
+  Stages/Deadlock.cpp
+  Stages/InsertTransfers.cpp
+  Stages/OutlineStages.cpp
+  Stages/Schedules.cpp
+  Stages/VerifySchedule.cpp
   LINK epl_dialects)

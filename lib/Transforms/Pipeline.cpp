@@ -24,6 +24,8 @@ void buildParallelizePipeline(OpPassManager &passes, Config options) {
   passes.addPass(createDecompose({nn::KeptUntil::Differentiation}));
   // Folds transposes into products, so that gradients inherit none.
   addCleanup(passes);
+  // Weighs the products as they will run.
+  passes.addPass(createAssignStages());
   // Needs means whole, to divide them by the real rows.
   passes.addPass(createMaskPadding());
 
@@ -32,12 +34,22 @@ void buildParallelizePipeline(OpPassManager &passes, Config options) {
   passes.addPass(createDecompose({nn::KeptUntil::Layouts}));
   addCleanup(passes);
 
-  // No cleanup until shapes are local: its rewrites know nothing of layouts.
-  passes.addPass(createPropagateLayouts());
-  passes.addPass(createInsertCollectives());
+  // No cleanup from here until the stages are apart: it would merge values that
+  // lie in different stages or layouts.
+  passes.addPass(createInsertTransfers());
+  // Each axis sees one device's program of the axes before it. Sums are
+  // resolved in the opposite order, so a gradient is accumulated before it is
+  // sent.
+  for (StringRef axis : {dataAxis, splitAxis, microAxis}) {
+    passes.addPass(createPropagateLayouts({axis.str()}));
+    passes.addPass(createInsertCollectives());
+    passes.addPass(createLocalize());
+  }
+  // A bucket has no index factors, so it comes after all axes.
   passes.addPass(createBucketGradients());
-  passes.addPass(createLocalize());
+  passes.addPass(createOutlineStages());
   addCleanup(passes);
+  passes.addPass(createVerifySchedule());
 }
 
 namespace {

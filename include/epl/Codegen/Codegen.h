@@ -20,8 +20,13 @@ inline constexpr llvm::StringLiteral gradientsAttrName = "exec.gradients";
 struct Lifetime {
   exec::BufferOp buffer;
   int64_t first, last;
+  /// It carries a micro-batch between sections, so each slot has a copy.
+  bool inFrame = false;
 };
 std::vector<Lifetime> lifetimesOf(exec::FunctionOp function);
+
+/// How many micro-batches a function holds at once.
+int64_t slotsOf(exec::FunctionOp function);
 
 enum class ReportFormat : uint8_t { Text, Json };
 /// Lowers the module, and tells what each device will compute, send and hold.

@@ -27,6 +27,8 @@ struct Buffer {
   Buffer *updates = nullptr;
   bool isInput = false;
   bool isGradient = false;
+  /// Another stage may still be reading it.
+  bool isSent = false;
   /// Used by one kernel only, which keeps each task's run on its stack.
   bool isPrivate = false;
 };
@@ -78,8 +80,8 @@ public:
   void setStored(mlir::Value value, View view) {
     stored.insert({value, std::move(view)});
   }
-  /// Where the device's place on the data axis is stored.
-  void setRank(Buffer *buffer) { rank = buffer; }
+  /// Where the device's place along a mesh axis is stored.
+  void setRank(mlir::StringAttr axis, Buffer *buffer) { ranks[axis] = buffer; }
 
   /// The element of `value` at a row-major position.
   const Scalar *elementOf(mlir::Value value, const Index &position);
@@ -109,7 +111,7 @@ private:
   std::map<std::tuple<const Scalar *, unsigned, int64_t>, Variable> variables;
   std::map<std::pair<void *, Index>, const Scalar *> known;
   llvm::DenseMap<mlir::Value, View> stored;
-  Buffer *rank = nullptr;
+  llvm::DenseMap<mlir::StringAttr, Buffer *> ranks;
 };
 
 /// Whether an operation only changes where its operand's elements are found.

@@ -112,8 +112,9 @@ void Schedule::append(Nest nest) {
   listAccesses(nest);
   for (const Access &access : nest.accesses)
     awaitBuffer(access.buffer);
-  for (Step &step :
-       llvm::reverse(MutableArrayRef(steps).take_back(stepsSearched))) {
+  for (Step &step : llvm::reverse(MutableArrayRef(steps)
+                                      .drop_front(sections.back())
+                                      .take_back(stepsSearched))) {
     if (join(step, nest))
       return;
     if (dependsOn(nest, step))
@@ -159,10 +160,20 @@ void Schedule::copy(Buffer *from, Buffer *to, Location loc) {
   noteUses(steps.emplace_back(std::move(kernel)), nest);
 }
 
-void Schedule::finish() {
+void Schedule::awaitAll() {
   for (Action &wait : deferred)
     push(std::move(wait));
   deferred.clear();
+}
+
+void Schedule::beginSection(Action mark) {
+  awaitAll();
+  sections.push_back(steps.size());
+  push(std::move(mark));
+}
+
+void Schedule::finish() {
+  awaitAll();
   for (Step &step : steps)
     if (auto *kernel = std::get_if<Kernel>(&step.work))
       kernel->tasks = chooseTasks(*kernel, formulas);

@@ -84,6 +84,9 @@ public:
   /// Puts off `wait` until something touches a buffer that it writes.
   void defer(Action wait) { deferred.push_back(std::move(wait)); }
 
+  /// Starts a section with `mark`. No work and no wait moves across it.
+  void beginSection(Action mark);
+
   /// Settles the kernels' tasks, and lets buffers share memory or go without.
   void finish();
 
@@ -98,8 +101,11 @@ private:
   bool join(Step &step, const Nest &nest);
   void copy(Buffer *from, Buffer *to, mlir::Location loc);
   void shareMemory();
+  void awaitAll();
 
   std::vector<Action> deferred;
+  /// The first step of each section.
+  std::vector<size_t> sections{0};
 };
 
 } // namespace epl::codegen

@@ -113,6 +113,15 @@ void Schedule::shareMemory() {
     for (const Buffer *buffer : llvm::make_first_range(step.uses))
       lifetimes.try_emplace(buffer, index, index).first->second.last = index;
 
+  for (auto &[buffer, lifetime] : lifetimes) {
+    // Every micro-batch reads what the prologue has left.
+    if (sections.size() > 1 && lifetime.first < sections[1] &&
+        lifetime.last >= sections[1])
+      lifetime.last = std::max(lifetime.last, sections.back());
+    if (buffer->isSent)
+      lifetime.last = steps.size();
+  }
+
   for (Buffer &buffer : buffers) {
     if (!buffer.updates)
       continue;

@@ -53,14 +53,16 @@ static void collectDemand(Value value, Demand &demand) {
   for (OpOperand &use : value.getUses()) {
     Operation *user = use.getOwner();
     if (isView(user)) {
+      demand.inMemory |= isa<nn::InRangeOp>(user);
       demand.repeated |= isa<nn::BroadcastOp>(user) &&
                          nn::countOf(user->getResult(0)) > nn::countOf(value);
       collectDemand(user->getResult(0), demand);
       continue;
     }
     demand.users.insert(user);
-    bool fuses = isInlinable(user) || isa<nn::ReduceOp, nn::ScanOp, nn::PadOp,
-                                          nn::ConcatOp, nn::ScatterAddOp>(user);
+    bool fuses = isInlinable(user) ||
+                 isa<nn::ReduceOp, nn::ScanOp, nn::PadOp, nn::ConcatOp,
+                     nn::ScatterAddOp, AccumulateOp>(user);
     bool isIndices = isa<nn::GatherOp, nn::ScatterAddOp>(user) &&
                      use.getOperandNumber() == 1;
     demand.inMemory |= !fuses || isIndices;

@@ -139,10 +139,6 @@ int64_t MeshAttr::getSize(StringRef axis) const {
   return 1;
 }
 
-int64_t MeshAttr::getDeviceCount() const {
-  return ShapedType::getNumElements(getSizes());
-}
-
 //===----------------------------------------------------------------------===//
 // LayoutAttr
 //===----------------------------------------------------------------------===//

@@ -90,8 +90,11 @@ static LogicalResult verifyLayout(Operation *op, LayoutAttr layout, Type type) {
       continue;
     int64_t size =
         placement.dim < tensor.getRank() ? tensor.getDimSize(placement.dim) : 0;
+    // Only the devices of a stage take uneven parts, and only of a single
+    // group.
+    bool mayBeUneven = axis == splitAxis && placement.groups == 1;
     if (size == 0 || size % placement.groups != 0 ||
-        size / placement.groups % model.getAxisSize(axis) != 0)
+        (!mayBeUneven && size / placement.groups % axisSizeAt(op, axis) != 0))
       return op->emitOpError()
              << "cannot divide " << tensor << " as " << layout;
   }
@@ -101,6 +104,8 @@ static LogicalResult verifyLayout(Operation *op, LayoutAttr layout, Type type) {
 LogicalResult EPLDialect::verifyOperationAttribute(Operation *op,
                                                    NamedAttribute attribute) {
   StringRef name = attribute.getName();
+  if (name == nn::placeAttrName && isa<PlaceAttr>(attribute.getValue()))
+    return success();
   if (name != layoutsAttrName && name != needsAttrName)
     return op->emitOpError() << "has the unknown attribute '" << name << "'";
   TypeRange types = name == layoutsAttrName ? TypeRange(op->getResultTypes())
@@ -140,6 +145,31 @@ void setLayouts(Operation *op, StringRef name, ArrayRef<LayoutAttr> layouts) {
     op->setDiscardableAttr(
         name,
         ArrayAttr::get(op->getContext(), SmallVector<Attribute>(layouts)));
+}
+
+PlaceAttr placeOf(Operation *op) {
+  if (auto place = op->getAttrOfType<PlaceAttr>(nn::placeAttrName))
+    return place;
+  return PlaceAttr::get(op->getContext(), 0, false, false);
+}
+
+void setPlace(Operation *op, unsigned chunk, bool backward, bool split) {
+  op->setDiscardableAttr(
+      nn::placeAttrName,
+      PlaceAttr::get(op->getContext(), chunk, backward, split));
+}
+
+int64_t stageOf(Operation *op) {
+  auto function = op->getParentOfType<FunctionOp>();
+  if (!function)
+    return 0;
+  if (!op->hasAttr(nn::placeAttrName))
+    return function.getStageAttr() ? function.getStageAttr().getInt() : 0;
+  return placeOf(op).getChunk() % function.getParentOp().getStageCount();
+}
+
+int64_t axisSizeAt(Operation *op, StringRef axis) {
+  return op->getParentOfType<ModelOp>().getAxisSize(axis, stageOf(op));
 }
 
 ModelOp findModel(ModuleOp module) {

@@ -21,15 +21,25 @@ static LogicalResult checkName(Operation *op, StringRef name) {
 // ModelOp
 //===----------------------------------------------------------------------===//
 
-FunctionOp ModelOp::getFunction(Purpose purpose) {
+FunctionOp ModelOp::getFunction(Purpose purpose, int64_t stage) {
   for (FunctionOp function : getOps<FunctionOp>())
-    if (function.getPurpose() == purpose)
+    if (function.getPurpose() == purpose &&
+        std::cmp_equal(function.getStage(), stage))
       return function;
   return {};
 }
 
 int64_t ModelOp::getAxisSize(StringRef axis) {
   return getMesh() ? getMeshAttr().getSize(axis) : 1;
+}
+
+int64_t ModelOp::getStageCount() {
+  return getWidths() ? getWidthsAttr().size() : 1;
+}
+
+int64_t ModelOp::getAxisSize(StringRef axis, int64_t stage) {
+  return axis == splitAxis && getWidths() ? getWidthsAttr()[stage]
+                                          : getAxisSize(axis);
 }
 
 int64_t ModelOp::getBatchSize() {
@@ -49,6 +59,22 @@ LogicalResult ModelOp::verify() {
       return emitOpError("needs a clip_norm above 0");
   if (getForm() == Form::Local && !getMesh())
     return emitOpError("in local form needs a mesh");
+  if (getWidths() || getSplits()) {
+    ArrayRef<int64_t> widths = getWidths().value_or(ArrayRef<int64_t>());
+    if (widths.empty() || !getSplits() ||
+        getSplits()->size() != widths.size() ||
+        *llvm::min_element(widths) < 1 ||
+        *llvm::max_element(widths) != getAxisSize(splitAxis))
+      return emitOpError(
+          "needs for each stage a flag in 'splits' and a positive width, of "
+          "which the largest is the mesh's split axis");
+  }
+  // Everything in the body looks its stage up in the widths.
+  for (Operation &op : getOps())
+    if (auto stage = op.getAttrOfType<IntegerAttr>("stage"))
+      if (stage.getInt() < 0 || stage.getInt() >= getStageCount())
+        return op.emitOpError() << "is in stage " << stage.getInt()
+                                << " of a model with " << getStageCount();
   return success();
 }
 
@@ -89,7 +115,8 @@ LogicalResult ModelOp::verifyRegions() {
     if (!isa<ParameterOp, OptimizerOp, FunctionOp>(op))
       return op.emitOpError("must stand in an epl.function");
     auto function = dyn_cast<FunctionOp>(op);
-    if (function && getFunction(function.getPurpose()) != function)
+    if (function &&
+        getFunction(function.getPurpose(), function.getStage()) != function)
       return function.emitOpError()
              << "is the model's second '"
              << stringifyPurpose(function.getPurpose()) << "'";
@@ -104,6 +131,20 @@ LogicalResult ParameterOp::verify() {
   if (init && init.getKind() != InitKind::Constant &&
       !isa<FloatType>(getType().getElementType()))
     return emitOpError("needs floats for a random initialiser");
+  std::optional<ArrayRef<int64_t>> shard = getShard();
+  if (!shard)
+    return success();
+  int64_t devices = getParentOp().getAxisSize(splitAxis, getStage());
+  auto fits = [&](int64_t dim, int64_t groups, int64_t size) {
+    return dim >= 0 && dim < getType().getRank() && groups >= 1 && size >= 1 &&
+           (groups == 1 ||
+            (size % groups == 0 && size / groups % devices == 0)) &&
+           getType().getDimSize(dim) == llvm::divideCeilSigned(size, devices);
+  };
+  if (shard->size() != 3 || !fits((*shard)[0], (*shard)[1], (*shard)[2]))
+    return emitOpError() << "is not one of " << devices
+                         << " parts of the shard [dim, groups, size] = ["
+                         << *shard << "]";
   return success();
 }
 
@@ -114,9 +155,10 @@ LogicalResult ParameterOp::verify() {
 RegionKind FunctionOp::getRegionKind(unsigned) { return RegionKind::SSACFG; }
 
 static LogicalResult verifyPorts(FunctionOp function) {
-  llvm::StringSet<> inputs, outputs;
+  llvm::StringSet<> outputs;
+  DenseSet<std::pair<Attribute, int64_t>> inputs;
   for (InputOp input : function.getOps<InputOp>())
-    if (!inputs.insert(input.getName()).second)
+    if (!inputs.insert({input.getNameAttr(), stageOf(input)}).second)
       return input.emitOpError()
              << "repeats the input '" << input.getName() << "'";
   for (OutputOp output : function.getOps<OutputOp>()) {
@@ -130,7 +172,8 @@ static LogicalResult verifyPorts(FunctionOp function) {
       return output.emitOpError() << "needs a loss of type tensor<f32>, not "
                                   << output.getValue().getType();
   }
-  if (function.getPurpose() != Purpose::Predict && !outputs.contains("loss"))
+  if (function.getPurpose() != Purpose::Predict && function.getStage() == 0 &&
+      !outputs.contains("loss"))
     return function.emitOpError("needs an output named \"loss\"");
   return success();
 }

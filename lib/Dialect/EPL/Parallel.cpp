@@ -1,4 +1,4 @@
-// Scopes and collectives.
+// Scopes, collectives and messages.
 
 #include "epl/Dialect/EPL/Ops.h"
 
@@ -39,27 +39,47 @@ LogicalResult AllReduceOp::verify() {
   return verifyMeshAxis(*this, getAxisAttr());
 }
 
+/// Until its axis is localised, a change of layout keeps the whole shape.
+static bool keepsShape(Operation *op, StringRef axis) {
+  return op->getParentOfType<ModelOp>().getForm() != Form::Local ||
+         !layoutOf(op->getOperand(0)).along(axis).isReplicated() ||
+         !layoutOf(op->getResult(0)).along(axis).isReplicated();
+}
+
+/// One device's part of `whole`.
+static FailureOr<nn::Shape> partOf(Operation *op, StringAttr axis, Value whole,
+                                   int64_t dim, int64_t groups) {
+  if (failed(verifyMeshAxis(op, axis)))
+    return failure();
+  int64_t devices = axisSizeAt(op, axis);
+  bool kept = keepsShape(op, axis);
+  bool mayBeUneven = kept && axis == splitAxis && groups == 1;
+  nn::Shape shape(nn::shapeOf(whole));
+  if (dim < 0 || dim >= std::ssize(shape) || groups < 1 ||
+      shape[dim] % groups != 0 ||
+      (!mayBeUneven && shape[dim] / groups % devices != 0))
+    return op->emitOpError()
+           << "cannot divide dimension " << dim << " of " << whole.getType()
+           << ", in " << groups << " groups, among " << devices << " devices";
+  if (!kept)
+    shape[dim] /= devices;
+  return shape;
+}
+
+static LogicalResult checkPart(Operation *op, ArrayRef<int64_t> expected,
+                               ArrayRef<int64_t> part) {
+  if (part == expected)
+    return success();
+  return op->emitOpError() << "needs a part of shape [" << expected
+                           << "], not [" << part << "]";
+}
+
 template <typename Op>
 static LogicalResult verifyReshard(Op op, Value part, Value whole) {
-  if (failed(verifyMeshAxis(op, op.getAxisAttr())))
-    return failure();
-  auto model = op->template getParentOfType<ModelOp>();
-  int64_t devices = model.getAxisSize(op.getAxis());
-  auto groups = static_cast<int64_t>(op.getGroups());
-  nn::Shape expected(nn::shapeOf(whole));
-  if (op.getDim() >= expected.size() || groups < 1 ||
-      expected[op.getDim()] % groups != 0 ||
-      expected[op.getDim()] / groups % devices != 0)
-    return op.emitOpError()
-           << "cannot divide dimension " << op.getDimAttr().getInt() << " of "
-           << whole.getType() << ", in " << groups << " groups, among "
-           << devices << " devices";
-  if (model.getForm() == Form::Local)
-    expected[op.getDim()] /= devices;
-  if (nn::shapeOf(part) != ArrayRef(expected))
-    return op.emitOpError() << "needs a part of shape [" << expected
-                            << "], not [" << nn::shapeOf(part) << "]";
-  return success();
+  FailureOr<nn::Shape> expected =
+      partOf(op, op.getAxisAttr(), whole, op.getDim(), op.getGroups());
+  return failed(expected) ? failure()
+                          : checkPart(op, *expected, nn::shapeOf(part));
 }
 
 LogicalResult AllGatherOp::verify() {
@@ -68,16 +88,46 @@ LogicalResult AllGatherOp::verify() {
 LogicalResult ShardOp::verify() {
   return verifyReshard(*this, getResult(), getInput());
 }
+LogicalResult ReduceScatterOp::verify() {
+  if (nn::elementTypeOf(getInput()).isInteger(1))
+    return emitOpError("cannot sum booleans");
+  return verifyReshard(*this, getResult(), getInput());
+}
+
+LogicalResult AllToAllOp::verify() {
+  if (getDim() == getToDim())
+    return emitOpError("needs two different dimensions");
+  FailureOr<nn::Shape> sent =
+      partOf(*this, getAxisAttr(), getInput(), getToDim(), getToGroups());
+  if (failed(sent))
+    return failure();
+  FailureOr<nn::Shape> received =
+      partOf(*this, getAxisAttr(), getResult(), getDim(), getGroups());
+  return failed(received) ? failure() : checkPart(*this, *sent, *received);
+}
 
 LogicalResult ShardOp::canonicalize(ShardOp op, PatternRewriter &rewriter) {
   auto constant = op.getInput().getDefiningOp<nn::ConstantOp>();
   if (!constant || !constant.getValue().isSplat() ||
-      op->getParentOfType<ModelOp>().getForm() != Form::Local)
+      keepsShape(op, op.getAxis()))
     return failure();
   rewriter.replaceOpWithNewOp<nn::ConstantOp>(
       op, op.getType(),
       cast<DenseElementsAttr>(constant.getValue()).resizeSplat(op.getType()));
   return success();
 }
+
+template <typename Op>
+static LogicalResult verifyPeer(Op op) {
+  auto model = op->template getParentOfType<ModelOp>();
+  if (std::cmp_greater_equal(op.getPeer(), model.getStageCount()) ||
+      std::cmp_equal(op.getPeer(), stageOf(op)))
+    return op.emitOpError() << "needs another of the model's "
+                            << model.getStageCount() << " stages";
+  return success();
+}
+
+LogicalResult SendOp::verify() { return verifyPeer(*this); }
+LogicalResult ReceiveOp::verify() { return verifyPeer(*this); }
 
 } // namespace epl

@@ -90,11 +90,35 @@ static LogicalResult verifyAwaited(Operation *collective) {
 
 LogicalResult AllReduceOp::verify() { return verifyAwaited(*this); }
 
+int64_t ranksAlong(Operation *op, StringRef axis) {
+  auto function = op->getParentOfType<FunctionOp>();
+  ProgramOp program = function.getParentOp();
+  if (axis == splitAxis && function.getStage() < program.getWidths().size())
+    return program.getWidths()[function.getStage()];
+  return program.getMesh().getSize(axis);
+}
+
+template <typename Op>
+static LogicalResult verifyExchange(Op op, Value part, Value whole,
+                                    int64_t parts) {
+  if (bytesOf(part.getType()) * parts != bytesOf(whole.getType()))
+    return op.emitOpError() << "needs room for exactly " << parts << " parts";
+  return verifyAwaited(op);
+}
+
 LogicalResult AllGatherOp::verify() {
-  auto program = (*this)->getParentOfType<ProgramOp>();
-  int64_t ranks = program ? program.getMesh().getSize(getAxis()) : 1;
-  if (bytesOf(getSource().getType()) * ranks != bytesOf(getMemory().getType()))
-    return emitOpError() << "needs room for exactly " << ranks << " parts";
+  return verifyExchange(*this, getSource(), getMemory(),
+                        ranksAlong(*this, getAxis()));
+}
+
+LogicalResult ReduceScatterOp::verify() {
+  return verifyExchange(*this, getMemory(), getSource(),
+                        ranksAlong(*this, getAxis()));
+}
+
+LogicalResult AllToAllOp::verify() {
+  if (getSource().getType() != getMemory().getType())
+    return emitOpError("needs a source and a target of one type");
   return verifyAwaited(*this);
 }
 

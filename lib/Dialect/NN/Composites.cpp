@@ -152,10 +152,11 @@ SmallVector<Value> CrossEntropyOp::decompose(MathBuilder &b) {
   int64_t axis = rankOf(getLabels());
   Exponentials parts(b, getInput(), axis);
   Value logTotal = b.log(parts.total);
-  auto picked = b.create<GatherOp>(getResult().getType(), getInput(),
-                                   getLabels(), axis, axis);
-  picked->setDiscardableAttr(indexNameAttrName, b.getStringAttr("label"));
-  Value loss = b.add(b.sub(parts.most, picked.getResult()), logTotal);
+  Value labels = b.create<InRangeOp>(getLabels().getType(), "label",
+                                     getLabels(), shapeOf(getInput())[axis]);
+  Value picked =
+      b.create<GatherOp>(getResult().getType(), getInput(), labels, axis, axis);
+  Value loss = b.add(b.sub(parts.most, picked), logTotal);
   return {loss, b.add(parts.most, logTotal)};
 }
 

@@ -100,7 +100,7 @@ LogicalResult ContractOp::canonicalize(ContractOp op,
     for (auto [to, from] : llvm::enumerate(transpose.getPermutation()))
       words[side][from] = transposed[to];
     operands[side] = transpose.getInput();
-    MathBuilder b(op.getLoc(), rewriter);
+    MathBuilder b(op, &rewriter);
     rewriter.replaceOp(op, b.contract({words[0], words[1], letters.result},
                                       operands[0], operands[1]));
     return success();

@@ -177,7 +177,7 @@ LogicalResult PowOp::canonicalize(PowOp op, PatternRewriter &rewriter) {
   if (!exponent ||
       !llvm::is_contained({0.5, 1.0, 2.0, 3.0, 4.0}, std::abs(*exponent)))
     return failure();
-  MathBuilder b(op.getLoc(), rewriter);
+  MathBuilder b(op, &rewriter);
   Value power = std::abs(*exponent) < 1 ? b.sqrt(op.getLhs()) : op.getLhs();
   for (int factors = 1; factors < std::abs(*exponent); ++factors)
     power = b.mul(power, op.getLhs());

@@ -8,7 +8,27 @@ using namespace mlir;
 
 namespace epl::nn {
 
-static Attribute scalarAttr(Type element, double number) {
+MathBuilder::MathBuilder(Operation *op, const OpBuilder *rewriter)
+    : ImplicitLocOpBuilder(op->getLoc(), op) {
+  tagger.next = rewriter ? rewriter->getListener() : nullptr;
+  setListener(&tagger);
+  follow(op);
+}
+
+void MathBuilder::follow(Operation *op) {
+  setLoc(op->getLoc());
+  setPlace(op->getDiscardableAttr(placeAttrName));
+}
+
+void MathBuilder::Tagger::notifyOperationInserted(Operation *op,
+                                                  InsertPoint previous) {
+  if (place)
+    op->setDiscardableAttr(placeAttrName, place);
+  if (next)
+    next->notifyOperationInserted(op, previous);
+}
+
+static TypedAttr scalarAttr(Type element, double number) {
   if (isa<FloatType>(element))
     return FloatAttr::get(element, number);
   unsigned width = element.getIntOrFloatBitWidth();
@@ -26,10 +46,16 @@ Value MathBuilder::constant(Type type, double number) {
                   tensor, scalarAttr(tensor.getElementType(), number)));
 }
 
-Value MathBuilder::identity(Value tensor, Reduction kind) {
+TypedAttr identityOf(Reduction kind, Type element) {
   if (kind == Reduction::Max)
-    return like(tensor, -HUGE_VAL);
-  return like(tensor, kind == Reduction::Min ? HUGE_VAL : 0);
+    return scalarAttr(element, -HUGE_VAL);
+  return scalarAttr(element, kind == Reduction::Min ? HUGE_VAL : 0);
+}
+
+Value MathBuilder::identity(Value tensor, Reduction kind) {
+  Attribute element = identityOf(kind, elementTypeOf(tensor));
+  return create<ConstantOp>(typeOf(tensor),
+                            DenseElementsAttr::get(typeOf(tensor), element));
 }
 
 Value MathBuilder::indexAlong(Dims shape, int64_t dim) {

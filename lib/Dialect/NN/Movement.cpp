@@ -141,7 +141,7 @@ OpFoldResult TransposeOp::fold(FoldAdaptor adaptor) {
 
 LogicalResult TransposeOp::canonicalize(TransposeOp op,
                                         PatternRewriter &rewriter) {
-  MathBuilder b(op.getLoc(), rewriter);
+  MathBuilder b(op, &rewriter);
   if (auto inner = op.getInput().getDefiningOp<TransposeOp>()) {
     Shape both = applyPermutation(inner.getPermutation(), op.getPermutation());
     rewriter.replaceOp(op, b.transpose(inner.getInput(), both));
@@ -154,7 +154,7 @@ LogicalResult TransposeOp::canonicalize(TransposeOp op,
   std::string permuted;
   for (int64_t dim : op.getPermutation())
     permuted += letters.result[dim];
-  b.setLoc(product.getLoc());
+  b.follow(product);
   rewriter.replaceOp(op, b.contract({letters.lhs, letters.rhs, permuted},
                                     product.getLhs(), product.getRhs()));
   return success();
@@ -181,13 +181,32 @@ static LogicalResult verifyPart(Op op, Value part, Value whole) {
   return success();
 }
 
-static IndexFactors unchangedDims(Operation *op) {
+/// A dimension divides where the part is all of it, or one of its equal tiles,
+/// as the query is of a fused QKV product.
+template <typename Op>
+static IndexFactors partFactors(Op op, bool isSlice) {
   IndexFactors rule(op);
-  ArrayRef<int64_t> to = shapeOf(op->getResult(0));
-  for (auto [dim, size] : llvm::enumerate(shapeOf(op->getOperand(0))))
-    if (size == to[dim])
-      rule.add(FactorKind::Parallel, {operandDim(0, dim), resultDim(dim)});
+  ArrayRef<int64_t> whole = shapeOf(op.getInput()), part = shapeOf(op);
+  if (!isSlice)
+    std::swap(whole, part);
+  for (int64_t dim = 0; dim < std::ssize(whole); ++dim) {
+    int64_t tile = part[dim];
+    if (whole[dim] % tile != 0 || op.getStarts()[dim] % tile != 0 ||
+        op.getSteps()[dim] != 1)
+      continue;
+    if (whole[dim] > tile)
+      rule.add(FactorKind::Whole, whole[dim] / tile,
+               {isSlice ? operandDim(0, dim) : resultDim(dim)});
+    rule.add(FactorKind::Parallel, tile, {operandDim(0, dim), resultDim(dim)});
+  }
   return rule;
+}
+
+template <typename Op>
+static void shrinkStart(Op op, const Part &part) {
+  Shape starts(op.getStarts());
+  starts[part.resultDim] /= part.devices;
+  op.setStarts(starts);
 }
 
 LogicalResult SliceOp::verify() {
@@ -197,8 +216,19 @@ LogicalResult PadOp::verify() {
   return verifyPart(*this, getInput(), getResult());
 }
 
-IndexFactors SliceOp::getIndexFactors() { return unchangedDims(*this); }
-IndexFactors PadOp::getIndexFactors() { return unchangedDims(*this); }
+IndexFactors SliceOp::getIndexFactors() {
+  return partFactors(*this, /*isSlice=*/true);
+}
+IndexFactors PadOp::getIndexFactors() {
+  return partFactors(*this, /*isSlice=*/false);
+}
+
+void SliceOp::adaptToPart(MathBuilder &, const Part &part) {
+  shrinkStart(*this, part);
+}
+void PadOp::adaptToPart(MathBuilder &, const Part &part) {
+  shrinkStart(*this, part);
+}
 
 Value SliceOp::buildGradient(MathBuilder &b, unsigned, Value grad) {
   return b.create<PadOp>(getInput().getType(), grad, getStarts(), getSteps());
@@ -238,7 +268,18 @@ LogicalResult ConcatOp::verify() {
 }
 
 IndexFactors ConcatOp::getIndexFactors() {
-  return IndexFactors::alongAxis(*this, getAxis());
+  int64_t axis = getAxis();
+  IndexFactors rule = IndexFactors::alongAxis(*this, axis);
+  if (!llvm::all_equal(getOperandTypes()))
+    return rule;
+  // Equal inputs are tiles, of each of which a device can hold its part.
+  SmallVector<IndexFactors::Site> sites;
+  for (unsigned input = 0; input < getNumOperands(); ++input)
+    sites.push_back(operandDim(input, axis));
+  sites.push_back(resultDim(axis));
+  rule.add(FactorKind::Whole, getNumOperands(), {resultDim(axis)});
+  rule.add(FactorKind::Parallel, sites);
+  return rule;
 }
 
 Value ConcatOp::buildGradient(MathBuilder &b, unsigned operand, Value grad) {

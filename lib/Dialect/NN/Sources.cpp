@@ -17,9 +17,34 @@ LogicalResult ConstantOp::verify() {
 
 OpFoldResult ConstantOp::fold(FoldAdaptor) { return getValue(); }
 
+void ConstantOp::adaptToPart(MathBuilder &, const Part &) {
+  setValueAttr(cast<DenseElementsAttr>(getValue()).resizeSplat(getType()));
+}
+
 LogicalResult IotaOp::verify() {
   return checkList(*this, "steps", getSteps(), getType().getRank(),
                    -(int64_t{1} << 48));
+}
+
+// Adds what the device's elements have been moved down by.
+void IotaOp::adaptToPart(MathBuilder &b, const Part &part) {
+  int64_t dim = part.resultDim, step = getSteps()[dim];
+  if (step == 0)
+    return;
+  b.setInsertionPointAfter(*this);
+  int64_t size = getType().getDimSize(dim), run = size / part.groups;
+  Value runsSkipped = part.rank();
+  if (part.groups > 1) {
+    Value group = b.div(b.indexAlong(size, 0), static_cast<double>(run));
+    runsSkipped =
+        b.add(b.mul(group, static_cast<double>(part.devices - 1)), runsSkipped);
+  }
+  Value shift = b.cast(b.mul(runsSkipped, static_cast<double>(run * step)),
+                       getType().getElementType());
+  if (part.groups > 1)
+    shift = b.broadcast(shift, getType().getShape(), dim);
+  Value moved = b.add(getResult(), shift);
+  getResult().replaceAllUsesExcept(moved, moved.getDefiningOp());
 }
 
 KeptUntil RandomOp::getKeptUntil() {

@@ -50,11 +50,11 @@ static Value joinTiles(nn::MathBuilder &b, ArrayRef<Value> terms) {
 }
 
 /// Each sum stands right after its terms, so that they need not live on.
-static Value sumTerms(Location loc, SmallVector<Value> terms) {
+static Value sumTerms(nn::MathBuilder &b, SmallVector<Value> terms) {
+  OpBuilder::InsertionGuard guard(b);
   llvm::stable_sort(terms, [](Value a, Value b) {
     return a.getDefiningOp()->isBeforeInBlock(b.getDefiningOp());
   });
-  nn::MathBuilder b(loc, loc.getContext());
   b.setInsertionPointAfterValue(terms.back());
   if (Value joined = joinTiles(b, terms))
     return joined;
@@ -108,6 +108,15 @@ static DenseSet<Value> findActive(FunctionOp function,
   return active;
 }
 
+/// One stage runs both passes as one section, and so need not tell them apart.
+static void followBackward(nn::MathBuilder &b, Operation *forward) {
+  b.follow(forward);
+  PlaceAttr place = placeOf(forward);
+  if (forward->getParentOfType<ModelOp>().getStageCount() > 1)
+    b.setPlace(PlaceAttr::get(b.getContext(), place.getChunk(),
+                              /*backward=*/true, place.getSplit()));
+}
+
 static Value findLoss(FunctionOp function) {
   for (OutputOp output : function.getOps<OutputOp>())
     if (output.getName() == "loss")
@@ -123,8 +132,9 @@ appendBackward(FunctionOp function, function_ref<bool(ReadOp)> trains,
   auto forward = llvm::to_vector(llvm::make_pointer_range(function.getOps()));
 
   Value loss = findLoss(function);
-  nn::MathBuilder b(loss.getLoc(), function.getContext());
+  nn::MathBuilder b(loss.getDefiningOp());
   b.setInsertionPointToEnd(function.getBody());
+  followBackward(b, loss.getDefiningOp());
   DenseMap<Value, SmallVector<Value>> terms;
   if (active.contains(loss))
     terms[loss].push_back(b.like(loss, seed));
@@ -138,13 +148,13 @@ appendBackward(FunctionOp function, function_ref<bool(ReadOp)> trains,
       return emitError(op->getLoc())
              << "the loss depends on a further result of " << op->getName()
              << ", which has no gradient; pass it through nn.detach";
-    Value grad = sumTerms(op->getLoc(), terms.lookup(op->getResult(0)));
+    followBackward(b, op);
+    Value grad = sumTerms(b, terms.lookup(op->getResult(0)));
     if (auto read = dyn_cast<ReadOp>(op)) {
       gradients.push_back({read, grad});
       continue;
     }
     auto math = dyn_cast<nn::MathOpInterface>(op);
-    b.setLoc(op->getLoc());
     for (auto [index, operand] : llvm::enumerate(op->getOperands())) {
       if (!active.contains(operand))
         continue;

@@ -34,11 +34,17 @@ static FailureOr<Groups> assignGroups(ArrayRef<OptimizerOp> optimizers,
   return groups;
 }
 
+/// What is built next runs where the weight lies.
+static void goTo(nn::MathBuilder &b, ReadOp weight) {
+  b.setPlace(weight->getDiscardableAttr(nn::placeAttrName));
+}
+
 /// As torch.nn.utils.clip_grad_norm_ does.
 static void clipByGlobalNorm(nn::MathBuilder &b, double limit,
                              MutableArrayRef<WeightGradient> gradients) {
   Value total;
   for (auto [weight, gradient] : gradients) {
+    goTo(b, weight);
     Value own =
         b.sum(b.square(gradient), nn::otherDims(nn::rankOf(gradient), {}));
     total = total ? b.add(total, own) : own;
@@ -46,8 +52,10 @@ static void clipByGlobalNorm(nn::MathBuilder &b, double limit,
   Value norm = b.sqrt(total);
   b.create<OutputOp>("grad_norm", norm);
   Value scale = b.binary<nn::MinOp>(b.div(limit, b.add(norm, 1e-6)), 1.0);
-  for (WeightGradient &each : gradients)
-    each.gradient = b.mul(each.gradient, scale);
+  for (auto &[weight, gradient] : gradients) {
+    goTo(b, weight);
+    gradient = b.mul(gradient, scale);
+  }
 }
 
 static LogicalResult differentiate(ModelOp model) {
@@ -66,18 +74,22 @@ static LogicalResult differentiate(ModelOp model) {
   bool sums = config.get("communication.gradients_reduce_method") == "sum";
   FailureOr<SmallVector<WeightGradient>> gradients = appendBackward(
       train, [&](ReadOp read) { return groups->contains(read.getParameter()); },
-      sums ? static_cast<double>(model.getAxisSize(dataAxis)) : 1);
+      sums ? static_cast<double>(model.getAxisSize(dataAxis) *
+                                 model.getAxisSize(microAxis))
+           : 1);
   if (failed(gradients))
     return failure();
   if (gradients->empty())
     return emitError(train.getLoc(),
                      "the loss depends on no weight that an optimizer trains");
 
-  nn::MathBuilder b(optimizers.front().getLoc(), model.getContext());
+  nn::MathBuilder b(optimizers.front());
   b.setInsertionPointToEnd(train.getBody());
-  for (auto &[weight, gradient] : *gradients)
+  for (auto &[weight, gradient] : *gradients) {
+    goTo(b, weight);
     gradient = b.create<GradientOp>(weight.getType(), weight.getParameterAttr(),
                                     gradient);
+  }
   if (std::optional<APFloat> limit = model.getClipNorm())
     clipByGlobalNorm(b, limit->convertToDouble(), *gradients);
 

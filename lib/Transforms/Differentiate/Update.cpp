@@ -14,8 +14,8 @@ class Update {
 public:
   Update(FunctionOp function, SymbolTable &symbols, OptimizerOp optimizer,
          int64_t group, ReadOp weight)
-      : b(optimizer.getLoc(), optimizer.getContext()), symbols(symbols),
-        optimizer(optimizer), weight(weight) {
+      : b(weight), symbols(symbols), optimizer(optimizer), weight(weight) {
+    b.setLoc(optimizer.getLoc());
     b.setInsertionPointToEnd(function.getBody());
     rate = runValue(RunValue::LearningRate, b.getF32Type(), group);
   }
@@ -55,7 +55,7 @@ private:
         b.getLoc(), ("optimizer." + weight.getParameter() + "." + name).str(),
         weight.getType(), Role::Optimizer,
         InitAttr::get(b.getContext(), InitKind::Constant, zero, zero),
-        ArrayAttr());
+        ArrayAttr(), stageOf(weight), DenseI64ArrayAttr());
     auto symbol =
         FlatSymbolRefAttr::get(symbols.insert(state, optimizer->getIterator()));
     Value value = next(b.create<ReadOp>(weight.getType(), symbol));

@@ -10,7 +10,7 @@ using nn::IndexFactors;
 /// Where a division splits a tensor; nowhere if it lacks the factor.
 static Placement splitOf(const IndexFactors &rule,
                          const IndexFactors::Tensor &tensor,
-                         AxisPlan::Division division) {
+                         Division division) {
   for (auto [dim, factors] : llvm::enumerate(tensor)) {
     int64_t groups = division.groups;
     for (unsigned factor : factors) {
@@ -23,7 +23,7 @@ static Placement splitOf(const IndexFactors &rule,
 }
 
 static Placement resultOf(const IndexFactors &rule, unsigned result,
-                          AxisPlan::Division division) {
+                          Division division) {
   switch (division.kind) {
   case FactorKind::Parallel:
     return splitOf(rule, rule.results[result], division);
@@ -36,52 +36,110 @@ static Placement resultOf(const IndexFactors &rule, unsigned result,
   }
 }
 
-AxisPlan::AxisPlan(FunctionOp function, int64_t devices, bool dividesMeans)
-    : devices(devices), dividesMeans(dividesMeans) {
-  if (devices == 1)
-    return;
-  for (Operation &op : function.getOps()) {
-    if (auto input = dyn_cast<InputOp>(op))
-      placements[input] = Placement::split(0);
-    else if (auto math = dyn_cast<nn::MathOpInterface>(op))
-      followOperands(math);
-    else if (isa<OutputOp>(op) && nn::rankOf(op.getOperand(0)) > 0)
-      needs[&op.getOpOperand(0)] = Placement::split(0);
-  }
-  for (Operation &op : llvm::reverse(*function.getBody()))
-    if (auto math = dyn_cast<nn::MathOpInterface>(op))
-      followUsers(math);
+AxisPlan::AxisPlan(FunctionOp function, StringRef axis,
+                   std::optional<int64_t> devices)
+    : function(function), axis(axis), devices(devices) {}
+
+int64_t AxisPlan::devicesAt(Operation *op) const {
+  if (devices)
+    return *devices;
+  int64_t own = axisSizeAt(op, axis);
+  // Between stages of different widths, a value travels whole.
+  if (isa<TransferOp>(op) &&
+      own != axisSizeAt(op->getOperand(0).getDefiningOp(), axis))
+    return 1;
+  return own;
 }
 
-std::optional<AxisPlan::Division> AxisPlan::divisionOf(Operation *op) const {
+const IndexFactors &AxisPlan::ruleOf(Operation *op) const {
+  auto known = rules.find(op);
+  return (known != rules.end() ? known : rules.emplace(op, factorsOf(op)).first)
+      ->second;
+}
+
+std::optional<Division> AxisPlan::divisionOf(Operation *op) const {
   auto found = divisions.find(op);
   return found == divisions.end() ? std::nullopt : std::optional(found->second);
 }
 
-std::optional<AxisPlan::Division>
-AxisPlan::divisionFor(const IndexFactors &rule,
-                      const IndexFactors::Tensor &tensor,
+/// Uneven parts are padded at their end, so the factor must be a dimension by
+/// itself. Padding must not be taken for an index, either.
+static bool canPad(Operation *op, const IndexFactors &rule, unsigned factor) {
+  for (const auto &tensor :
+       llvm::concat<const IndexFactors::Tensor>(rule.operands, rule.results))
+    for (const auto &dim : tensor)
+      if (dim.size() > 1 && llvm::is_contained(dim, factor))
+        return false;
+  if (!isa<nn::GatherOp, nn::ScatterAddOp, nn::InRangeOp>(op))
+    return true;
+  return splitOf(rule, rule.operands.back(), {factor, 1}).isReplicated();
+}
+
+bool AxisPlan::canDivide(Operation *op, Division division) const {
+  int64_t parts = devicesAt(op);
+  auto [size, kind] = ruleOf(op).factors[division.factor];
+  if (parts == 1 || kind == FactorKind::Whole ||
+      (kind == FactorKind::Mean && !dividesMeans))
+    return false;
+  // Rows, which the other axes and a fixed count divide, are never padded.
+  return size % (division.groups * parts) == 0 ||
+         (axis == splitAxis && !devices && division.groups == 1 &&
+          size > parts && canPad(op, ruleOf(op), division.factor));
+}
+
+std::optional<Division>
+AxisPlan::divisionFor(Operation *op, const IndexFactors::Tensor &tensor,
                       Placement split) const {
   if (!split.isSplit())
     return std::nullopt;
   int64_t groups = split.groups;
   for (unsigned factor : tensor[split.dim]) {
-    auto [size, kind] = rule.factors[factor];
-    if (size % (groups * devices) == 0) {
-      if (kind == FactorKind::Whole ||
-          (kind == FactorKind::Mean && !dividesMeans))
-        break;
-      return Division{factor, groups, kind};
+    auto [size, kind] = ruleOf(op).factors[factor];
+    if (groups % size == 0) {
+      groups /= size;
+      continue;
     }
-    if (groups % size != 0)
-      break;
-    groups /= size;
+    Division division{factor, groups, kind};
+    return canDivide(op, division) ? std::optional(division) : std::nullopt;
   }
   return std::nullopt;
 }
 
-int64_t AxisPlan::bytesMoved(Operation *op, const IndexFactors &rule,
-                             Division division) const {
+std::optional<Division> AxisPlan::divisionFor(OpOperand &operand,
+                                              Placement split) const {
+  Operation *op = operand.getOwner();
+  return divisionFor(op, ruleOf(op).operands[operand.getOperandNumber()],
+                     split);
+}
+
+std::optional<Division> AxisPlan::divisionFor(OpResult result,
+                                              Placement split) const {
+  Operation *op = result.getOwner();
+  return divisionFor(op, ruleOf(op).results[result.getResultNumber()], split);
+}
+
+void AxisPlan::setDivision(Operation *op, std::optional<Division> division) {
+  const IndexFactors &rule = ruleOf(op);
+  if (division)
+    divisions[op] = *division;
+  else
+    divisions.erase(op);
+  for (auto [operand, tensor] : llvm::zip(op->getOpOperands(), rule.operands))
+    needs[&operand] = division ? splitOf(rule, tensor, *division) : Placement();
+  for (OpResult result : op->getResults())
+    placements[result] =
+        division ? resultOf(rule, result.getResultNumber(), *division)
+                 : Placement();
+}
+
+void AxisPlan::setPlacement(Operation *op, Placement placement) {
+  setDivision(op, op->getNumResults()
+                      ? divisionFor(op->getOpResult(0), placement)
+                      : divisionFor(op->getOpOperand(0), placement));
+}
+
+int64_t AxisPlan::bytesMoved(Operation *op, Division division) const {
+  const IndexFactors &rule = ruleOf(op);
   int64_t bytes = 0;
   for (auto [operand, tensor] : llvm::zip(op->getOperands(), rule.operands)) {
     Placement has = placementOf(operand);
@@ -93,33 +151,50 @@ int64_t AxisPlan::bytesMoved(Operation *op, const IndexFactors &rule,
   return bytes;
 }
 
-void AxisPlan::divide(Operation *op, const IndexFactors &rule,
-                      Division division) {
-  divisions[op] = division;
-  for (auto [operand, tensor] : llvm::zip(op->getOpOperands(), rule.operands))
-    needs[&operand] = splitOf(rule, tensor, division);
-  for (OpResult result : op->getResults())
-    placements[result] = resultOf(rule, result.getResultNumber(), division);
+/// Whether what lies outside the function fixes the operation's layout.
+static bool isPort(Operation *op) {
+  return isa<InputOp, OutputOp, ReadOp, WriteOp, GradientOp>(op);
 }
 
-void AxisPlan::followOperands(nn::MathOpInterface op) {
-  IndexFactors rule = op.getIndexFactors();
+void AxisPlan::spread(int64_t dim, function_ref<bool(InputOp)> takes) {
+  for (Operation &op : function.getOps()) {
+    auto input = dyn_cast<InputOp>(op);
+    if (input && (!takes || takes(input)))
+      setPlacement(input, Placement::split(dim));
+    else if (isa<OutputOp>(op) && axis == dataAxis &&
+             nn::rankOf(op.getOperand(0)) > 0)
+      setPlacement(&op, Placement::split(0));
+    else if (!isPort(&op))
+      followOperands(&op);
+  }
+}
+
+void AxisPlan::settle() {
+  for (Operation &op : function.getOps()) {
+    if (isa<TransferOp>(op) && !divisions.contains(&op))
+      followOperands(&op);
+    if (!divisions.contains(&op))
+      passPartialSums(&op);
+  }
+  for (Operation &op : llvm::reverse(*function.getBody()))
+    if (!isPort(&op) && !divisions.contains(&op))
+      followUsers(&op);
+}
+
+void AxisPlan::followOperands(Operation *op) {
   std::optional<Division> best;
-  for (auto [operand, tensor] : llvm::zip(op->getOperands(), rule.operands)) {
+  for (OpOperand &operand : op->getOpOperands()) {
     std::optional<Division> own =
-        divisionFor(rule, tensor, placementOf(operand));
-    if (own &&
-        (!best || bytesMoved(op, rule, *own) < bytesMoved(op, rule, *best)))
+        divisionFor(operand, placementOf(operand.get()));
+    if (own && (!best || bytesMoved(op, *own) < bytesMoved(op, *best)))
       best = own;
   }
   if (best)
-    divide(op, rule, *best);
-  else
-    passPartialSums(op);
+    setDivision(op, best);
 }
 
 // Only where that makes the all-reduce no larger and does not repeat it.
-void AxisPlan::passPartialSums(nn::MathOpInterface op) {
+void AxisPlan::passPartialSums(Operation *op) {
   Placement partial = Placement::partial(Combiner::Sum);
   SmallVector<unsigned> operands;
   int64_t bytes = 0;
@@ -131,7 +206,12 @@ void AxisPlan::passPartialSums(nn::MathOpInterface op) {
     operands.push_back(index);
     bytes += nn::bytesOf(operand);
   }
-  if (bytes < nn::bytesOf(op->getResult(0)) || !op.isLinearIn(operands))
+  // Replicas send to their own next stage, so they may sum after it. A sum over
+  // micro-batches is better sent once.
+  auto math = dyn_cast<nn::MathOpInterface>(op);
+  bool linear = math ? math.isLinearIn(operands)
+                     : isa<TransferOp>(op) && axis == dataAxis;
+  if (!linear || bytes < nn::bytesOf(op->getResult(0)))
     return;
   for (unsigned index : operands)
     needs[&op->getOpOperand(index)] = partial;
@@ -140,18 +220,17 @@ void AxisPlan::passPartialSums(nn::MathOpInterface op) {
 
 // Work on replicated values, such as a broadcast of the loss's gradient,
 // shrinks to the part that its users take. That never adds communication.
-void AxisPlan::followUsers(nn::MathOpInterface op) {
-  if (divisions.contains(op) || op->getNumResults() != 1 || op->use_empty())
+void AxisPlan::followUsers(Operation *op) {
+  if (op->getNumResults() != 1 || op->use_empty())
     return;
-  Value result = op->getResult(0);
+  OpResult result = op->getOpResult(0);
   Placement wanted = neededBy(*result.use_begin());
   if (!wanted.isSplit() || !placementOf(result).isReplicated() ||
       llvm::any_of(result.getUses(),
                    [&](OpOperand &use) { return neededBy(use) != wanted; }))
     return;
-  IndexFactors rule = op.getIndexFactors();
-  if (auto division = divisionFor(rule, rule.results[0], wanted))
-    divide(op, rule, *division);
+  if (std::optional<Division> division = divisionFor(result, wanted))
+    setDivision(op, division);
 }
 
 } // namespace epl

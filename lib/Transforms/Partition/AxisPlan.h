@@ -7,50 +7,80 @@
 
 namespace epl {
 
-/// Spreads a split of the inputs' rows through a function, by index factors
-/// alone. Any plan is correct once collectives mend its mismatches; this one
-/// tries to leave few.
+/// The factor that an operation divides, itself in `groups` equal groups.
+struct Division {
+  unsigned factor;
+  int64_t groups;
+  nn::FactorKind kind;
+};
+
+/// The index factors of any operation of a function, collectives included.
+nn::IndexFactors factorsOf(mlir::Operation *op);
+
+/// A choice, for each operation, of one index factor to divide or of none. Any
+/// plan is correct once collectives mend its mismatches; a good one leaves few.
 class AxisPlan {
 public:
-  /// The factor that an operation divides, itself in `groups` equal groups.
-  struct Division {
-    unsigned factor;
-    int64_t groups;
-    nn::FactorKind kind;
-  };
+  /// With `devices`, every stage counts as having that many along the axis.
+  AxisPlan(FunctionOp function, llvm::StringRef axis,
+           std::optional<int64_t> devices = std::nullopt);
 
-  /// Devices cannot divide a mean, since each would take its own count; a
-  /// caller that corrects for that may ask for it.
-  AxisPlan(FunctionOp function, int64_t devices, bool dividesMeans = false);
+  /// Splits the inputs that `takes` along `dim`, and lets each operation follow
+  /// its operands.
+  void spread(int64_t dim, llvm::function_ref<bool(InputOp)> takes = nullptr);
+  void setDivision(mlir::Operation *op, std::optional<Division> division);
+  /// Gives an operation on a parameter, or an input, this placement.
+  void setPlacement(mlir::Operation *op, Placement placement);
+  /// Lets undivided operations pass partial sums on, or shrink to what their
+  /// users take.
+  void settle();
 
+  int64_t devicesAt(mlir::Operation *op) const;
+  std::optional<Division> divisionOf(mlir::Operation *op) const;
   Placement placementOf(mlir::Value value) const {
     return placements.lookup(value);
   }
   Placement neededBy(mlir::OpOperand &operand) const {
     return needs.lookup(&operand);
   }
-  std::optional<Division> divisionOf(mlir::Operation *op) const;
+
+  /// The division that takes or gives a value split in this way, if any does.
+  std::optional<Division> divisionFor(mlir::OpOperand &operand,
+                                      Placement split) const;
+  std::optional<Division> divisionFor(mlir::OpResult result,
+                                      Placement split) const;
+  bool canDivide(mlir::Operation *op, Division division) const;
+
+  FunctionOp function;
+  llvm::StringRef axis;
+  /// Devices cannot divide a mean, since each would take its own count. A
+  /// caller that corrects for that may allow it.
+  bool dividesMeans = false;
 
 private:
-  void followOperands(nn::MathOpInterface op);
-  void followUsers(nn::MathOpInterface op);
-  void passPartialSums(nn::MathOpInterface op);
-
-  /// The division that leaves `tensor` split as given, if there is one.
-  std::optional<Division> divisionFor(const nn::IndexFactors &rule,
+  const nn::IndexFactors &ruleOf(mlir::Operation *op) const;
+  std::optional<Division> divisionFor(mlir::Operation *op,
                                       const nn::IndexFactors::Tensor &tensor,
                                       Placement split) const;
-  int64_t bytesMoved(mlir::Operation *op, const nn::IndexFactors &rule,
-                     Division division) const;
-  void divide(mlir::Operation *op, const nn::IndexFactors &rule,
-              Division division);
+  int64_t bytesMoved(mlir::Operation *op, Division division) const;
+  void followOperands(mlir::Operation *op);
+  void followUsers(mlir::Operation *op);
+  void passPartialSums(mlir::Operation *op);
 
-  int64_t devices;
-  bool dividesMeans;
+  std::optional<int64_t> devices;
+  mutable std::map<mlir::Operation *, nn::IndexFactors> rules;
   llvm::DenseMap<mlir::Value, Placement> placements;
   llvm::DenseMap<mlir::OpOperand *, Placement> needs;
   llvm::DenseMap<mlir::Operation *, Division> divisions;
 };
+
+/// Divides the weights of `split` scopes, and the batch of the others.
+/// `weights` holds the training function's choices, which the others follow.
+void planStageAxis(AxisPlan &plan, bool colocated, bool dividesSequence,
+                   llvm::DenseMap<mlir::Attribute, Placement> &weights);
+
+/// Divides the batch into micro-batches, or reports what needs all of it.
+mlir::LogicalResult planMicroBatches(AxisPlan &plan);
 
 } // namespace epl
 

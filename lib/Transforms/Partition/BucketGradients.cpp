@@ -1,5 +1,6 @@
 // Merges the gradients' all-reduces into a few buckets.
 
+#include "epl/Dialect/NN/MathBuilder.h"
 #include "epl/Transforms/Passes.h"
 
 using namespace mlir;
@@ -18,9 +19,9 @@ static void merge(ArrayRef<AllReduceOp> bucket) {
     layouts.push_back(layoutOf(member.getResult(0)));
   }
   AllReduceOp last = bucket.back();
-  auto merged = OpBuilder(last).create<AllReduceOp>(
-      last.getLoc(), TypeRange(ValueRange(inputs)), last.getCombiner(),
-      last.getAxisAttr(), inputs);
+  auto merged = nn::MathBuilder(last).create<AllReduceOp>(
+      TypeRange(ValueRange(inputs)), last.getCombiner(), last.getAxisAttr(),
+      inputs);
   setLayouts(merged, layoutsAttrName, layouts);
   for (auto [member, result] : llvm::zip(bucket, merged.getResults())) {
     member->getResult(0).replaceAllUsesWith(result);
@@ -28,21 +29,18 @@ static void merge(ArrayRef<AllReduceOp> bucket) {
   }
 }
 
-static LogicalResult bucketGradients(ModelOp model) {
-  Config config;
-  if (failed(readConfig(model, config)))
-    return failure();
-  FunctionOp train = model.getFunction(Purpose::Train);
+static void bucketStage(FunctionOp train, int64_t stage, int64_t buckets) {
   auto gradients = train.getOps<GradientOp>();
   if (gradients.empty())
-    return success();
+    return;
 
   // Only the update reads these, so each can wait for its bucket to fill.
   SmallVector<AllReduceOp> reductions;
   int64_t bytesLeft = 0;
   for (AllReduceOp op : train.getOps<AllReduceOp>()) {
-    if (op.getNumOperands() == 1 && op.getCombiner() == Combiner::Sum &&
-        op.getAxis() == dataAxis && op->isBeforeInBlock(*gradients.begin()) &&
+    if (stageOf(op) == stage && op.getNumOperands() == 1 &&
+        op.getCombiner() == Combiner::Sum && op.getAxis() == dataAxis &&
+        op->isBeforeInBlock(*gradients.begin()) &&
         llvm::all_of(op->getUsers(), llvm::IsaPred<GradientOp>)) {
       reductions.push_back(op);
       bytesLeft += nn::bytesOf(op.getOperand(0));
@@ -50,8 +48,7 @@ static LogicalResult bucketGradients(ModelOp model) {
   }
 
   ArrayRef<AllReduceOp> left = reductions;
-  for (int64_t buckets = config.getInteger("communication.max_splits");
-       !left.empty(); --buckets) {
+  for (; !left.empty(); --buckets) {
     int64_t share = llvm::divideCeilSigned(bytesLeft, buckets), bytes = 0;
     size_t count = 0;
     // Stops nearest to the share, so that a large gradient holds back no
@@ -67,14 +64,23 @@ static LogicalResult bucketGradients(ModelOp model) {
     left = left.drop_front(count);
     bytesLeft -= bytes;
   }
+}
+
+static LogicalResult bucketGradients(ModelOp model) {
+  Config config;
+  if (failed(readConfig(model, config)))
+    return failure();
+  for (int64_t stage = 0; stage < model.getStageCount(); ++stage)
+    bucketStage(model.getFunction(Purpose::Train), stage,
+                config.getInteger("communication.max_splits"));
   return success();
 }
 
 namespace {
 struct BucketGradients : impl::BucketGradientsBase<BucketGradients> {
   void runOnOperation() override {
-    if (failed(transformModel(getOperation(), getArgument(), Form::Global,
-                              bucketGradients)))
+    if (failed(transformModel(getOperation(), getArgument(),
+                              {Form::Global, Form::Local}, bucketGradients)))
       signalPassFailure();
   }
 };

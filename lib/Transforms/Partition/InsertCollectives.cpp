@@ -1,5 +1,6 @@
 // The one place where communication enters a program.
 
+#include "epl/Dialect/NN/MathBuilder.h"
 #include "epl/Transforms/Passes.h"
 
 using namespace mlir;
@@ -14,6 +15,13 @@ namespace {
 /// Changes layouts one axis at a time, and each value's only once.
 class Resharder {
 public:
+  explicit Resharder(FunctionOp function) {
+    for (Operation &op : function.getOps())
+      for (OpOperand &operand : op.getOpOperands())
+        if (neededLayout(operand).getAxes().empty())
+          wantedWhole.insert(operand.get());
+  }
+
   LogicalResult provide(OpOperand &operand, ArrayRef<StringAttr> axes) {
     LayoutAttr needed = neededLayout(operand);
     Value value = operand.get();
@@ -25,7 +33,7 @@ public:
         return emitError(operand.getOwner()->getLoc())
                << "no collective turns " << layoutOf(value) << " into "
                << needed;
-      if (!has.isReplicated())
+      if (!has.isReplicated() && !isOneStep(value, axis, needs))
         value = change(value, axis, Placement(), operand.getOwner());
       if (needs.isSplit())
         value = change(value, axis, needs, operand.getOwner());
@@ -35,7 +43,21 @@ public:
   }
 
 private:
-  /// One step to or from being replicated along `axis`.
+  /// Whether one collective gives the split, without making the value whole.
+  bool isOneStep(Value value, StringAttr axis, Placement to) const {
+    Placement from = layoutOf(value).along(axis);
+    auto isEven = [&](Placement split) {
+      return nn::shapeOf(value)[split.dim] %
+                 axisSizeAt(value.getDefiningOp(), axis) ==
+             0;
+    };
+    if (axis == microAxis || !to.isSplit() || !isEven(to) ||
+        wantedWhole.contains(value))
+      return false;
+    return from.isPartial() ? from.combiner == Combiner::Sum
+                            : from.dim != to.dim && isEven(from);
+  }
+
   Value change(Value value, StringAttr axis, Placement to, Operation *user) {
     LayoutAttr layout = layoutOf(value).with(axis, to);
     Value &result = made[{value, layout}];
@@ -43,23 +65,32 @@ private:
       return result;
 
     Placement from = layoutOf(value).along(axis);
-    OpBuilder builder(user);
-    Operation *op = nullptr;
+    Type type = value.getType();
+    nn::MathBuilder b(user);
+    b.setPlace(value.getDefiningOp()->getDiscardableAttr(nn::placeAttrName));
     if (from.isPartial()) {
       // As early as it can start, to overlap whatever comes before its use.
-      builder.setInsertionPointAfterValue(value);
-      op = builder.create<AllReduceOp>(value.getLoc(), value.getType(),
-                                       from.combiner, axis, value);
+      b.setInsertionPointAfterValue(value);
+      b.setLoc(value.getLoc());
+    }
+    if (from.isReplicated()) {
+      result = b.create<ShardOp>(type, axis, value, to.dim, to.groups);
+    } else if (from.isSplit() && to.isSplit()) {
+      result = b.create<AllToAllOp>(type, axis, value, from.dim, from.groups,
+                                    to.dim, to.groups);
     } else if (from.isSplit()) {
       remarkOnGather(value, user);
-      op = builder.create<AllGatherOp>(user->getLoc(), value.getType(), axis,
-                                       value, from.dim, from.groups);
+      result = b.create<AllGatherOp>(type, axis, value, from.dim, from.groups);
+    } else if (to.isSplit()) {
+      result = b.create<ReduceScatterOp>(type, axis, value, to.dim, to.groups);
+    } else if (axis == microAxis) {
+      result = b.create<AccumulateOp>(type, from.combiner, value);
     } else {
-      op = builder.create<ShardOp>(user->getLoc(), value.getType(), axis, value,
-                                   to.dim, to.groups);
+      result =
+          b.create<AllReduceOp>(type, from.combiner, axis, value).getResult(0);
     }
-    setLayouts(op, layoutsAttrName, layout);
-    return result = op->getResult(0);
+    setLayouts(result.getDefiningOp(), layoutsAttrName, layout);
+    return result;
   }
 
   static void remarkOnGather(Value value, Operation *user) {
@@ -71,23 +102,71 @@ private:
   }
 
   DenseMap<std::pair<Value, Attribute>, Value> made;
+  DenseSet<Value> wantedWhole;
 };
 
 } // namespace
+
+/// The all-reduce or reduce-scatter that only `value`'s one user reads, if its
+/// operand's layout shows that this run of the pass has made it.
+static Operation *freshSum(Value value) {
+  Operation *op = value.getDefiningOp();
+  bool sums = isa<AllReduceOp, ReduceScatterOp>(op) && value.hasOneUse() &&
+              llvm::is_contained(layoutOf(op->getOperand(0)).getPlacements(),
+                                 Placement::partial(Combiner::Sum));
+  return sums ? op : nullptr;
+}
+
+/// (x + sum(a)) + sum(b) becomes x + sum(a + b). A gradient that comes back
+/// through separate query, key and value products then needs one collective.
+static void mergeSums(nn::AddOp outer) {
+  auto inner = outer.getLhs().getDefiningOp<nn::AddOp>();
+  Operation *second = freshSum(outer.getRhs());
+  if (!inner || !inner->hasOneUse() || !second)
+    return;
+  for (unsigned side : {1, 0}) {
+    Operation *first = freshSum(inner.getOperand(side));
+    if (!first || first->getAttrDictionary() != second->getAttrDictionary() ||
+        first->getName() != second->getName())
+      continue;
+    nn::MathBuilder b(outer);
+    b.follow(second);
+    auto both = b.create<nn::AddOp>(outer.getType(), first->getOperand(0),
+                                    second->getOperand(0));
+    setLayouts(both, layoutsAttrName, layoutOf(first->getOperand(0)));
+    second->moveBefore(outer);
+    second->setOperand(0, both);
+    outer.getLhsMutable().assign(inner.getOperand(1 - side));
+    inner.erase();
+    first->erase();
+    return;
+  }
+}
+
+/// Whether an earlier run of this pass, along the same axis, made the
+/// operation.
+static bool changesLayout(Operation *op) {
+  auto axis = op->getAttrOfType<StringAttr>("axis");
+  return axis && !(layoutOf(op->getOperand(0)).along(axis).isReplicated() &&
+                   layoutOf(op->getResult(0)).along(axis).isReplicated());
+}
 
 static LogicalResult insertCollectives(ModelOp model) {
   if (!model.getMesh())
     return success();
   for (FunctionOp function : model.getOps<FunctionOp>()) {
-    Resharder resharder;
-    for (Operation &op : function.getOps()) {
-      if (isa<AllReduceOp, AllGatherOp, ShardOp>(op))
+    Resharder resharder(function);
+    auto ops = llvm::to_vector(llvm::make_pointer_range(function.getOps()));
+    for (Operation *op : ops) {
+      if (changesLayout(op))
         continue;
-      for (OpOperand &operand : op.getOpOperands())
+      for (OpOperand &operand : op->getOpOperands())
         if (failed(resharder.provide(operand, model.getMeshAttr().getAxes())))
           return failure();
-      op.removeDiscardableAttr(needsAttrName);
+      op->removeDiscardableAttr(needsAttrName);
     }
+    for (nn::AddOp add : llvm::to_vector(function.getOps<nn::AddOp>()))
+      mergeSums(add);
   }
   return success();
 }
@@ -96,7 +175,8 @@ namespace {
 struct InsertCollectives : impl::InsertCollectivesBase<InsertCollectives> {
   void runOnOperation() override {
     if (failed(transformModel(getOperation(), getArgument(),
-                              {Form::Global, Form::Source}, insertCollectives)))
+                              {Form::Global, Form::Source, Form::Local},
+                              insertCollectives)))
       signalPassFailure();
   }
 };

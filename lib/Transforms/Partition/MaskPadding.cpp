@@ -13,6 +13,9 @@ namespace epl {
 
 /// Whether rows meet in anything but a reduction.
 static bool mixesRows(FunctionOp function, const AxisPlan &plan) {
+  for (nn::GatherOp gather : function.getOps<nn::GatherOp>())
+    if (plan.placementOf(gather).isPartial())
+      return true;
   for (Operation &op : function.getOps())
     for (OpOperand &operand : op.getOpOperands())
       if (Placement rows = plan.placementOf(operand.get());
@@ -67,7 +70,10 @@ static LogicalResult maskPadding(ModelOp model) {
     if (function.getPurpose() == Purpose::Train || function.getPadded() ||
         batch == 0)
       continue;
-    AxisPlan plan(function, batch, /*dividesMeans=*/true);
+    AxisPlan plan(function, dataAxis, batch);
+    plan.dividesMeans = true;
+    plan.spread(0);
+    plan.settle();
     if (mixesRows(function, plan))
       continue;
     for (Operation &op : llvm::make_early_inc_range(function.getOps()))

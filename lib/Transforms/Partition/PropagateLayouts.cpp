@@ -22,21 +22,62 @@ static void record(FunctionOp function, StringAttr axis, const AxisPlan &plan) {
   }
 }
 
-static LogicalResult propagateLayouts(ModelOp model) {
+/// These keep an axis whole, so only their parts can work on a split one.
+static void decomposeOverClasses(FunctionOp function) {
+  for (Operation &op : llvm::make_early_inc_range(function.getOps()))
+    if (isa<nn::CrossEntropyOp, nn::ArgMaxOp>(op) && placeOf(&op).getSplit())
+      decompose(cast<nn::CompositeOpInterface>(op));
+}
+
+static LogicalResult propagateLayouts(ModelOp model, StringRef axis) {
   if (!model.getMesh())
     return emitError(model.getLoc(),
                      "the model has no mesh; run --epl-configure first");
-  auto axis = StringAttr::get(model.getContext(), dataAxis);
-  for (FunctionOp function : model.getOps<FunctionOp>())
-    record(function, axis, AxisPlan(function, model.getAxisSize(axis)));
+  if (!llvm::is_contained({dataAxis, splitAxis, microAxis}, axis))
+    return emitError(model.getLoc())
+           << "no mesh has an axis '" << axis << "'; use data, split or micro";
+  if (axis == dataAxis && model.getForm() == Form::Local)
+    return emitError(model.getLoc(),
+                     "the model is already local along the data axis");
+  Config config;
+  if (failed(readConfig(model, config)))
+    return failure();
+  if (model.getAxisSize(axis) == 1)
+    return success();
+
+  DenseMap<Attribute, Placement> weights;
+  for (Purpose purpose :
+       {Purpose::Train, Purpose::Evaluate, Purpose::Predict}) {
+    FunctionOp function = model.getFunction(purpose);
+    // Without a backward pass, a whole batch needs little memory.
+    if (!function || (axis == microAxis && purpose != Purpose::Train))
+      continue;
+    AxisPlan plan(function, axis);
+    if (axis == dataAxis) {
+      plan.spread(0);
+      plan.settle();
+    } else if (axis == splitAxis) {
+      decomposeOverClasses(function);
+      planStageAxis(plan,
+                    config.getFlag("cluster.colocate_split_and_replicate"),
+                    config.getFlag("split.sequence_parallel"), weights);
+    } else if (failed(planMicroBatches(plan))) {
+      return failure();
+    }
+    record(function, StringAttr::get(model.getContext(), axis), plan);
+  }
   return success();
 }
 
 namespace {
 struct PropagateLayouts : impl::PropagateLayoutsBase<PropagateLayouts> {
+  using PropagateLayoutsBase::PropagateLayoutsBase;
+
   void runOnOperation() override {
-    if (failed(transformModel(getOperation(), getArgument(),
-                              {Form::Global, Form::Source}, propagateLayouts)))
+    if (failed(transformModel(
+            getOperation(), getArgument(),
+            {Form::Global, Form::Source, Form::Local},
+            [&](ModelOp model) { return propagateLayouts(model, axis); })))
       signalPassFailure();
   }
 };

@@ -21,6 +21,18 @@ namespace epl {
 
 /// The mesh axis that divides the batch.
 inline constexpr llvm::StringLiteral dataAxis = "data";
+/// The mesh axis along the devices of one stage.
+inline constexpr llvm::StringLiteral splitAxis = "split";
+/// The mesh axis, in time, of the micro-batches.
+inline constexpr llvm::StringLiteral microAxis = "micro";
+
+/// An operation without a place is in the forward pass of chunk 0.
+PlaceAttr placeOf(mlir::Operation *op);
+void setPlace(mlir::Operation *op, unsigned chunk, bool backward, bool split);
+/// The stage of an operation within a function.
+int64_t stageOf(mlir::Operation *op);
+/// The size of a mesh axis, in the stage of an operation.
+int64_t axisSizeAt(mlir::Operation *op, llvm::StringRef axis);
 
 /// The layouts of an operation's results, one each; without it they are
 /// replicated.
@@ -28,6 +40,12 @@ inline constexpr llvm::StringLiteral layoutsAttrName = "epl.layouts";
 /// The layouts that an operation needs of its operands, until collectives
 /// provide them.
 inline constexpr llvm::StringLiteral needsAttrName = "epl.needs";
+
+inline nn::Reduction reductionOf(Combiner combiner) {
+  if (combiner == Combiner::Sum)
+    return nn::Reduction::Sum;
+  return combiner == Combiner::Max ? nn::Reduction::Max : nn::Reduction::Min;
+}
 
 LayoutAttr layoutOf(mlir::Value value);
 LayoutAttr neededLayout(mlir::OpOperand &operand);

@@ -21,6 +21,9 @@ inline int64_t bytesOf(mlir::Type type) {
   return shaped.getNumElements() * nn::elementBytes(shaped.getElementType());
 }
 
+/// The ranks along a mesh axis, in the stage of an operation.
+int64_t ranksAlong(mlir::Operation *op, llvm::StringRef axis);
+
 /// The buffer or global that some memory is a part of.
 mlir::Value rootOf(mlir::Value memory);
 

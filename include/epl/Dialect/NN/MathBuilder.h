@@ -8,6 +8,9 @@
 
 namespace epl::nn {
 
+/// The element that a reduction of this kind ignores.
+mlir::TypedAttr identityOf(Reduction kind, mlir::Type element);
+
 /// A tensor, or a number that takes the type of the tensor beside it.
 struct Term {
   Term(mlir::Value tensor) : tensor(tensor) {}
@@ -25,11 +28,15 @@ class MathBuilder : public mlir::ImplicitLocOpBuilder {
 public:
   using Value = mlir::Value;
   using Dims = llvm::ArrayRef<int64_t>;
-  using ImplicitLocOpBuilder::ImplicitLocOpBuilder;
 
-  /// Inserts before `op`, at its location.
-  explicit MathBuilder(mlir::Operation *op)
-      : ImplicitLocOpBuilder(op->getLoc(), op) {}
+  /// Inserts before `op`, and follows it. A pattern passes its rewriter.
+  explicit MathBuilder(mlir::Operation *op,
+                       const mlir::OpBuilder *rewriter = nullptr);
+  MathBuilder(const MathBuilder &) = delete;
+
+  /// Gives what is built next the location and the place of `op`.
+  void follow(mlir::Operation *op);
+  void setPlace(mlir::Attribute place) { tagger.place = place; }
 
   /// Infinities stand for an integer type's extremes.
   Value constant(mlir::Type type, double number);
@@ -80,7 +87,17 @@ public:
   Value dropout(Value input, double rate, Value key, Value positions);
 
 private:
+  struct Tagger : Listener {
+    void notifyOperationInserted(mlir::Operation *op,
+                                 InsertPoint previous) override;
+
+    mlir::Attribute place;
+    Listener *next = nullptr;
+  };
+
   std::pair<Value, Value> agree(Term lhs, Term rhs);
+
+  Tagger tagger;
 };
 
 } // namespace epl::nn

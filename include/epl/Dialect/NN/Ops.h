@@ -34,8 +34,21 @@ struct Equation {
   llvm::StringRef lhs, rhs, result;
 };
 
-/// On a gather: what an error calls its indices.
-inline constexpr llvm::StringLiteral indexNameAttrName = "nn.index_name";
+/// One device's part of an operation that is divided along an index factor.
+struct Part {
+  /// The dimensions of the first operand and result that were divided, or -1.
+  int64_t operandDim, resultDim;
+  /// The dimension was this many groups, each of them divided.
+  int64_t groups;
+  int64_t devices;
+  /// The size that the divided dimension had: the result's if it has one.
+  int64_t wholeSize;
+  /// Builds the device's number, a tensor<i64>.
+  llvm::function_ref<mlir::Value()> rank;
+};
+
+/// A tag that every rewrite hands on from an operation to its replacements.
+inline constexpr llvm::StringLiteral placeAttrName = "epl.place";
 
 /// Marks an operation that computes each element from the same one of its
 /// operands.

@@ -1,0 +1,84 @@
+// Divides the batch in time. Unlike devices, micro-batches cannot gather from
+// each other, and their sums are known only after the last.
+
+#include "AxisPlan.h"
+
+using namespace mlir;
+
+namespace epl {
+
+static bool gathers(const AxisPlan &plan, Operation *op) {
+  return llvm::any_of(op->getOpOperands(), [&](OpOperand &operand) {
+    Placement has = plan.placementOf(operand.get());
+    return has.isSplit() && has != plan.neededBy(operand);
+  });
+}
+
+/// Work across rows that depends on no weight, such as counting the real
+/// tokens, is done on the whole batch before the first micro-batch.
+static void keepWeightlessWorkWhole(AxisPlan &plan) {
+  DenseSet<Operation *> weighted;
+  auto defining = [](Operation *op) {
+    return llvm::map_range(op->getOperands(),
+                           [](Value value) { return value.getDefiningOp(); });
+  };
+  llvm::SetVector<Operation *> whole;
+  for (Operation &op : plan.function.getOps()) {
+    std::optional<Division> division = plan.divisionOf(&op);
+    if (isa<ReadOp>(op) || llvm::any_of(defining(&op), [&](Operation *source) {
+          return weighted.contains(source);
+        }))
+      weighted.insert(&op);
+    else if (isa<InputOp>(op) || gathers(plan, &op) ||
+             (division && division->kind != nn::FactorKind::Parallel))
+      whole.insert(&op);
+  }
+  for (size_t next = 0; next < whole.size(); ++next) {
+    plan.setDivision(whole[next], std::nullopt);
+    whole.insert_range(defining(whole[next]));
+  }
+}
+
+static LogicalResult needsWholeBatch(const AxisPlan &plan, Operation *op) {
+  InFlightDiagnostic error = emitError(op->getLoc());
+  error << op->getName() << " needs the whole batch, but "
+        << "pipeline.num_micro_batch=" << plan.devicesAt(op) << " divides it";
+  error.attachNote(op->getLoc())
+      << "set pipeline.num_micro_batch=1, or use operations that treat each "
+         "example alone, such as layer norm in place of batch norm";
+  return error;
+}
+
+LogicalResult planMicroBatches(AxisPlan &plan) {
+  plan.spread(0);
+  keepWeightlessWorkWhole(plan);
+  plan.settle();
+
+  // For each value known only after all micro-batches, the reduction behind it.
+  DenseMap<Value, Operation *> waitsFor, summedBy;
+  for (Operation &op : plan.function.getOps()) {
+    if (gathers(plan, &op))
+      return needsWholeBatch(plan, &op);
+    Operation *awaited = nullptr, *reduction = &op;
+    for (OpOperand &operand : op.getOpOperands()) {
+      Operation *own = summedBy.lookup(operand.get());
+      if (own && plan.neededBy(operand).isPartial())
+        reduction = own;
+      else if (own || (own = waitsFor.lookup(operand.get())))
+        awaited = own;
+    }
+    bool isPartial =
+        op.getNumResults() > 0 && plan.placementOf(op.getResult(0)).isPartial();
+    if (awaited && (isPartial || plan.divisionOf(&op)))
+      return needsWholeBatch(plan, awaited);
+    for (Value result : op.getResults()) {
+      if (isPartial)
+        summedBy[result] = reduction;
+      else if (awaited)
+        waitsFor[result] = awaited;
+    }
+  }
+  return success();
+}
+
+} // namespace epl

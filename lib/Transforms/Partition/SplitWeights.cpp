@@ -1,0 +1,295 @@
+// Chooses which dimensions of the weights a stage's devices divide.
+//
+// Dividing one factor of one product implies a division of its neighbours, and
+// of theirs: a layer's hidden units, its heads, the classes. Each such region
+// of the whole step is found by flooding, and priced by the collectives on its
+// rim. The regions that cover the most work for the fewest bytes are taken
+// first.
+
+#include "AxisPlan.h"
+
+#include "mlir/IR/Matchers.h"
+
+#include <cmath>
+#include <queue>
+#include <set>
+
+using namespace mlir;
+
+namespace epl {
+namespace {
+
+// Prices in FLOPs. They are low for sending and high for holding, because a
+// user who asks for a split wants one wherever it is not absurd.
+constexpr double pricePerByteSent = 4, pricePerByteHeld = 64;
+/// A gather moves half the bytes of an all-reduce, but leaves them whole.
+constexpr double gatherFactor = 3, allReduceFactor = 2;
+
+struct Seed {
+  Operation *op;
+  Division division;
+  /// Leaves products of two activations to the division of the batch. Between
+  /// experts and their dispatch, that gives an all-to-all instead of a gather.
+  bool sparesBatch = false;
+};
+
+struct Price {
+  double ratio() const { return sent / saved; }
+  bool pays() const { return saved > 0 && saved > sent; }
+
+  double saved = 0, sent = 0;
+};
+
+/// Each operation of a region, with the division it had before.
+using Region = llvm::MapVector<Operation *, std::optional<Division>>;
+
+Attribute parameterOf(Operation *op) {
+  return isa<ReadOp, WriteOp, GradientOp>(op) ? op->getAttr("parameter")
+                                              : Attribute();
+}
+
+/// Products and table lookups: what is worth dividing for its own sake.
+bool isHeavy(Operation *op) {
+  auto math = dyn_cast<nn::MathOpInterface>(op);
+  return isa<nn::GatherOp>(op) ||
+         (math && math.getPrecision() == nn::Precision::Reduced);
+}
+
+class WeightSplitter {
+public:
+  explicit WeightSplitter(AxisPlan &plan) : plan(plan) {
+    for (Operation &op : plan.function.getOps()) {
+      if (Attribute parameter = parameterOf(&op))
+        accesses[parameter].push_back(&op);
+      auto isWeight = [&](Value value) { return weights.contains(value); };
+      auto isFixed = [&](Value value) {
+        return isWeight(value) || matchPattern(value, m_Constant());
+      };
+      if (isa<ReadOp>(op) || (llvm::any_of(op.getOperands(), isWeight) &&
+                              llvm::all_of(op.getOperands(), isFixed)))
+        weights.insert_range(op.getResults());
+    }
+  }
+
+  void choose() {
+    std::vector<Seed> seeds = findSeeds();
+    using Entry = std::pair<double, size_t>;
+    std::priority_queue<Entry, std::vector<Entry>, std::greater<>> queue;
+    for (size_t index = 0; index < seeds.size(); ++index)
+      queue.emplace(-HUGE_VAL, index);
+    std::set<std::tuple<Operation *, unsigned, int64_t, bool>> covered;
+
+    // A region shrinks as others are taken, so its price is checked again.
+    while (!queue.empty()) {
+      auto [expected, index] = queue.top();
+      queue.pop();
+      auto [op, division, sparesBatch] = seeds[index];
+      bool isNew = std::isinf(expected);
+      if (taken.contains(op) ||
+          (isNew && covered.contains(
+                        {op, division.factor, division.groups, sparesBatch})))
+        continue;
+      Region region = flood(seeds[index]);
+      for (Operation *member : llvm::make_first_range(region))
+        if (std::optional<Division> own = plan.divisionOf(member))
+          covered.emplace(member, own->factor, own->groups, sparesBatch);
+      Price price = priceAndUndo(region);
+      if (!price.pays())
+        continue;
+      if (price.ratio() > expected)
+        queue.emplace(price.ratio(), index);
+      else
+        taken.insert_range(llvm::make_first_range(flood(seeds[index])));
+    }
+  }
+
+  /// Spreads from weights whose placement is given.
+  void follow(const DenseMap<Attribute, Placement> &placements) {
+    for (ReadOp read : plan.function.getOps<ReadOp>())
+      taken.insert(read);
+    for (ReadOp read : plan.function.getOps<ReadOp>()) {
+      plan.setPlacement(read, placements.lookup(read.getParameterAttr()));
+      if (std::optional<Division> division = plan.divisionOf(read))
+        taken.insert_range(llvm::make_first_range(flood({read, *division})));
+    }
+  }
+
+  void remarkOnWholeWeights() const {
+    DenseSet<Location> told;
+    for (Operation &op : plan.function.getOps()) {
+      if (!isHeavy(&op) || !placeOf(&op).getSplit() || taken.contains(&op))
+        continue;
+      for (Value operand : op.getOperands())
+        if (weights.contains(operand) && told.insert(op.getLoc()).second)
+          emitRemark(op.getLoc())
+              << "this " << operand.getType() << " weight stays replicated: "
+              << "no split among " << plan.devicesAt(&op)
+              << " devices saves more than it sends";
+    }
+  }
+
+private:
+  bool usesWeight(Operation *op) const {
+    return llvm::any_of(op->getOperands(),
+                        [&](Value value) { return weights.contains(value); });
+  }
+
+  std::vector<Seed> findSeeds() const {
+    std::vector<Seed> seeds;
+    for (Operation &op : plan.function.getOps()) {
+      if (!isHeavy(&op) || !placeOf(&op).getSplit())
+        continue;
+      for (auto [index, factor] : llvm::enumerate(factorsOf(&op).factors)) {
+        Division division{static_cast<unsigned>(index), 1, factor.kind};
+        if (!plan.canDivide(&op, division))
+          continue;
+        seeds.push_back({&op, division});
+        if (plan.divisionOf(&op) && usesWeight(&op))
+          seeds.push_back({&op, division, /*sparesBatch=*/true});
+      }
+    }
+    return seeds;
+  }
+
+  /// Divides the seed and all that follows from it.
+  Region flood(Seed seed) {
+    Region region;
+    auto enter = [&](Operation *op, std::optional<Division> division) {
+      if (!division || taken.contains(op) || region.contains(op) ||
+          !placeOf(op).getSplit() || isa<InputOp, OutputOp>(op))
+        return;
+      std::optional<Division> before = plan.divisionOf(op);
+      if (seed.sparesBatch && isHeavy(op) && !usesWeight(op) && before &&
+          !givesWeightGradient(op))
+        return;
+      region.insert({op, before});
+      plan.setDivision(op, division);
+    };
+    auto reach = [&](Value value, Placement split) {
+      if (!split.isSplit())
+        return;
+      auto result = cast<OpResult>(value);
+      enter(result.getOwner(), plan.divisionFor(result, split));
+      if (plan.placementOf(value) == split)
+        for (OpOperand &use : value.getUses())
+          enter(use.getOwner(), plan.divisionFor(use, split));
+    };
+
+    region.insert({seed.op, plan.divisionOf(seed.op)});
+    plan.setDivision(seed.op, seed.division);
+    for (size_t next = 0; next < region.size(); ++next) {
+      Operation *op = (region.begin() + next)->first;
+      for (OpOperand &operand : op->getOpOperands())
+        reach(operand.get(), plan.neededBy(operand));
+      for (Value result : op->getResults())
+        reach(result, plan.placementOf(result));
+      if (Attribute parameter = parameterOf(op))
+        for (Operation *access : accesses.lookup(parameter))
+          enter(access, plan.divisionOf(op));
+    }
+    return region;
+  }
+
+  /// Under a division of the batch, only such a product sums over it.
+  bool givesWeightGradient(Operation *op) const {
+    return plan.placementOf(op->getResult(0)).isPartial();
+  }
+
+  double bytesSent(Value value) const {
+    Placement has = plan.placementOf(value);
+    double most = 0;
+    for (OpOperand &use : value.getUses()) {
+      Placement needs = plan.neededBy(use);
+      if (has.isReplicated() || has == needs)
+        continue;
+      double whole = has.isPartial() ? allReduceFactor : gatherFactor;
+      most = std::max(most, needs.isSplit() ? 1 : whole);
+    }
+    return most * static_cast<double>(nn::bytesOf(value));
+  }
+
+  Price priceAndUndo(const Region &region) {
+    llvm::SetVector<Value> values;
+    Price price;
+    bool hasWeight = false;
+    for (Operation *op : llvm::make_first_range(region)) {
+      values.insert_range(op->getOperands());
+      values.insert_range(op->getResults());
+      if (isa<ReadOp>(op)) {
+        hasWeight = true;
+        price.saved += pricePerByteHeld *
+                       static_cast<double>(nn::bytesOf(op->getResult(0)));
+      }
+      // Dividing rows or tokens saves work too, but is not what was asked for.
+      if (isHeavy(op) && llvm::any_of(op->getOpOperands(), [&](OpOperand &use) {
+            return weights.contains(use.get()) && plan.neededBy(use).isSplit();
+          }))
+        price.saved +=
+            static_cast<double>(cast<nn::MathOpInterface>(op).getFlops());
+    }
+    for (Value value : values)
+      price.sent += pricePerByteSent * bytesSent(value);
+    for (const auto &[op, before] : region)
+      plan.setDivision(op, before);
+    for (Value value : values)
+      price.sent -= pricePerByteSent * bytesSent(value);
+    return hasWeight ? price : Price();
+  }
+
+  AxisPlan &plan;
+  /// The values that depend on parameters alone.
+  DenseSet<Value> weights;
+  DenseMap<Attribute, SmallVector<Operation *, 3>> accesses;
+  DenseSet<Operation *> taken;
+};
+
+} // namespace
+
+/// Adopts, for the operations that `takes`, a spread of the inputs along `dim`.
+static void adoptSpread(AxisPlan &plan, int64_t dim,
+                        function_ref<bool(InputOp)> splits,
+                        function_ref<bool(Operation *)> takes) {
+  std::map<int64_t, AxisPlan> byWidth;
+  for (Operation &op : plan.function.getOps()) {
+    // Every device of a replica gets all its rows, and takes its own from them.
+    if (isa<InputOp, TransferOp>(op) || !takes(&op))
+      continue;
+    int64_t width = plan.devicesAt(&op);
+    auto [spread, isNew] =
+        byWidth.try_emplace(width, plan.function, plan.axis, width);
+    if (isNew)
+      spread->second.spread(dim, splits);
+    plan.setDivision(&op, spread->second.divisionOf(&op));
+  }
+}
+
+/// Token ids and masks, or a vector for each token.
+static bool hasSequence(InputOp input) {
+  return nn::rankOf(input) == (nn::isFloat(input) ? 3 : 2);
+}
+
+void planStageAxis(AxisPlan &plan, bool colocated, bool dividesSequence,
+                   DenseMap<Attribute, Placement> &weights) {
+  adoptSpread(plan, 0, nullptr, [&](Operation *op) {
+    return colocated || !placeOf(op).getSplit();
+  });
+  if (dividesSequence)
+    adoptSpread(plan, 1, hasSequence,
+                [](Operation *op) { return placeOf(op).getSplit(); });
+
+  WeightSplitter splitter(plan);
+  if (plan.function.getPurpose() == Purpose::Train) {
+    splitter.choose();
+    splitter.remarkOnWholeWeights();
+    for (ReadOp read : plan.function.getOps<ReadOp>())
+      weights[read.getParameterAttr()] = plan.placementOf(read);
+  } else {
+    splitter.follow(weights);
+  }
+  for (Operation &op : plan.function.getOps())
+    if (Attribute parameter = parameterOf(&op))
+      plan.setPlacement(&op, weights.lookup(parameter));
+  plan.settle();
+}
+
+} // namespace epl

@@ -1,0 +1,140 @@
+// Replays a timetable's messages. The ranks of a stage run one program, so they
+// meet in its collectives in one order, and one of them stands for all.
+
+#include "epl/Transforms/Timetable.h"
+
+#include "llvm/Support/FormatVariadic.h"
+
+#include <map>
+
+using namespace mlir;
+
+namespace epl {
+namespace {
+
+/// The sender, the receiver and the tag.
+using Channel = std::tuple<int64_t, int64_t, int64_t>;
+
+struct Wait {
+  int64_t peer;
+  std::string reason;
+};
+
+class Replay {
+public:
+  explicit Replay(const Timetable &stages)
+      : stages(stages), states(stages.size()) {}
+
+  std::vector<std::string> run() {
+    std::vector<std::optional<Wait>> waits(stages.size());
+    do {
+      moved = false;
+      for (auto [stage, wait] : llvm::enumerate(waits))
+        wait = advance(stage);
+    } while (moved);
+
+    // Follows the waits from a stuck stage, until they close or end.
+    int64_t stage =
+        llvm::find_if(waits, [](auto &wait) { return wait.has_value(); }) -
+        waits.begin();
+    std::vector<int64_t> chain;
+    std::vector<std::string> lines;
+    while (stage < std::ssize(stages) && !llvm::is_contained(chain, stage)) {
+      chain.push_back(stage);
+      const std::optional<Wait> &wait = waits[stage];
+      if (!wait) {
+        lines.push_back(llvm::formatv("stage {0} has finished", stage));
+        return lines;
+      }
+      lines.push_back(llvm::formatv("stage {0}, {1}, waits {2} stage {3}",
+                                    stage, whereIs(stage), wait->reason,
+                                    wait->peer));
+      stage = wait->peer;
+    }
+    // Stages that only wait for the circle are not its cause.
+    lines.erase(lines.begin(),
+                lines.begin() + (llvm::find(chain, stage) - chain.begin()));
+    return lines;
+  }
+
+private:
+  struct Sent {
+    Channel channel;
+    int64_t number;
+    /// The slot that it is sent from, or -1.
+    int64_t slot, microBatch;
+  };
+  struct State {
+    size_t run = 0, message = 0;
+    std::vector<Sent> unconfirmed;
+  };
+
+  std::string whereIs(int64_t stage) const {
+    size_t step = states[stage].run;
+    if (step == stages[stage].runs.size())
+      return "at the end";
+    Run run = stages[stage].runs[step];
+    const Section &section = stages[stage].sections[run.section];
+    if (stages[stage].sections.size() == 1)
+      return llvm::formatv("at message {0}", states[stage].message);
+    return llvm::formatv("at step {0} ({1} of micro-batch {2})", step,
+                         stringifyPhase(section.phase), run.microBatch);
+  }
+
+  /// The first of the sends that `matters` which has not been received.
+  std::optional<Wait> awaitSends(State &state,
+                                 function_ref<bool(const Sent &)> matters) {
+    std::erase_if(state.unconfirmed, [&](const Sent &sent) {
+      return received[sent.channel] > sent.number;
+    });
+    for (const Sent &sent : state.unconfirmed)
+      if (matters(sent))
+        return Wait{std::get<1>(sent.channel),
+                    llvm::formatv("for tag {0} to be received by",
+                                  std::get<2>(sent.channel))};
+    return std::nullopt;
+  }
+
+  /// Runs a stage until it blocks or ends.
+  std::optional<Wait> advance(int64_t stage) {
+    State &state = states[stage];
+    const StagePlan &plan = stages[stage];
+    for (; state.run < plan.runs.size(); ++state.run, state.message = 0) {
+      Run run = plan.runs[state.run];
+      const Section &section = plan.sections[run.section];
+      bool inSlot = run.section > 0 && run.section + 1 < plan.sections.size();
+      if (auto wait = awaitSends(state, [&](const Sent &sent) {
+            return inSlot && sent.slot == run.slot &&
+                   sent.microBatch != run.microBatch;
+          }))
+        return wait;
+      for (; state.message < section.messages.size(); ++state.message) {
+        auto [isSend, peer, tag] = section.messages[state.message];
+        Channel channel =
+            isSend ? Channel(stage, peer, tag) : Channel(peer, stage, tag);
+        if (isSend)
+          state.unconfirmed.push_back({channel, sent[channel]++,
+                                       inSlot ? run.slot : -1, run.microBatch});
+        else if (received[channel] < sent[channel])
+          ++received[channel];
+        else
+          return Wait{peer, llvm::formatv("to receive tag {0} from", tag)};
+        moved = true;
+      }
+    }
+    return awaitSends(state, [](const Sent &) { return true; });
+  }
+
+  const Timetable &stages;
+  std::vector<State> states;
+  std::map<Channel, int64_t> sent, received;
+  bool moved = false;
+};
+
+} // namespace
+
+std::vector<std::string> findDeadlock(const Timetable &stages) {
+  return Replay(stages).run();
+}
+
+} // namespace epl
