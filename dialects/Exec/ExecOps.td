@@ -62,9 +62,14 @@ def Exec_StateOp : Exec_Op<"state", [Symbol, HasParent<"ProgramOp">]> {
   }];
 }
 
+def Exec_Literal : ConfinedAttr<ElementsAttr, [AttrConstraint<
+  CPred<"::llvm::isa<::mlir::DenseElementsAttr>($_self) && "
+        "::llvm::cast<::mlir::ElementsAttr>($_self).getElementType().isIntOrFloat()">,
+  "that is a dense literal of numbers">]>;
+
 def Exec_ConstantOp : Exec_Op<"constant", [Symbol, HasParent<"ProgramOp">]> {
   let summary = "Memory filled once from the executable";
-  let arguments = !con((ins SymbolNameAttr:$sym_name, ElementsAttr:$value), Exec_Offset);
+  let arguments = !con((ins SymbolNameAttr:$sym_name, Exec_Literal:$value), Exec_Offset);
   let assemblyFormat = "$sym_name (`at` $offset^)? attr-dict `=` $value";
 }
 

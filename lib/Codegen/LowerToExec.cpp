@@ -166,7 +166,8 @@ private:
 };
 
 LogicalResult lowerToExec(ModelOp model) {
-  if (model.getMeshAttr().getDeviceCount() != model.getAxisSize(dataAxis))
+  if (llvm::any_of(model.getMeshAttr().getAxes(),
+                   [](StringAttr axis) { return axis != dataAxis; }))
     return emitError(model.getLoc(),
                      "the runtime takes meshes with a data axis only");
   ProgramBuilder program(model);

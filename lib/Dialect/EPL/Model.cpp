@@ -104,6 +104,8 @@ LogicalResult ParameterOp::verify() {
   if (init && init.getKind() != InitKind::Constant &&
       !isa<FloatType>(getType().getElementType()))
     return emitOpError("needs floats for a random initialiser");
+  if (!init && getRole() == Role::Optimizer)
+    return emitOpError("needs an init, since optimizer state is never loaded");
   return success();
 }
 

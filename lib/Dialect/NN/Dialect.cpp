@@ -37,7 +37,7 @@ bool hasWorkableShape(Type type) {
       return false;
     count *= size;
   }
-  return true;
+  return !cast<RankedTensorType>(type).getEncoding();
 }
 
 Type maskTypeOf(Type type) {

@@ -105,6 +105,9 @@ static LogicalResult checkBatch(ModelOp model, int64_t devices,
 }
 
 static LogicalResult configure(ModelOp model, Config config) {
+  // Values beside the model may form cycles, on which folding never ends.
+  if (!llvm::hasSingleElement(*model->getBlock()))
+    return emitError(model.getLoc(), "the model must be alone in its file");
   if (failed(readConfig(model, config)))
     return failure();
   if (llvm::Error error = config.addEnvironment())

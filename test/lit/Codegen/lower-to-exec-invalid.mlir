@@ -2,7 +2,7 @@
 // RUN: epl-opt %s --epl-lower-to-exec --split-input-file --verify-diagnostics -o /dev/null
 
 // expected-error @+1 {{the runtime takes meshes with a data axis only}}
-epl.model version 1 form local mesh <data = 1, model = 2> {
+epl.model version 1 form local mesh <data = 2, model = 1> {
   epl.function train {
     %loss = nn.constant dense<0.0> : tensor<f32>
     epl.output "loss" %loss : tensor<f32>

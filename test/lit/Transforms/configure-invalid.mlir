@@ -126,6 +126,17 @@ epl.model version 1 form global {
 
 // -----
 
+%0 = nn.transpose %0 [1, 0] : tensor<2x2xf32> -> tensor<2x2xf32>
+// expected-error @+1 {{the model must be alone in its file}}
+epl.model version 1 {
+  epl.function train {
+    %loss = nn.constant dense<0.0> : tensor<f32>
+    epl.output "loss" %loss : tensor<f32>
+  }
+}
+
+// -----
+
 // expected-error @+1 {{expected one epl.model, but found 0}}
 module {}
 

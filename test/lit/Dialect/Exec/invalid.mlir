@@ -21,6 +21,15 @@ exec.program mesh <data = 2> batch 2 learning_rates [] {
 // -----
 
 exec.program mesh <data = 2> batch 2 learning_rates [] {
+  // expected-error @+1 {{that is a dense literal of numbers}}
+  exec.constant @c = dense<1> : tensor<2xindex>
+  exec.function train {
+  }
+}
+
+// -----
+
+exec.program mesh <data = 2> batch 2 learning_rates [] {
   exec.function train {
     // expected-error @+1 {{must be memref with a static shape and no strides}}
     %0 = exec.buffer : memref<4xf32, strided<[2]>>

@@ -33,6 +33,14 @@ func.func @f(%a: tensor<2xf64>) {
 
 // -----
 
+func.func @f(%a: tensor<2xf32, "encoded">) {
+  // expected-error @+1 {{must be non-empty tensor of f32 with a static shape}}
+  %0 = nn.relu %a : tensor<2xf32, "encoded">
+  return
+}
+
+// -----
+
 func.func @f(%a: tensor<2xi64>) {
   // expected-error @+1 {{must be non-empty tensor of f32}}
   %0 = nn.exp %a : tensor<2xi64>
