@@ -1,0 +1,87 @@
+"""The training jobs that are timed. Each comes in a full size and a small one."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+import transformers
+from torch import nn
+
+
+@dataclass
+class Job:
+    model: nn.Module
+    batch: dict[str, torch.Tensor]
+    clip_norm: float | None = None
+
+    def optimizer(self, **options):
+        return torch.optim.AdamW(self.model.parameters(), 1e-4, **options)
+
+
+class Transformer(nn.Module):
+    def __init__(self, net):
+        super().__init__()
+        self.net = net
+
+    def forward(self, tokens, mask, labels):
+        return self.net(input_ids=tokens, attention_mask=mask, labels=labels).loss
+
+
+class Convnet(nn.Module):
+    def __init__(self, channels, hidden):
+        super().__init__()
+        self.first = nn.Conv2d(1, channels, 5, padding=2)
+        self.second = nn.Conv2d(channels, 2 * channels, 5, padding=2)
+        self.head = nn.Sequential(
+            nn.Linear(2 * channels * 7 * 7, hidden), nn.ReLU(), nn.Dropout(0.4), nn.Linear(hidden, 10)
+        )
+
+    def forward(self, images, labels):
+        for conv in (self.first, self.second):
+            images = F.max_pool2d(conv(images).relu(), 2)
+        return F.cross_entropy(self.head(images.flatten(1)), labels)
+
+
+def _text(vocabulary, length):
+    """Eight sequences, of which the last is full and the first is about half padding."""
+    mask = torch.arange(length) < torch.linspace(length // 2, length, 8).unsqueeze(1)
+    return {"tokens": torch.randint(vocabulary, mask.shape), "mask": mask.long()}
+
+
+def bert(small):
+    layers, width, vocabulary, length = (1, 128, 500, 16) if small else (6, 768, 30522, 128)
+    config = transformers.BertConfig(
+        num_hidden_layers=layers,
+        hidden_size=width,
+        num_attention_heads=width // 64,
+        intermediate_size=4 * width,
+        vocab_size=vocabulary,
+    )
+    batch = _text(vocabulary, length) | {"labels": torch.randint(2, (8,))}
+    return Job(Transformer(transformers.BertForSequenceClassification(config)), batch)
+
+
+def gpt2(small):
+    layers, width, vocabulary, length = (1, 128, 500, 16) if small else (6, 384, 8192, 256)
+    sizes = {"n_layer": layers, "n_embd": width, "n_head": width // 64, "n_positions": length, "vocab_size": vocabulary}
+    no_dropout = dict.fromkeys(["attn_pdrop", "embd_pdrop", "resid_pdrop"], 0.0)
+    config = transformers.GPT2Config(**sizes, **no_dropout, use_cache=False)
+    batch = _text(vocabulary, length)
+    batch["labels"] = torch.where(batch["mask"] == 1, batch["tokens"], -100)
+    return Job(Transformer(transformers.GPT2LMHeadModel(config)), batch, clip_norm=1.0)
+
+
+def convnet(small):
+    channels, hidden, examples = (4, 32, 16) if small else (32, 1024, 128)
+    batch = {"images": torch.rand(examples, 1, 28, 28), "labels": torch.randint(10, (examples,))}
+    return Job(Convnet(channels, hidden), batch)
+
+
+MODELS = {"bert": bert, "gpt2": gpt2, "convnet": convnet}
+
+
+def make_job(name, small):
+    """The same weights and batch in every process."""
+    transformers.logging.set_verbosity_error()
+    torch.manual_seed(0)
+    return MODELS[name](small)
