@@ -5,6 +5,9 @@
 
 #include <oneapi/dnnl/dnnl.hpp>
 
+#include <algorithm>
+#include <cstring>
+
 namespace epl::runtime::cpu {
 namespace {
 
@@ -72,9 +75,16 @@ dnnl::primitive_desc describePass(const Conv &conv, const memory::desc &input,
     return dnnl::convolution_backward_data::primitive_desc(
         engine(), direct, input, filter, output, strides, gaps, low, high,
         forward, primitiveAttributes());
-  return dnnl::convolution_backward_weights::primitive_desc(
+  dnnl::convolution_backward_weights::primitive_desc pass(
       engine(), direct, input, filter, output, strides, gaps, low, high,
       forward, primitiveAttributes());
+  // oneDNN's 1x1 kernel can hang its threads on a strided image whose channels
+  // do not fill whole vectors.
+  bool isRisky = std::ranges::max(strides) > 1 &&
+                 window.inputChannels / conv.groups % 16 != 0;
+  while (isRisky && std::strstr(pass.impl_info_str(), "1x1") != nullptr)
+    require(pass.next_impl(), "oneDNN has no safe filter gradient for it");
+  return pass;
 }
 
 class OneDnnConv final : public Routine {
