@@ -158,7 +158,8 @@ void applySoftmax(const ScoreRule &rule, ScoreBlock block, float *scores,
     for (int64_t i = 0; i < rows; ++i)
       sums[i] = exponentiateRow<Lanes>(scores + i * width, width, largest[i]);
     for (int64_t i = 0; i < rows; ++i)
-      lse[(first + i) * lseStride] = largest[i] + std::log(sums[i]);
+      lse[(first + i) * lseStride] =
+          sums[i] == 0 ? 0 : largest[i] + std::log(sums[i]);
     for (int64_t i = 0; i < rows; ++i) {
       float *row = scores + i * width;
       float normaliser = reciprocalOrZero(sums[i]);

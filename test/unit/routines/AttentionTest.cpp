@@ -109,7 +109,7 @@ private:
       p[j] = scale * dot(q, row, k, keyRow(j)) +
              (kind == Bias::None ? 0 : harness.value(bias, join(row, {j})));
     double largest = std::ranges::max(p);
-    harness.expected(lse, row) = largest;
+    harness.expected(lse, row) = std::isinf(largest) ? 0 : largest;
     if (std::isinf(largest))
       return;
     double sum = 0;
