@@ -120,21 +120,21 @@ void run(nn::AttentionOp op, Frame &frame) {
 void run(nn::AttentionGradOp op, Frame &frame) {
   Attention attention(op, frame);
   const Tensor &output = frame[op.getOutput()];
-  const Tensor &lse = frame[op.getLse()];
   const Tensor &grad = frame[op.getGrad()];
   Tensor &queryGrad = frame.define(op.getQueryGrad());
   Tensor &keyGrad = frame.define(op.getKeyGrad());
   Tensor &valueGrad = frame.define(op.getValueGrad());
   for (int64_t q = 0; q < attention.queryCount(); ++q) {
-    std::vector<double> scores = attention.scores(q);
+    // Not from `lse`, in which a huge bias would have absorbed the logarithm.
+    std::vector<double> weights = probabilities(attention.scores(q));
     double expected = dot(row(grad, q), row(output, q));
     for (int64_t j = 0; j < attention.keyLength; ++j) {
       int64_t k = attention.keyRow(q, j);
-      double weight = std::exp(scores[j] - lse.reals[q]);
       double keep = attention.keep(q, j);
       double weightGrad = keep * dot(row(grad, q), row(attention.value, k));
-      double productGrad = attention.scale * weight * (weightGrad - expected);
-      addToRow(valueGrad, k, weight * keep, row(grad, q));
+      double productGrad =
+          attention.scale * weights[j] * (weightGrad - expected);
+      addToRow(valueGrad, k, weights[j] * keep, row(grad, q));
       addToRow(queryGrad, q, productGrad, row(attention.key, k));
       addToRow(keyGrad, k, productGrad, row(attention.query, q));
     }

@@ -43,7 +43,7 @@ class Runs:
     @cached_property
     def compiled(self):
         executable = tools.translate(self.local, self.folder / "model")
-        return tools.train(executable, self.model.weights, self.model.data, seed=SEED)[1]
+        return tools.train(executable, self.model.weights, self.model.data, seed=SEED, flags=("--threads", 2))[1]
 
     @cached_property
     def slopes(self):
@@ -80,7 +80,8 @@ def assert_close(actual, expected, rtol, atol):
     """Integers must be equal."""
     assert actual.shape == expected.shape
     if actual.dtype.kind == "f":
-        np.testing.assert_allclose(actual, expected, rtol, atol)
+        with np.errstate(over="ignore"):
+            np.testing.assert_allclose(actual, expected.astype(actual.dtype), rtol, atol)
     else:
         np.testing.assert_array_equal(actual, expected)
 

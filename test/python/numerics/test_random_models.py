@@ -88,20 +88,18 @@ def test_executable_matches_interpreter(tmp_path, seed):
     check_executable(tmp_path, random_model(3000 + seed, recipe), devices=1 + seed % 2, threads=1)
 
 
-# Batches and examples with 10^5 to 10^6 elements, whose sizes divide by no vector width or thread count.
-LARGE = [
-    (26, (131, 67)),
-    (1018, (331,)),
-    (6, (5, 97, 101)),
-    (100042, (3,)),
-    (14, (3, 257, 31)),
-    (2, (125003,)),
-    (10, (7, 11, 13, 17)),
-]
+# Batches and examples big enough for threads. Round sizes fuse into many tasks; the others fit no vector or chunk.
+ROUND = [(16, (48, 64)), (8, (4, 32, 48)), (12, (16, 18, 20)), (512, (96,)), (4, (24, 1024)), (6, (8, 6, 12, 16))]
+ODD = [(26, (131, 67)), (1018, (331,)), (6, (5, 97, 101)), (100042, (3,)), (14, (3, 257, 31)), (2, (125003,))]
 
 
-@pytest.mark.parametrize("seed", seeds(len(LARGE)))
+@pytest.mark.parametrize("seed", seeds(len(ROUND)))
+def test_threaded_executable_matches_interpreter(tmp_path, seed):
+    recipe = Recipe(*ROUND[seed % len(ROUND)], length=20, sizes=(1, 2, 3, 8, 16, 48), limit=200_000, smooth=True)
+    check_executable(tmp_path, random_model(4000 + seed, recipe), devices=1 + seed // 3 % 2, threads=2)
+
+
+@pytest.mark.parametrize("seed", seeds(len(ODD)))
 def test_large_executable_matches_interpreter(tmp_path, seed):
-    batch, example = LARGE[seed % len(LARGE)]
-    recipe = Recipe(batch, example, length=10, sizes=(1, 3, 7, 17, 67), limit=10**6, smooth=True)
-    check_executable(tmp_path, random_model(4000 + seed, recipe), devices=1 + seed % 2, threads=3 - seed % 2)
+    recipe = Recipe(*ODD[seed % len(ODD)], length=10, sizes=(1, 3, 7, 17, 67), limit=10**6, smooth=True)
+    check_executable(tmp_path, random_model(5000 + seed, recipe), devices=1 + seed // 3 % 2, threads=3)

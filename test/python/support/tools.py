@@ -6,7 +6,7 @@ from pathlib import Path
 
 from safetensors.numpy import load_file, save_file
 
-TIMEOUT_SECONDS = 600
+TIMEOUT_SECONDS = 180
 
 
 class ToolError(RuntimeError):

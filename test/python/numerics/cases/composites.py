@@ -53,7 +53,7 @@ for name, operands in LOGITS.items():
     add(f"cross_entropy_{name}", lambda g, x, labels: g.cross_entropy(x, labels), cross_entropy, *operands)
 
 
-def add_attention(name, t, s, causal=False, bias=None, rate=None):
+def add_attention(name, t, s, causal=False, bias=None, rate=None, differentiable=True):
     b, h, d, e, scale = 2, 3, 4, 5, 0.375
     positions = np.arange(b * h).reshape(b, h) + 2
 
@@ -73,6 +73,9 @@ def add_attention(name, t, s, causal=False, bias=None, rate=None):
             weights = weights * torch.from_numpy(randomness.dropout_factors(key, entries, rate))
         return weights @ v, scores.logsumexp(-1) * ~empty[..., 0]
 
+    def build(g, q, k, v):
+        return g.attention(q, k, v, scale, **options(g))
+
     def build_grad(g, q, k, v, grad):
         given = options(g)
         return g.attention_grad(q, k, v, *g.attention(q, k, v, scale, **given), grad, scale, **given)
@@ -81,9 +84,9 @@ def add_attention(name, t, s, causal=False, bias=None, rate=None):
         return torch.autograd.functional.vjp(lambda *qkv: forward(*qkv)[0], (q, k, v), grad)[1]
 
     qkv = floats(b, h, t, d), floats(b, h, s, d), floats(b, h, s, e)
-    add(f"attention_{name}", lambda g, *qkv: g.attention(*qkv, scale, **options(g)), forward, *qkv)
+    add(f"attention_{name}", build, forward, *qkv, differentiable=differentiable)
     add(f"attention_grad_{name}", build_grad, backward, *qkv, floats(b, h, t, e), differentiable=False)
-    if bias is not None:
+    if bias is not None and differentiable:
         add(
             f"attention_{name}_trained",
             lambda g, q, k, v, added: g.attention(q, k, v, scale, **options(g) | {"bias": added}),
@@ -101,5 +104,7 @@ add_attention("causal_short", 3, 7, causal=True)
 add_attention("causal_long", 7, 3, causal=True)
 add_attention("bias", 3, 7, bias=floats(2, 3, 3, 7))
 add_attention("hidden_rows", 6, 6, bias=HIDING)
+# Rounding makes a row that is all at the lowest float uniform, so finite differences see no slope there.
+add_attention("lowest_rows", 6, 6, bias=np.nan_to_num(HIDING), differentiable=False)
 add_attention("dropout", 6, 7, rate=0.25)
 add_attention("everything", 6, 6, causal=True, bias=HIDING, rate=0.25)

@@ -86,6 +86,16 @@ add_convolution("depthwise", (1, 5, 4, 4), (5, 1, 3, 3), Window((1, 1), (1, 1), 
 add_convolution("1d", (3, 2, 11), (3, 2, 4), Window((2,), (2,), (3,), (0,)))
 add_convolution("3d", (2, 2, 3, 4, 5), (3, 2, 2, 3, 2), Window((1, 2, 1), (1, 1, 2), (1, 1, 0), (0, 1, 1)))
 
+# Few channels, a stride and enough work for two threads: oneDNN's own choice of kernel hangs on this.
+SUBSAMPLING = Window((2, 2), (1, 1), (0, 0), (0, 0))
+add(
+    "conv_filter_grad_thin",
+    lambda g, x, y: g.convolution("conv_filter_grad", x, y, (1, 4, 1, 1), SUBSAMPLING),
+    lambda x, y: (x[..., ::2, ::2] * y).sum((2, 3), keepdim=True),
+    floats(1, 4, 32, 48),
+    floats(1, 1, 16, 24) / 16,
+)
+
 
 def add_pooling(name, image, sizes, window):
     output = image[:2] + window.output_sizes(image[2:], sizes)

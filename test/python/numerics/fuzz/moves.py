@@ -45,6 +45,14 @@ def binary(d, g, x):
     return g.binary(name, x, y) if d.chance(0.5) else g.binary(name, y, x)
 
 
+@move(1)
+def twin_weights(d, g, x):
+    """Two weights whose gradients are one value."""
+    if not all(map(is_static, x.shape)):
+        return None
+    return x + (d.weight(*x.shape) + d.weight(*x.shape))
+
+
 @move(2)
 def select(d, g, x):
     mask = g.compare(d.rng.choice(["lt", "ge"]), d.data(x.shape), 0.25)
@@ -272,6 +280,21 @@ def running_average(d, g, x):
     return x - g.broadcast(average, x.shape, [axis])
 
 
+@move(2)
+def rewrite_buffers(d, g, x):
+    """Writes that an update in place would get wrong, since the old values are still needed."""
+    if d.portable or not x.rank:
+        return None
+    names = [f"buffer{d.number()}" for _ in range(2)]
+    a, b = (g.weight(name, d.arrays.normal(0, 0.5, x.shape).astype(np.float32)) for name in names)
+    for name, own, other in zip(names, (a, b), (b, a), strict=True):
+        value = d.rng.choice([own, other, other, x])
+        if d.chance(0.4):
+            value = g.reshape(g.transpose(value, d.rng.sample(range(x.rank), x.rank)), x.shape)
+        g.write(name, value + own if d.chance(0.4) else value)
+    return x * g.unary("tanh", a) + b
+
+
 @move(3)
 def attention(d, g, x):
     if not 2 <= x.rank <= 4 or not all(map(is_static, x.shape[-2:])):
@@ -282,7 +305,7 @@ def attention(d, g, x):
     if nominal(b, h, t, s, width) > 30 * d.recipe.limit or not d.fits(b, h, s, max(t, width)):
         return None
     k = g.unary("tanh", d.partner((b, h, s, width)) + d.data((b, h, s, width)))
-    v = q if s == t and d.chance(0.5) else d.weight_like(k.shape) + k
+    v = q if s == t and d.chance(0.5) else d.rng.choice([d.weight_like, d.partner, lambda _: k])(k.shape)
     bias = d.rng.choice([None, d.data, d.data, d.weight_like])
     dropout = (0.25, g.key(d.number()), g.iota((b, h))) if not d.portable and d.chance(0.4) else None
     return g.attention(q, k, v, width**-0.5, causal=d.chance(0.5), bias=bias and bias((b, h, t, s)), dropout=dropout)[0]
