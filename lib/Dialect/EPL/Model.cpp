@@ -131,6 +131,8 @@ LogicalResult ParameterOp::verify() {
   if (init && init.getKind() != InitKind::Constant &&
       !isa<FloatType>(getType().getElementType()))
     return emitOpError("needs floats for a random initialiser");
+  if (!init && getRole() == Role::Optimizer)
+    return emitOpError("needs an init, since optimizer state is never loaded");
   std::optional<ArrayRef<int64_t>> shard = getShard();
   if (!shard)
     return success();

@@ -56,6 +56,9 @@ static LogicalResult checkSupport(const Config &config, Location loc) {
 }
 
 static LogicalResult configure(ModelOp model, Config config) {
+  // Values beside the model may form cycles, on which folding never ends.
+  if (!llvm::hasSingleElement(*model->getBlock()))
+    return emitError(model.getLoc(), "the model must be alone in its file");
   if (failed(readConfig(model, config)))
     return failure();
   if (llvm::Error error = config.addEnvironment())
