@@ -7,12 +7,21 @@ using namespace mlir;
 namespace epl::interpreter {
 namespace {
 
-/// Where in `whole` lies the `place`-th of `count` runs of each group of `dim`.
-Offsets partOffsets(const Tensor &whole, uint64_t dim, int64_t groups,
-                    int64_t place, int64_t count) {
-  int64_t runs = product(whole.shape().take_front(dim)) * groups;
+/// Where in `whole` lies the `place`-th of `count` runs of each group.
+Offsets partOffsets(const Tensor &whole, Cut cut, int64_t place,
+                    int64_t count) {
+  int64_t runs = product(whole.shape().take_front(cut.dim)) *
+                 static_cast<int64_t>(cut.groups);
   int64_t length = whole.size() / runs / count;
   return stridedOffsets({runs, length}, {length * count, 1}, place * length);
+}
+
+} // namespace
+
+RankedTensorType scaled(RankedTensorType type, uint64_t dim, int64_t factor) {
+  SmallVector<int64_t> shape(type.getShape());
+  shape[dim] *= factor;
+  return type.clone(shape);
 }
 
 void combine(Combiner combiner, const Tensor &other, Tensor &total) {
@@ -25,15 +34,17 @@ void combine(Combiner combiner, const Tensor &other, Tensor &total) {
     a = apply(a, b, a + b);
   for (auto [a, b] : llvm::zip_equal(total.integers, other.integers))
     a = apply(a, b, wrappingAdd(a, b));
+  total.wrapIntegers();
 }
 
-} // namespace
-
-Devices::Devices(ModelOp model, const RunValues &values) {
+Devices::Devices(ModelOp model, int64_t stage, const RunValues &values) {
+  bool isLocal = model.getForm() == Form::Local;
   if (MeshAttr mesh = model.getMeshAttr())
-    for (auto [name, size] : llvm::zip_equal(mesh.getAxes(), mesh.getSizes())) {
-      names.push_back(name.getValue());
-      sizes.push_back(model.getForm() == Form::Local ? size : 1);
+    for (StringRef name : mesh.getAxes()) {
+      names.push_back(name);
+      sizes.push_back(isLocal ? model.getAxisSize(name, stage) : 1);
+      if (name == microAxis)
+        microBatchCount = std::exchange(sizes.back(), 1);
     }
   for (int64_t rank = 0; rank < product(sizes); ++rank)
     frames.emplace_back(values);
@@ -42,6 +53,8 @@ Devices::Devices(ModelOp model, const RunValues &values) {
 StringRef Devices::axisName(uint64_t index) const { return names[index]; }
 
 int64_t Devices::axisSize(StringRef axis) const {
+  if (axis == microAxis)
+    return microBatchCount;
   const auto *found = llvm::find(names, axis);
   return found == names.end() ? 1 : sizes[found - names.begin()];
 }
@@ -53,52 +66,74 @@ int64_t Devices::axisStride(StringRef axis) const {
 }
 
 int64_t Devices::coordinate(int64_t rank, StringRef axis) const {
-  return rank / axisStride(axis) % axisSize(axis);
+  return axis == microAxis ? microBatch
+                           : rank / axisStride(axis) % axisSize(axis);
+}
+
+int64_t Devices::rankAt(int64_t replica, int64_t place) const {
+  return replica * axisStride(dataAxis) + place * axisStride(splitAxis);
 }
 
 int64_t Devices::peer(int64_t rank, StringRef axis, int64_t place) const {
   return rank + (place - coordinate(rank, axis)) * axisStride(axis);
 }
 
-void Devices::shard(const Tensor &whole, StringRef axis, int64_t rank,
-                    uint64_t dim, uint64_t groups, Tensor &part) const {
-  part.take(whole, partOffsets(whole, dim, static_cast<int64_t>(groups),
-                               coordinate(rank, axis), axisSize(axis)));
+void Devices::shard(const Tensor &whole, StringRef axis, int64_t rank, Cut cut,
+                    Tensor &part) const {
+  part.take(whole,
+            partOffsets(whole, cut, coordinate(rank, axis), axisSize(axis)));
 }
 
-void Devices::gather(Value value, StringRef axis, int64_t rank, uint64_t dim,
-                     uint64_t groups, Tensor &whole) const {
-  for (int64_t place = 0; place < axisSize(axis); ++place)
+Tensor Devices::gather(Value value, StringRef axis, int64_t rank,
+                       Cut cut) const {
+  int64_t size = axisSize(axis);
+  Tensor whole(scaled(cast<RankedTensorType>(value.getType()), cut.dim, size));
+  for (int64_t place = 0; place < size; ++place)
     whole.put(frames[peer(rank, axis, place)][value],
-              partOffsets(whole, dim, static_cast<int64_t>(groups), place,
-                          axisSize(axis)));
+              partOffsets(whole, cut, place, size));
+  return whole;
+}
+
+Tensor Devices::reduce(Combiner combiner, Value value, StringRef axis,
+                       int64_t rank) const {
+  // The same order on each device, so that all get the same bits.
+  Tensor total = frames[peer(rank, axis, 0)][value];
+  for (int64_t place = 1; place < axisSize(axis); ++place)
+    combine(combiner, frames[peer(rank, axis, place)][value], total);
+  return total;
 }
 
 void Devices::run(AllReduceOp op, int64_t rank) {
-  StringRef axis = op.getAxis();
-  for (auto [input, result] :
-       llvm::zip_equal(op.getInputs(), op.getResults())) {
-    // The same order on each device, so that all get the same bits.
-    Tensor total = frames[peer(rank, axis, 0)][input];
-    for (int64_t place = 1; place < axisSize(axis); ++place)
-      combine(op.getCombiner(), frames[peer(rank, axis, place)][input], total);
-    total.wrapIntegers();
-    frames[rank].copy(result, total);
-  }
+  for (auto [input, result] : llvm::zip_equal(op.getInputs(), op.getResults()))
+    frames[rank].copy(result,
+                      reduce(op.getCombiner(), input, op.getAxis(), rank));
 }
 
 void Devices::run(AllGatherOp op, int64_t rank) {
-  gather(op.getInput(), op.getAxis(), rank, op.getDim(), op.getGroups(),
-         frames[rank].define(op));
+  frames[rank].copy(op, gather(op.getInput(), op.getAxis(), rank,
+                               {op.getDim(), op.getGroups()}));
 }
 
 void Devices::run(ShardOp op, int64_t rank) {
-  shard(frames[rank][op.getInput()], op.getAxis(), rank, op.getDim(),
-        op.getGroups(), frames[rank].define(op));
+  shard(frames[rank][op.getInput()], op.getAxis(), rank,
+        {op.getDim(), op.getGroups()}, frames[rank].define(op));
+}
+
+void Devices::run(ReduceScatterOp op, int64_t rank) {
+  shard(reduce(Combiner::Sum, op.getInput(), op.getAxis(), rank), op.getAxis(),
+        rank, {op.getDim(), op.getGroups()}, frames[rank].define(op));
+}
+
+void Devices::run(AllToAllOp op, int64_t rank) {
+  Tensor whole =
+      gather(op.getInput(), op.getAxis(), rank, {op.getDim(), op.getGroups()});
+  shard(whole, op.getAxis(), rank, {op.getToDim(), op.getToGroups()},
+        frames[rank].define(op));
 }
 
 bool Devices::runCollective(Operation *op) {
-  return dispatch<AllReduceOp, AllGatherOp, ShardOp>(op, [&](auto typed) {
+  return dispatch<AllReduceOp, AllGatherOp, ShardOp, ReduceScatterOp,
+                  AllToAllOp>(op, [&](auto typed) {
     for (int64_t rank = 0; rank < count(); ++rank)
       run(typed, rank);
   });

@@ -83,6 +83,9 @@ T minimum(T a, T b) {
 /// log(sum(exp(values))), without overflow.
 double logSumExp(llvm::ArrayRef<double> values);
 
+/// Reports an error if an index is out of range.
+mlir::LogicalResult runMath(mlir::Operation *op, Frame &frame);
+
 // Each runs the operation and returns true if it is of that family.
 bool runElementwise(mlir::Operation *op, Frame &frame);
 bool runSource(mlir::Operation *op, Frame &frame);

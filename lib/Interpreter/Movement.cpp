@@ -21,6 +21,10 @@ void run(nn::ReshapeOp op, Frame &frame) {
   frame.copy(op, frame[op.getInput()]);
 }
 
+void run(nn::InRangeOp op, Frame &frame) {
+  frame.copy(op, frame[op.getInput()]);
+}
+
 void run(nn::TransposeOp op, Frame &frame) {
   const Tensor &input = frame[op.getInput()];
   Tensor &result = frame.define(op);
@@ -102,8 +106,8 @@ void run(nn::ScatterAddOp op, Frame &frame) {
 
 bool runMovement(Operation *op, Frame &frame) {
   return dispatch<nn::BroadcastOp, nn::ReshapeOp, nn::TransposeOp, nn::SliceOp,
-                  nn::PadOp, nn::ConcatOp, nn::GatherOp, nn::ScatterAddOp>(
-      op, [&](auto typed) { run(typed, frame); });
+                  nn::PadOp, nn::ConcatOp, nn::GatherOp, nn::ScatterAddOp,
+                  nn::InRangeOp>(op, [&](auto typed) { run(typed, frame); });
 }
 
 } // namespace epl::interpreter

@@ -89,17 +89,27 @@ runtime::Initializer toInitializer(InitAttr init) {
 /// Has the runtime start a program that holds only this parameter.
 void initialize(Tensor &tensor, ParameterOp parameter, uint64_t seed) {
   runtime::Program program;
-  runtime::StateTensor &state = program.state.emplace_back();
+  runtime::StateTensor &state =
+      program.stages.emplace_back().state.emplace_back();
   state.name = parameter.getSymName();
   state.type = elementTypeOf(tensor);
   state.shape = tensor.shape();
   if (InitAttr init = parameter.getInitAttr())
     state.initializer = toInitializer(init);
-  runtime::StateLoader loader(program, std::nullopt);
+  runtime::StateLoader loader(program, {});
   auto device = runtime::createCpuDevice(state.bytes());
   loader.load(*device, seed);
   fill(tensor, state.type,
        [&](std::span<std::byte> bytes) { device->read(0, bytes); });
+}
+
+/// Those of all stages.
+std::vector<InputOp> inputsOf(ModelOp model, Purpose purpose) {
+  std::vector<InputOp> inputs;
+  for (FunctionOp function : model.getOps<FunctionOp>())
+    if (function.getPurpose() == purpose)
+      llvm::append_range(inputs, function.getOps<InputOp>());
+  return inputs;
 }
 
 } // namespace
@@ -108,7 +118,7 @@ NamedTensors loadState(ModelOp model, const runtime::SafetensorsReader *file,
                        uint64_t seed) {
   NamedTensors state;
   for (ParameterOp parameter : model.getOps<ParameterOp>()) {
-    Tensor tensor(llvm::cast<mlir::RankedTensorType>(parameter.getType()));
+    Tensor tensor(getGlobalType(parameter));
     if (std::optional<std::string> name = nameInFile(parameter, file)) {
       const runtime::Shape &shape = file->find(*name)->shape;
       if (tensor.shape() != llvm::ArrayRef(shape))
@@ -124,10 +134,10 @@ NamedTensors loadState(ModelOp model, const runtime::SafetensorsReader *file,
   return state;
 }
 
-NamedTensors loadBatch(FunctionOp function,
+NamedTensors loadBatch(ModelOp model, Purpose purpose,
                        const runtime::SafetensorsReader *file, int64_t index) {
   NamedTensors batch;
-  for (InputOp input : function.getOps<InputOp>()) {
+  for (InputOp input : inputsOf(model, purpose)) {
     std::string name = input.getName().str();
     const runtime::StoredTensor *column = file ? file->find(name) : nullptr;
     if (column == nullptr)

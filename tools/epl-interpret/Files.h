@@ -16,7 +16,7 @@ NamedTensors loadState(ModelOp model, const runtime::SafetensorsReader *file,
 
 /// The function's inputs in whole batch `index`, counting from 0 in file order
 /// and starting again after the last. The file may be null.
-NamedTensors loadBatch(FunctionOp function,
+NamedTensors loadBatch(ModelOp model, Purpose purpose,
                        const runtime::SafetensorsReader *file, int64_t index);
 
 /// Writes the tensors as F64, I64 or BOOL.

@@ -19,7 +19,7 @@ constexpr const char *overview =
     "Runs a model in float64, with all of its devices in one process.\n\n"
     "  Step k takes the k-th batch of the data. The output file holds\n"
     "  output/NAME, stacked over the steps; gradient/NAME, of the last step;\n"
-    "  and state/NAME, each parameter's final value.\n";
+    "  and state/NAME, each whole parameter's final value.\n";
 
 struct Options {
   cl::OptionCategory category{"Options"};
@@ -87,6 +87,7 @@ mlir::LogicalResult interpret(ModelOp model, const Options &options) {
   if (options.steps == 0)
     runtime::fail("--steps must be at least 1");
   FunctionOp function = chooseFunction(model, options.function);
+  Purpose purpose = function.getPurpose();
   RunValues values{.seed = options.seed,
                    .validRows = chooseValidRows(function, options)};
   NamedTensors state =
@@ -95,9 +96,10 @@ mlir::LogicalResult interpret(ModelOp model, const Options &options) {
 
   NamedTensors results;
   for (int64_t index = 0; index < options.steps; ++index) {
-    values.step = function.getPurpose() == Purpose::Train ? index + 1 : 0;
-    mlir::FailureOr<StepResult> step = runFunction(
-        function, state, loadBatch(function, data.get(), index), values);
+    values.step = purpose == Purpose::Train ? index + 1 : 0;
+    mlir::FailureOr<StepResult> step =
+        runFunction(model, purpose, state,
+                    loadBatch(model, purpose, data.get(), index), values);
     if (mlir::failed(step))
       return mlir::failure();
     for (const auto &[name, tensor] : step->outputs)

@@ -32,12 +32,15 @@ struct StepResult {
 
 /// The type of an input's column for the whole batch, over all devices.
 mlir::RankedTensorType getGlobalType(InputOp input);
+/// The type of a whole parameter, however devices divide it.
+mlir::RankedTensorType getGlobalType(ParameterOp parameter);
 
-/// Runs a function once; in the local form, on all devices in lock step.
-/// `state` holds the parameters that it reads, and `batch` its inputs, in their
+/// Runs the function of that purpose once; in the local form, on all devices of
+/// all stages. `state` holds the parameters and `batch` the inputs, in their
 /// global types. Reports an error at the operation if an index is out of range,
-/// or if devices disagree on a value that they should all hold.
-mlir::FailureOr<StepResult> runFunction(FunctionOp function,
+/// if devices disagree on a value that they should all hold, or if sends and
+/// receives do not match.
+mlir::FailureOr<StepResult> runFunction(ModelOp model, Purpose purpose,
                                         const NamedTensors &state,
                                         const NamedTensors &batch,
                                         const RunValues &values);
