@@ -46,7 +46,7 @@ T reducePair(T a, T b) {
     return static_cast<T>(static_cast<uint64_t>(a) + static_cast<uint64_t>(b));
   else if constexpr (Kind == Reduction::Sum)
     return a + b;
-  else // A NaN wins.
+  else // NOLINTNEXTLINE(misc-redundant-expression): a NaN wins.
     return (Kind == Reduction::Max ? b > a : b < a) || b != b ? b : a;
 }
 

@@ -7,6 +7,7 @@
 #include "Helpers.h"
 
 #include <cmath>
+#include <deque>
 #include <numeric>
 
 namespace epl::runtime {
@@ -84,6 +85,31 @@ TEST(Shuffle, MakesEveryOrderEquallyLikely) {
   for (const auto &[rows, count] : counts)
     EXPECT_NEAR(count, 200, 4 * std::sqrt(200));
 }
+
+/// Keeps what is sent to rank 0, so that the ranks can save one after another.
+struct Mailbox final : Messenger {
+  using Queues = std::map<int, std::deque<std::vector<std::byte>>>;
+
+  Mailbox(Queues &queues, int ownRank) : queues(queues), ownRank(ownRank) {}
+
+  Ticket startSend(int, int, std::span<const std::byte> bytes) override {
+    queues[ownRank].emplace_back(bytes.begin(), bytes.end());
+    return 0;
+  }
+  Ticket startReceive(int rank, int, std::span<std::byte> bytes) override {
+    if (queues[rank].empty() || queues[rank].front().size() != bytes.size())
+      throw std::runtime_error("no such message was sent");
+    std::ranges::copy(queues[rank].front(), bytes.begin());
+    queues[rank].pop_front();
+    return 0;
+  }
+  bool isDone(Ticket) const override { return true; }
+  bool advance() override { return false; }
+  void flush() override {}
+
+  Queues &queues;
+  int ownRank;
+};
 
 class State : public InFolder {
 protected:
@@ -170,7 +196,7 @@ TEST_F(State, TheFirstFileThatHasATensorGivesIt) {
       "so name the exported file too: --weights TRAINED EXPORTED");
 }
 
-TEST_F(State, ShardsAreSlicesOfTheSameWhole) {
+TEST_F(State, ShardsAreSlicesOfTheSameWholeAndSaveAsIt) {
   // It has two pieces, and neither the runs nor the rows end where they do.
   const Shape shape{7, 36, 301};
   add({"w"}, elementCount(shape), Initializer{Kind::Normal, 0, 1});
@@ -184,7 +210,9 @@ TEST_F(State, ShardsAreSlicesOfTheSameWhole) {
     tensor.shape = shape;
     tensor.shape[dim] = run * groups;
     stage.arenaBytes = tensor.bytes();
-    for (int position : {0, width - 1}) {
+    stage.width = width;
+    Mailbox::Queues queues;
+    for (int position = width - 1; position >= 0; --position) {
       std::vector<float> expected(elementCount(tensor.shape));
       for (int64_t i = 0; i < std::ssize(expected); ++i) {
         Shape at{i / tensor.shape[2] / tensor.shape[1],
@@ -197,7 +225,14 @@ TEST_F(State, ShardsAreSlicesOfTheSameWhole) {
       EXPECT_TRUE(load({}, 0, position) == expected) << dim << ", " << groups;
       EXPECT_TRUE(load({"whole"}, 1, position) == expected)
           << dim << ", " << groups;
+      Network network({0, 0, position}, createSoloCommunicator(),
+                      createSoloCommunicator(),
+                      std::make_unique<Mailbox>(queues, position),
+                      /*oversubscribed=*/false);
+      saveWeights(program, *device, network, "out");
     }
+    EXPECT_TRUE(readTensor<float>("out", "w") == whole)
+        << dim << ", " << groups;
   }
 }
 
