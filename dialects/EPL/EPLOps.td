@@ -44,7 +44,7 @@ def EPL_ModelOp : EPL_Op<"model", [IsolatedFromAbove, SymbolTable, SingleBlock, 
   let assemblyFormat = [{
     `version` custom<Version>($version)
     oilist(`form` $form | `clip_norm` $clip_norm | `mesh` custom<Bare>($mesh)
-           | `widths` $widths | `splits` $splits | `config` $config)
+           | `widths` custom<Bare>($widths) | `splits` custom<Bare>($splits) | `config` $config)
     attr-dict-with-keyword $region
   }];
   let hasRegionVerifier = 1;
@@ -83,7 +83,7 @@ def EPL_ParameterOp : EPL_Op<"parameter", [Symbol, HasParent<"ModelOp">]> {
                        DefaultValuedAttr<I64Attr, "0">:$stage, OptionalAttr<DenseI64ArrayAttr>:$shard);
   let assemblyFormat = [{
     $sym_name `:` $type oilist(`role` $role | `init` custom<Bare>($init) | `aliases` $aliases
-                               | `stage` $stage | `shard` $shard) attr-dict
+                               | `stage` $stage | `shard` custom<Bare>($shard)) attr-dict
   }];
 }
 

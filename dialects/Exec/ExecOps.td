@@ -89,7 +89,7 @@ def Exec_FunctionOp : Exec_Op<"function", [IsolatedFromAbove, SingleBlock, NoTer
                        OptionalAttr<DenseI64ArrayAttr>:$schedule, OptionalAttr<DenseI64ArrayAttr>:$frame);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = [{
-    $purpose (`padded` $padded^)? oilist(`stage` $stage | `schedule` $schedule | `frame` $frame)
+    $purpose (`padded` $padded^)? (`stage` $stage^)? (`schedule` $schedule^)? (`frame` $frame^)?
     attr-dict-with-keyword $region
   }];
 }
