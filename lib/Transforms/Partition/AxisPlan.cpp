@@ -156,11 +156,12 @@ static bool isPort(Operation *op) {
   return isa<InputOp, OutputOp, ReadOp, WriteOp, GradientOp>(op);
 }
 
-void AxisPlan::spread(int64_t dim, function_ref<bool(InputOp)> takes) {
+void AxisPlan::spread(int64_t dim, function_ref<bool(InputOp)> takes,
+                      int64_t groups) {
   for (Operation &op : function.getOps()) {
     auto input = dyn_cast<InputOp>(op);
     if (input && (!takes || takes(input)))
-      setPlacement(input, Placement::split(dim));
+      setPlacement(input, Placement::split(dim, groups));
     else if (isa<OutputOp>(op) && axis == dataAxis &&
              nn::rankOf(op.getOperand(0)) > 0)
       setPlacement(&op, Placement::split(0));

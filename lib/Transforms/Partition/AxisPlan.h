@@ -27,7 +27,8 @@ public:
 
   /// Splits the inputs that `takes` along `dim`, and lets each operation follow
   /// its operands.
-  void spread(int64_t dim, llvm::function_ref<bool(InputOp)> takes = nullptr);
+  void spread(int64_t dim, llvm::function_ref<bool(InputOp)> takes = nullptr,
+              int64_t groups = 1);
   void setDivision(mlir::Operation *op, std::optional<Division> division);
   /// Gives an operation on a parameter, or an input, this placement.
   void setPlacement(mlir::Operation *op, Placement placement);
@@ -80,7 +81,7 @@ void planStageAxis(AxisPlan &plan, bool colocated, bool dividesSequence,
                    llvm::DenseMap<mlir::Attribute, Placement> &weights);
 
 /// Divides the batch into micro-batches, or reports what needs all of it.
-mlir::LogicalResult planMicroBatches(AxisPlan &plan);
+mlir::LogicalResult planMicroBatches(AxisPlan &plan, bool colocated);
 
 } // namespace epl
 

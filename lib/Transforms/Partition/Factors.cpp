@@ -29,12 +29,14 @@ static IndexFactors sameDims(Operation *op,
       rule.add(FactorKind::Parallel, sites);
       continue;
     }
-    // What a device holds of each group can be divided further.
+    // The groups can be divided further, and so can what a device holds of
+    // each.
     int64_t sizes[] = {nn::shapeOf(op->getOperand(0))[dim],
                        nn::shapeOf(tensor)[dim]};
     int64_t run = std::min(sizes[0], sizes[1]) / groups->second;
+    rule.add(FactorKind::Parallel, groups->second, sites);
     for (auto [size, site] : llvm::zip(sizes, sites))
-      rule.add(FactorKind::Whole, size / run, site);
+      rule.add(FactorKind::Whole, size / run / groups->second, site);
     rule.add(FactorKind::Parallel, run, sites);
   }
   return rule;

@@ -82,6 +82,8 @@ private:
     }
     if (op->getAttr("axis") == axis)
       return padReshard(b, op, from, to, devices);
+    if (to.placement.isSplit())
+      divideGroups(op, to.placement, devices);
     auto math = dyn_cast<nn::MathOpInterface>(op);
     if (!math)
       return;
@@ -98,6 +100,22 @@ private:
     if (divided.placement.isSplit())
       math.adaptToPart(b, {dimOf(from), dimOf(to), divided.placement.groups,
                            devices, divided.size, [&] { return rank(b); }});
+  }
+
+  /// A reshard along an earlier axis has fewer groups if this one divides them,
+  /// as micro-batches do the examples of a split sequence.
+  static void divideGroups(Operation *op, Placement split, int64_t devices) {
+    if (!isa<ShardOp, AllGatherOp, ReduceScatterOp, AllToAllOp>(op))
+      return;
+    for (auto [dimName, groupsName] :
+         {std::pair("dim", "groups"), std::pair("toDim", "toGroups")}) {
+      auto dim = op->getAttrOfType<IntegerAttr>(dimName);
+      auto groups = op->getAttrOfType<IntegerAttr>(groupsName);
+      if (dim && groups && dim.getInt() == split.dim &&
+          split.groups < groups.getInt())
+        op->setAttr(groupsName, IntegerAttr::get(groups.getType(),
+                                                 groups.getInt() / devices));
+    }
   }
 
   /// Collectives move equal parts, so an uneven whole is padded on its way.

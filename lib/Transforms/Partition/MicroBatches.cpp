@@ -3,6 +3,8 @@
 
 #include "AxisPlan.h"
 
+#include <numeric>
+
 using namespace mlir;
 
 namespace epl {
@@ -49,8 +51,20 @@ static LogicalResult needsWholeBatch(const AxisPlan &plan, Operation *op) {
   return error;
 }
 
-LogicalResult planMicroBatches(AxisPlan &plan) {
-  plan.spread(0);
+/// The runs of rows that stages hand to their devices. A micro-batch takes a
+/// part of each, so that every device has its share of it.
+static int64_t countRunsOfRows(ModelOp model, bool colocated) {
+  int64_t runs = 1;
+  for (int64_t stage = 0; model.getWidths() && stage < model.getStageCount();
+       ++stage)
+    if (colocated || !model.getSplitsAttr()[stage])
+      runs = std::lcm(runs, model.getAxisSize(splitAxis, stage));
+  return runs;
+}
+
+LogicalResult planMicroBatches(AxisPlan &plan, bool colocated) {
+  plan.spread(0, nullptr,
+              countRunsOfRows(plan.function.getParentOp(), colocated));
   keepWeightlessWorkWhole(plan);
   plan.settle();
 

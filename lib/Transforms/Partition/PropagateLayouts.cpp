@@ -45,6 +45,7 @@ static LogicalResult propagateLayouts(ModelOp model, StringRef axis) {
   if (model.getAxisSize(axis) == 1)
     return success();
 
+  bool colocated = config.getFlag("cluster.colocate_split_and_replicate");
   DenseMap<Attribute, Placement> weights;
   for (Purpose purpose :
        {Purpose::Train, Purpose::Evaluate, Purpose::Predict}) {
@@ -58,10 +59,9 @@ static LogicalResult propagateLayouts(ModelOp model, StringRef axis) {
       plan.settle();
     } else if (axis == splitAxis) {
       decomposeOverClasses(function);
-      planStageAxis(plan,
-                    config.getFlag("cluster.colocate_split_and_replicate"),
-                    config.getFlag("split.sequence_parallel"), weights);
-    } else if (failed(planMicroBatches(plan))) {
+      planStageAxis(plan, colocated, config.getFlag("split.sequence_parallel"),
+                    weights);
+    } else if (failed(planMicroBatches(plan, colocated))) {
       return failure();
     }
     record(function, StringAttr::get(model.getContext(), axis), plan);
