@@ -15,9 +15,9 @@ def run(folder, first, second="", micro=1):
     """Two replicas of a stage of two devices, which divide @w, and a stage of three, which holds @v."""
     path = folder / "model.mlir"
     path.write_text(f"""epl.model version 1 form local mesh <data = 2, split = 3, micro = {micro}>
-        attributes {{widths = array<i64: 2, 3>, splits = array<i1: true, true>}} {{
-      epl.parameter @w : tensor<3xf32> {{shard = array<i64: 0, 1, 5>}}
-      epl.parameter @v : tensor<3xi64> init constant(0.0) {{stage = 1}}
+        widths [2, 3] splits [true, true] {{
+      epl.parameter @w : tensor<3xf32> shard [0, 1, 5]
+      epl.parameter @v : tensor<3xi64> init constant(0.0) stage 1
       epl.function train {{
         %x = epl.input "x" : tensor<4x2xf32>
         %w = epl.read @w : tensor<3xf32>

@@ -1,0 +1,1 @@
+"""Layered models, plans for them, and the check that a plan changes no result."""

@@ -1,0 +1,67 @@
+"""Ways to spread a model over devices, and random choices among them."""
+
+import math
+import re
+from dataclasses import dataclass
+
+SCHEDULES = ("PreferBackward", "PreferForward", "PreferBackwardOptimizer", "Interleaved", "ZeroBubble")
+
+
+@dataclass(frozen=True)
+class Plan:
+    data: int = 1
+    split: int = 1
+    stages: int = 1
+    micro: int = 1
+    schedule: str = SCHEDULES[0]
+    sequence_parallel: bool = False
+    # Such as ("replicate(2)", "split(3)"), in place of `split` and `stages`.
+    scopes: tuple = ()
+    colocate: bool = False
+
+    @property
+    def widths(self):
+        """The devices of each stage."""
+        widths = [int(re.search(r"\d+", scope)[0]) for scope in self.scopes] or [self.split] * self.stages
+        return [max(widths)] if self.colocate else widths
+
+    @property
+    def devices(self):
+        return self.data * sum(self.widths)
+
+    @property
+    def options(self):
+        keys = {"devices": self.devices, "pipeline.num_micro_batch": self.micro, "pipeline.strategy": self.schedule}
+        if self.scopes:
+            keys["cluster.colocate_split_and_replicate"] = self.colocate
+        else:
+            keys |= {"split.device_count": self.split, "pipeline.num_stages": self.stages}
+        keys["split.sequence_parallel"] = self.sequence_parallel
+        return " ".join(f"{key}={value}" for key, value in keys.items())
+
+    def __str__(self):
+        return " ".join([*self.scopes, self.options])
+
+
+def random_plan(rng, batch, max_devices=64):
+    while True:
+        common = {
+            "data": rng.choice([1, 1, 2, 3]),
+            "micro": rng.choice([1, 2, 3, 4, 6]),
+            "schedule": rng.choice(SCHEDULES),
+        }
+        stages, sizes = rng.choice([1, 2, 2, 3, 4]), [1, 2, 2, 3, 4]
+        # Scopes fix the cuts, and so cannot be interleaved.
+        if rng.random() < 0.5 or common["schedule"] == "Interleaved":
+            split = rng.choice([1, *sizes])
+            plan = Plan(split=split, stages=stages, sequence_parallel=split > 1 and rng.random() < 0.4, **common)
+            divisor = 1
+        else:
+            colocate = stages > 1 and rng.random() < 0.3
+            widths = [rng.choice(sizes)] * stages if colocate else rng.choices(sizes, k=stages)
+            kinds = rng.choices(["replicate", "split"], k=stages)
+            scopes = tuple(f"{kind}({width})" for kind, width in zip(kinds, widths))
+            plan = Plan(scopes=scopes, colocate=colocate, **common)
+            divisor = math.lcm(*(width for kind, width in zip(kinds, widths) if colocate or kind == "replicate"))
+        if batch % (plan.data * plan.micro * divisor) == 0 and plan.devices <= max_devices:
+            return plan

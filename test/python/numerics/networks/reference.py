@@ -1,0 +1,77 @@
+"""Compares a model's parallel forms with its global program in the interpreter."""
+
+from functools import cached_property
+
+import numpy as np
+
+from numerics.networks.network import STEPS
+from support import tools
+from support.interpreter import interpret, section
+
+SEED = 3
+GLOBAL_PASSES = ("--epl-derive-evaluation", "--epl-mask-padding", "--epl-differentiate")
+
+
+def assert_close(actual, expected, tolerance, floor=1.0):
+    """Compares dicts of arrays. Errors count against a tensor's largest element; integers must be equal."""
+    assert actual.keys() == expected.keys()
+    for name, array in expected.items():
+        assert np.isfinite(array).all(), name
+        assert np.shape(actual[name]) == np.shape(array), name
+        bound = tolerance * (np.abs(array).max() + floor) if array.dtype.kind == "f" else 0
+        if not (np.abs(np.subtract(actual[name], array, dtype=float)) <= bound).all():
+            np.testing.assert_allclose(actual[name], array, rtol=0, atol=bound, err_msg=name)
+
+
+class Reference:
+    def __init__(self, network, folder):
+        self.network, self.folder = network, folder
+        self.weights = tools.as_file(network.model.weights, folder / "weights.safetensors")
+        self.data = tools.as_file(network.model.data, folder / "data.safetensors")
+        self.whole = folder / "global.mlir"
+        tools.run("epl-opt", network.model.save(folder / "model.mlir"), *GLOBAL_PASSES, "-o", self.whole)
+        self.training = self.run(self.whole)
+
+    def run(self, path, function="train", valid_rows=None):
+        return interpret(path, self.weights, self.data, function, STEPS, SEED, valid_rows)
+
+    @cached_property
+    def evaluation(self):
+        return section(self.run(self.whole, "evaluate", self.network.batch - 5), "output")
+
+    @cached_property
+    def prediction(self):
+        return section(self.run(self.whole, "predict"), "output")
+
+    def compile(self, plan):
+        source = self.folder / "planned.mlir"
+        source.write_text(self.network.text(plan.scopes))
+        local = tools.parallelize(source, self.folder / "parallel.mlir", plan.options)
+        text = local.read_text()
+        assert text.count("epl.function train") == len(plan.widths)
+        assert ("epl.accumulate" in text) == (plan.micro > 1)
+        return local
+
+    def check_interpreted(self, plan):
+        """Returns the local form."""
+        local = self.compile(plan)
+        assert_close(self.run(local), self.training, 1e-6, floor=0.1)
+        assert_close(section(self.run(local, "evaluate", self.network.batch - 5), "output"), self.evaluation, 1e-6)
+        if len(self.network.outputs) > 1:
+            assert_close(section(self.run(local, "predict"), "output"), self.prediction, 1e-6)
+        return local
+
+    def check_executable(self, local):
+        executable, flags = tools.translate(local, self.folder / "model"), ("--threads", 1)
+        log, saved = tools.train(executable, self.weights, self.data, STEPS, SEED, flags)
+        outputs, state = section(self.training, "output"), section(self.training, "state")
+        assert_close({name: [record[name] for record in log] for name in outputs}, outputs, 1e-4)
+        start = self.network.model.weights
+        actual, expected = ({name: end[name] - start[name] for name in start} for end in (saved, state))
+        assert_close(actual, expected, 5e-4, floor=0.004)
+        # The second batch is short, and each counts by its examples.
+        rows = 2 * self.network.batch - 5
+        data = {name: column[:rows] for name, column in self.network.model.data.items()}
+        whole = self.run(self.whole, "evaluate")["output/loss"][0]
+        loss = np.average([whole, self.evaluation["loss"][1]], weights=[self.network.batch, self.network.batch - 5])
+        assert_close({"loss": tools.evaluate(executable, self.weights, data, flags)["loss"]}, {"loss": loss}, 1e-4)
