@@ -7,6 +7,30 @@ using namespace llvm;
 
 namespace epl {
 
+/// MLIR's parser recurses, and would overflow the stack far beyond this.
+constexpr size_t deepestNesting = 256;
+
+/// The first line on which brackets nest too deeply, or 0.
+static size_t findDeepNesting(StringRef text) {
+  size_t depth = 0;
+  for (size_t at = 0; at < text.size(); ++at) {
+    char letter = text[at];
+    if (letter == '"') {
+      for (++at; at < text.size() && text[at] != '"' && text[at] != '\n'; ++at)
+        at += text[at] == '\\' ? 1 : 0;
+    } else if (text.substr(at).starts_with("//")) {
+      at = std::min(text.find('\n', at), text.size());
+    } else if (text.substr(at).starts_with("->")) {
+      ++at;
+    } else if (StringRef(")]}>").contains(letter)) {
+      depth -= depth > 0 ? 1 : 0;
+    } else if (StringRef("([{<").contains(letter) && ++depth > deepestNesting) {
+      return 1 + text.take_front(at).count('\n');
+    }
+  }
+  return 0;
+}
+
 std::unique_ptr<MemoryBuffer> readInput(StringRef path) {
   auto file = MemoryBuffer::getFileOrSTDIN(path);
   if (!file) {
@@ -17,6 +41,12 @@ std::unique_ptr<MemoryBuffer> readInput(StringRef path) {
   StringRef text = (*file)->getBuffer();
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
     WithColor::error() << "'" << path << "' is UTF-16; save it as UTF-8\n";
+    return nullptr;
+  }
+  bool isBytecode = text.starts_with("ML\xEFR");
+  if (size_t line = isBytecode ? 0 : findDeepNesting(text)) {
+    WithColor::error() << path << ":" << line << ": brackets nest more than "
+                       << deepestNesting << " deep\n";
     return nullptr;
   }
   if (text.consume_front("\xEF\xBB\xBF"))

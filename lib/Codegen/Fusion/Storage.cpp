@@ -44,19 +44,24 @@ struct Demand {
 /// What computing a value from stored ones takes.
 struct Recipe {
   int64_t work = 0;
+  /// The longest chain of operations in it.
+  int64_t depth = 1;
   llvm::SmallSetVector<Value, 4> reads;
 };
 
 } // namespace
 
-static void collectDemand(Value value, Demand &demand) {
+static void collectDemand(Value value, Demand &demand, int64_t depth = 0) {
+  // So long a chain of views gets stored on the way.
+  if (depth > mostInlinedWork)
+    return;
   for (OpOperand &use : value.getUses()) {
     Operation *user = use.getOwner();
     if (isView(user)) {
       demand.inMemory |= isa<nn::InRangeOp>(user);
       demand.repeated |= isa<nn::BroadcastOp>(user) &&
                          nn::countOf(user->getResult(0)) > nn::countOf(value);
-      collectDemand(user->getResult(0), demand);
+      collectDemand(user->getResult(0), demand, depth + 1);
       continue;
     }
     demand.users.insert(user);
@@ -94,13 +99,14 @@ DenseSet<Value> chooseStored(FunctionOp function) {
         continue;
       }
       recipe.work += inlined->second.work;
+      recipe.depth = std::max(recipe.depth, inlined->second.depth + 1);
       recipe.reads.insert_range(inlined->second.reads);
     }
 
     Demand demand;
     if (workOf(&op) > 0)
       collectDemand(value, demand);
-    if (demand.inMemory || demand.repeated ||
+    if (recipe.depth > mostInlinedWork || demand.inMemory || demand.repeated ||
         (!demand.users.empty() && recipe.work > mostInlinedWork) ||
         (demand.users.size() > 1 && !isCheapToRepeat(value, recipe)))
       stored.insert(value);

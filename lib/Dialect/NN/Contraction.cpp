@@ -61,6 +61,10 @@ LogicalResult ContractOp::verify() {
       return emitOpError() << "has '" << Twine(letter)
                            << "' in one tensor only; use nn.reduce or "
                               "nn.broadcast for it";
+  int64_t flops = 2;
+  for (int64_t size : llvm::make_second_range(sizes))
+    if (llvm::MulOverflow(flops, size, flops))
+      return emitOpError("takes 2^63 FLOPs or more");
   return success();
 }
 

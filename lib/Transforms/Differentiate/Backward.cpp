@@ -49,8 +49,19 @@ static Value joinTiles(nn::MathBuilder &b, ArrayRef<Value> terms) {
                                 *axis);
 }
 
+/// One stage runs both passes as one section, and so need not tell them apart.
+static void followBackward(nn::MathBuilder &b, Operation *forward) {
+  b.follow(forward);
+  PlaceAttr place = placeOf(forward);
+  if (forward->getParentOfType<ModelOp>().getStageCount() > 1)
+    b.setPlace(PlaceAttr::get(b.getContext(), place.getChunk(),
+                              /*backward=*/true, place.getSplit()));
+}
+
 /// Each sum stands right after its terms, so that they need not live on.
-static Value sumTerms(nn::MathBuilder &b, SmallVector<Value> terms) {
+static Value sumTerms(nn::MathBuilder &b, Operation *forward,
+                      SmallVector<Value> terms) {
+  followBackward(b, forward);
   OpBuilder::InsertionGuard guard(b);
   llvm::stable_sort(terms, [](Value a, Value b) {
     return a.getDefiningOp()->isBeforeInBlock(b.getDefiningOp());
@@ -58,12 +69,24 @@ static Value sumTerms(nn::MathBuilder &b, SmallVector<Value> terms) {
   b.setInsertionPointAfterValue(terms.back());
   if (Value joined = joinTiles(b, terms))
     return joined;
-  Value total = terms.front();
-  for (Value term : llvm::drop_begin(terms)) {
+  auto add = [&](Value total, Value term) {
+    if (!total)
+      return term;
     Operation *first = total.getDefiningOp(), *second = term.getDefiningOp();
     b.setInsertionPointAfter(first->isBeforeInBlock(second) ? second : first);
-    total = b.add(total, term);
+    return b.add(total, term);
+  };
+  // A chunk adds up its own terms, so that one value crosses to the next.
+  llvm::MapVector<unsigned, Value> byChunk;
+  for (Value term : terms) {
+    b.setPlace(term.getDefiningOp()->getDiscardableAttr(nn::placeAttrName));
+    Value &own = byChunk[placeOf(term.getDefiningOp()).getChunk()];
+    own = add(own, term);
   }
+  followBackward(b, forward);
+  Value total;
+  for (Value own : llvm::make_second_range(byChunk))
+    total = add(total, own);
   return total;
 }
 
@@ -108,15 +131,6 @@ static DenseSet<Value> findActive(FunctionOp function,
   return active;
 }
 
-/// One stage runs both passes as one section, and so need not tell them apart.
-static void followBackward(nn::MathBuilder &b, Operation *forward) {
-  b.follow(forward);
-  PlaceAttr place = placeOf(forward);
-  if (forward->getParentOfType<ModelOp>().getStageCount() > 1)
-    b.setPlace(PlaceAttr::get(b.getContext(), place.getChunk(),
-                              /*backward=*/true, place.getSplit()));
-}
-
 static Value findLoss(FunctionOp function) {
   for (OutputOp output : function.getOps<OutputOp>())
     if (output.getName() == "loss")
@@ -148,8 +162,7 @@ appendBackward(FunctionOp function, function_ref<bool(ReadOp)> trains,
       return emitError(op->getLoc())
              << "the loss depends on a further result of " << op->getName()
              << ", which has no gradient; pass it through nn.detach";
-    followBackward(b, op);
-    Value grad = sumTerms(b, terms.lookup(op->getResult(0)));
+    Value grad = sumTerms(b, op, terms.lookup(op->getResult(0)));
     if (auto read = dyn_cast<ReadOp>(op)) {
       gradients.push_back({read, grad});
       continue;

@@ -62,6 +62,11 @@ std::optional<Division> AxisPlan::divisionOf(Operation *op) const {
   return found == divisions.end() ? std::nullopt : std::optional(found->second);
 }
 
+Placement AxisPlan::neededBy(OpOperand &operand, Division division) const {
+  const IndexFactors &rule = ruleOf(operand.getOwner());
+  return splitOf(rule, rule.operands[operand.getOperandNumber()], division);
+}
+
 /// Uneven parts are padded at their end, so the factor must be a dimension by
 /// itself. Padding must not be taken for an index, either.
 static bool canPad(Operation *op, const IndexFactors &rule, unsigned factor) {

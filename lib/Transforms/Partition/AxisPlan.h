@@ -45,6 +45,9 @@ public:
     return needs.lookup(&operand);
   }
 
+  /// What the operand would need if its operation were divided in this way.
+  Placement neededBy(mlir::OpOperand &operand, Division division) const;
+
   /// The division that takes or gives a value split in this way, if any does.
   std::optional<Division> divisionFor(mlir::OpOperand &operand,
                                       Placement split) const;

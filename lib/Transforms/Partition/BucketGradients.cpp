@@ -24,12 +24,25 @@ static void merge(ArrayRef<AllReduceOp> bucket) {
       inputs);
   setLayouts(merged, layoutsAttrName, layouts);
   for (auto [member, result] : llvm::zip(bucket, merged.getResults())) {
+    // The sum over replicas follows that over a stage's devices.
+    for (Operation *user : member->getUsers())
+      if (user->isBeforeInBlock(merged))
+        user->moveBefore(last);
     member->getResult(0).replaceAllUsesWith(result);
     member->erase();
   }
 }
 
-static void bucketStage(FunctionOp train, int64_t stage, int64_t buckets) {
+static bool onlyFeedsUpdate(AllReduceOp op) {
+  return llvm::all_of(op->getUsers(), [](Operation *user) {
+    auto next = dyn_cast<AllReduceOp>(user);
+    return next ? next.getNumOperands() == 1 && onlyFeedsUpdate(next)
+                : isa<GradientOp>(user);
+  });
+}
+
+static void bucketStage(FunctionOp train, int64_t stage, StringRef axis,
+                        int64_t buckets) {
   auto gradients = train.getOps<GradientOp>();
   if (gradients.empty())
     return;
@@ -39,9 +52,8 @@ static void bucketStage(FunctionOp train, int64_t stage, int64_t buckets) {
   int64_t bytesLeft = 0;
   for (AllReduceOp op : train.getOps<AllReduceOp>()) {
     if (stageOf(op) == stage && op.getNumOperands() == 1 &&
-        op.getCombiner() == Combiner::Sum && op.getAxis() == dataAxis &&
-        op->isBeforeInBlock(*gradients.begin()) &&
-        llvm::all_of(op->getUsers(), llvm::IsaPred<GradientOp>)) {
+        op.getCombiner() == Combiner::Sum && op.getAxis() == axis &&
+        op->isBeforeInBlock(*gradients.begin()) && onlyFeedsUpdate(op)) {
       reductions.push_back(op);
       bytesLeft += nn::bytesOf(op.getOperand(0));
     }
@@ -71,8 +83,9 @@ static LogicalResult bucketGradients(ModelOp model) {
   if (failed(readConfig(model, config)))
     return failure();
   for (int64_t stage = 0; stage < model.getStageCount(); ++stage)
-    bucketStage(model.getFunction(Purpose::Train), stage,
-                config.getInteger("communication.max_splits"));
+    for (StringRef axis : {splitAxis, dataAxis})
+      bucketStage(model.getFunction(Purpose::Train), stage, axis,
+                  config.getInteger("communication.max_splits"));
   return success();
 }
 

@@ -120,26 +120,31 @@ static Operation *freshSum(Value value) {
 /// (x + sum(a)) + sum(b) becomes x + sum(a + b). A gradient that comes back
 /// through separate query, key and value products then needs one collective.
 static void mergeSums(nn::AddOp outer) {
-  auto inner = outer.getLhs().getDefiningOp<nn::AddOp>();
   Operation *second = freshSum(outer.getRhs());
-  if (!inner || !inner->hasOneUse() || !second)
+  if (!second)
     return;
-  for (unsigned side : {1, 0}) {
-    Operation *first = freshSum(inner.getOperand(side));
-    if (!first || first->getAttrDictionary() != second->getAttrDictionary() ||
-        first->getName() != second->getName())
-      continue;
-    nn::MathBuilder b(outer);
-    b.follow(second);
-    auto both = b.create<nn::AddOp>(outer.getType(), first->getOperand(0),
-                                    second->getOperand(0));
-    setLayouts(both, layoutsAttrName, layoutOf(first->getOperand(0)));
-    second->moveBefore(outer);
-    second->setOperand(0, both);
-    outer.getLhsMutable().assign(inner.getOperand(1 - side));
-    inner.erase();
-    first->erase();
-    return;
+  // Looking further up would keep a large partial sum alive for long.
+  int64_t steps = nn::rankOf(outer) == 0 ? INT64_MAX : 2;
+  for (auto inner = outer.getLhs().getDefiningOp<nn::AddOp>();
+       inner && inner->hasOneUse() && steps-- > 0;
+       inner = inner.getLhs().getDefiningOp<nn::AddOp>()) {
+    for (unsigned side : {1, 0}) {
+      Operation *first = freshSum(inner.getOperand(side));
+      if (!first || first->getName() != second->getName() ||
+          first->getAttrDictionary() != second->getAttrDictionary())
+        continue;
+      nn::MathBuilder b(outer);
+      b.follow(second);
+      auto both = b.create<nn::AddOp>(outer.getType(), first->getOperand(0),
+                                      second->getOperand(0));
+      setLayouts(both, layoutsAttrName, layoutOf(first->getOperand(0)));
+      second->moveBefore(outer);
+      second->setOperand(0, both);
+      inner.replaceAllUsesWith(inner.getOperand(1 - side));
+      inner.erase();
+      first->erase();
+      return;
+    }
   }
 }
 

@@ -55,6 +55,13 @@ bool isHeavy(Operation *op) {
          (math && math.getPrecision() == nn::Precision::Reduced);
 }
 
+/// Whether an operation makes a dimension out of nothing.
+bool repeatsAlong(Operation *op, int64_t dim) {
+  if (auto broadcast = dyn_cast<nn::BroadcastOp>(op))
+    return !llvm::is_contained(broadcast.getDims(), dim);
+  return isa<nn::ConstantOp, nn::IotaOp>(op);
+}
+
 class WeightSplitter {
 public:
   explicit WeightSplitter(AxisPlan &plan) : plan(plan) {
@@ -134,6 +141,18 @@ private:
                         [&](Value value) { return weights.contains(value); });
   }
 
+  /// Dividing rows or tokens saves work too, but is not what was asked for.
+  bool leavesWeightWhole(Operation *op, Division division) const {
+    return isHeavy(op) && usesWeight(op) && !splitsWeight(op, division);
+  }
+
+  bool splitsWeight(Operation *op, Division division) const {
+    return llvm::any_of(op->getOpOperands(), [&](OpOperand &use) {
+      return weights.contains(use.get()) &&
+             plan.neededBy(use, division).isSplit();
+    });
+  }
+
   std::vector<Seed> findSeeds() const {
     std::vector<Seed> seeds;
     for (Operation &op : plan.function.getOps()) {
@@ -141,10 +160,12 @@ private:
         continue;
       for (auto [index, factor] : llvm::enumerate(factorsOf(&op).factors)) {
         Division division{static_cast<unsigned>(index), 1, factor.kind};
-        if (!plan.canDivide(&op, division))
+        std::optional<Division> rows = plan.divisionOf(&op);
+        if (!plan.canDivide(&op, division) || (rows && rows->factor == index) ||
+            leavesWeightWhole(&op, division))
           continue;
         seeds.push_back({&op, division});
-        if (plan.divisionOf(&op) && usesWeight(&op))
+        if (rows && usesWeight(&op))
           seeds.push_back({&op, division, /*sparesBatch=*/true});
       }
     }
@@ -156,7 +177,8 @@ private:
     Region region;
     auto enter = [&](Operation *op, std::optional<Division> division) {
       if (!division || taken.contains(op) || region.contains(op) ||
-          !placeOf(op).getSplit() || isa<InputOp, OutputOp>(op))
+          !placeOf(op).getSplit() || isa<InputOp, OutputOp>(op) ||
+          leavesWeightWhole(op, *division))
         return;
       std::optional<Division> before = plan.divisionOf(op);
       if (seed.sparesBatch && isHeavy(op) && !usesWeight(op) && before &&
@@ -169,7 +191,15 @@ private:
       if (!split.isSplit())
         return;
       auto result = cast<OpResult>(value);
-      enter(result.getOwner(), plan.divisionFor(result, split));
+      Operation *source = result.getOwner();
+      if (repeatsAlong(source, split.dim)) {
+        // Such a value ties its users to nothing, and costs nothing to divide,
+        // unless the batch's division has got there first.
+        if (plan.divisionOf(source))
+          enter(source, plan.divisionFor(result, split));
+        return;
+      }
+      enter(source, plan.divisionFor(result, split));
       if (plan.placementOf(value) == split)
         for (OpOperand &use : value.getUses())
           enter(use.getOwner(), plan.divisionFor(use, split));
@@ -220,10 +250,7 @@ private:
         price.saved += pricePerByteHeld *
                        static_cast<double>(nn::bytesOf(op->getResult(0)));
       }
-      // Dividing rows or tokens saves work too, but is not what was asked for.
-      if (isHeavy(op) && llvm::any_of(op->getOpOperands(), [&](OpOperand &use) {
-            return weights.contains(use.get()) && plan.neededBy(use).isSplit();
-          }))
+      if (isHeavy(op) && usesWeight(op))
         price.saved +=
             static_cast<double>(cast<nn::MathOpInterface>(op).getFlops());
     }

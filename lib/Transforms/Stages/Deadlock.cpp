@@ -104,8 +104,7 @@ private:
       const Section &section = plan.sections[run.section];
       bool inSlot = run.section > 0 && run.section + 1 < plan.sections.size();
       if (auto wait = awaitSends(state, [&](const Sent &sent) {
-            return inSlot && sent.slot == run.slot &&
-                   sent.microBatch != run.microBatch;
+            return sent.slot == run.slot && sent.microBatch != run.microBatch;
           }))
         return wait;
       for (; state.message < section.messages.size(); ++state.message) {

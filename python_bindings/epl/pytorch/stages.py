@@ -74,6 +74,10 @@ def _pins(calls: list[_Call], implicit: Mark) -> list[tuple[int, Mark]]:
         is_deliberate = not (mark.by_default or call.origin.spans_scopes)
         if call.weight or (is_deliberate and (in_force.colocated or not (mark.key in weighted or mark.key in seen))):
             if mark.key in seen and mark.key != pins[-1][1].key and not in_force.colocated:
+                # What follows an annotated run of layers, such as a final norm, was never placed by the user.
+                if mark.by_default and mark.kind == pins[-1][1].kind == "replicate":
+                    call.mark = None
+                    continue
                 first = next(calls[each] for each, other in pins if other.key == mark.key)
                 raise _returns(call, first, calls[pins[-1][0]])
             pins.append((place, mark))

@@ -52,6 +52,13 @@ def test_a_return_to_an_earlier_scope(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_default_modules_after_an_annotated_one_join_it(tmp_path):
+    epl.set_default_strategy(epl.replicate(1))
+    model = Chain(dense(), dense(), dense())
+    epl.annotate(model.net[1], epl.replicate(2))
+    assert layout(model, tmp_path) == ["replicate(1) 0", "replicate(2) 1 2"]
+
+
 def test_a_module_called_again_after_a_later_stage(tmp_path):
     first = built(epl.replicate(1))
     with pytest.raises(epl.ExportError, match=r"'net.0' returns to replicate\(1\).*may share a Parameter"):
