@@ -16,6 +16,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <cmath>
 #include <cstring>
 #include <span>
 
@@ -46,7 +47,7 @@ T reducePair(T a, T b) {
   else if constexpr (Kind == Reduction::Sum)
     return a + b;
   else // A NaN wins.
-    return (Kind == Reduction::Max ? b > a : b < a) || b != b ? b : a;
+    return (Kind == Reduction::Max ? b > a : b < a) || std::isnan(b) ? b : a;
 }
 
 template <typename T, Reduction Kind>

@@ -4,10 +4,10 @@ import copy
 
 import numpy as np
 import torch
-from support.interpreter import interpret, section
-from support.tools import differentiate
 
 import epl
+from support.interpreter import interpret, section
+from support.tools import differentiate
 
 
 class Job(torch.nn.Module):

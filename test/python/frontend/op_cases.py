@@ -7,10 +7,10 @@ import inspect
 
 import numpy as np
 import torch
-from support.interpreter import interpret
-from support.tools import differentiate
 
 import epl
+from support.interpreter import interpret
+from support.tools import differentiate
 
 
 def _tensors():

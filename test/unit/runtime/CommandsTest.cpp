@@ -69,8 +69,8 @@ TEST_F(Commands, TrainOnAnyNumberOfRanks) {
 
 TEST_F(Commands, TrainUnderTheUsersMpirun) {
   environment = {"HOME=.", "PATH=/usr/bin:/bin",
-                 "LD_PRELOAD=" EPL_LOOPBACK_ONLY_LIBRARY, "OMPI_MCA_pml=ob1",
-                 "OMPI_MCA_btl=self,sm"};
+                 std::string("LD_PRELOAD=") + EPL_LOOPBACK_ONLY_LIBRARY,
+                 "OMPI_MCA_pml=ob1", "OMPI_MCA_btl=self,sm"};
   command = {EPL_MPIRUN, "--allow-run-as-root", "--oversubscribe",
              "--host",   "localhost:3",         "-n",
              "3",        EPL_TOY_PROGRAM};
