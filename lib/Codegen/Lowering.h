@@ -76,7 +76,7 @@ private:
   void findChannelsLast(FunctionOp function);
   nn::Shape orderOf(mlir::Value value) const;
   void call(mlir::Operation *op, llvm::StringRef routine,
-            mlir::NamedAttrList options, llvm::ArrayRef<View> inputs,
+            const mlir::NamedAttrList &options, llvm::ArrayRef<View> inputs,
             llvm::ArrayRef<View> outputs);
   void lower(nn::ContractOp op);
   void lowerWindowed(mlir::Operation *op);

@@ -8,8 +8,9 @@ using namespace mlir;
 
 namespace epl::codegen {
 
-void Lowering::call(Operation *op, StringRef routine, NamedAttrList options,
-                    ArrayRef<View> inputs, ArrayRef<View> outputs) {
+void Lowering::call(Operation *op, StringRef routine,
+                    const NamedAttrList &options, ArrayRef<View> inputs,
+                    ArrayRef<View> outputs) {
   schedule.append(Action{
       op->getLoc(), SmallVector<View, 0>(inputs), SmallVector<View, 0>(outputs),
       [routine, options = options.getDictionary(op->getContext())](
