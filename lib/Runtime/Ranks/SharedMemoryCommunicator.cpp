@@ -17,6 +17,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <cmath>
 #include <cstring>
 #include <span>
 
@@ -46,8 +47,8 @@ T reducePair(T a, T b) {
     return static_cast<T>(static_cast<uint64_t>(a) + static_cast<uint64_t>(b));
   else if constexpr (Kind == Reduction::Sum)
     return a + b;
-  else // NOLINTNEXTLINE(misc-redundant-expression): a NaN wins.
-    return (Kind == Reduction::Max ? b > a : b < a) || b != b ? b : a;
+  else // A NaN wins.
+    return (Kind == Reduction::Max ? b > a : b < a) || std::isnan(b) ? b : a;
 }
 
 template <typename T, Reduction Kind>
