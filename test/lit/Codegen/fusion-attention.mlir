@@ -1,7 +1,7 @@
 // The scores would take 16 MiB; the whole arena has six digits. Heads are split and joined without a copy.
 // RUN: epl-opt %s --parallelize | epl-translate --target=cpu --emit=exec | FileCheck %s
 
-// CHECK: arena {{[0-9][0-9][0-9][0-9][0-9][0-9]}} {
+// CHECK: arena [{{([0-9]{6})}}] {
 // CHECK: exec.function train
 // CHECK: exec.call "matmul"
 // CHECK-NOT: exec.launch

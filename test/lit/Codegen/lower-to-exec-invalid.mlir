@@ -1,7 +1,7 @@
 // What must be gone before code generation.
 // RUN: epl-opt %s --epl-lower-to-exec --split-input-file --verify-diagnostics -o /dev/null
 
-// expected-error @+1 {{the runtime takes meshes with a data axis only}}
+// expected-error @+1 {{the runtime takes meshes with the axes data, split and micro, not 'model'}}
 epl.model version 1 form local mesh <data = 2, model = 1> {
   epl.function train {
     %loss = nn.constant dense<0.0> : tensor<f32>

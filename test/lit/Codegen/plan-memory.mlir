@@ -3,7 +3,7 @@
 
 // State and constants come first, on cache lines; the functions share the rest.
 // CHECK-LABEL: exec.program
-// CHECK-SAME: arena 640
+// CHECK-SAME: arena [640]
 // CHECK: exec.state {{.*}} at 0
 // CHECK: exec.constant @c at 128
 // CHECK: exec.buffer at 192 : memref<64xf32>
@@ -11,7 +11,7 @@
 // CHECK: exec.buffer at 192 : memref<32xf32>
 // CHECK: exec.function evaluate
 // CHECK: exec.buffer at 192 : memref<1xf32>
-exec.program mesh <data = 1> batch 1 learning_rates [] {
+exec.program mesh <data = 1> widths [1] batch 1 learning_rates [] {
   exec.state @s weight "w" : memref<17xf32>
   exec.constant @c = dense<[1, 2]> : tensor<2xi64>
   exec.function train {
@@ -35,7 +35,7 @@ exec.program mesh <data = 1> batch 1 learning_rates [] {
 // CHECK: exec.buffer at 64
 // CHECK: exec.buffer at 128
 // CHECK: exec.buffer at 192
-exec.program mesh <data = 2> batch 2 learning_rates [] {
+exec.program mesh <data = 2> widths [1] batch 2 learning_rates [] {
   exec.function train {
     %output = exec.buffer : memref<16xf32>
     %sent = exec.buffer : memref<16xf32>

@@ -1,40 +1,6 @@
 // Arrangements that cannot be compiled.
 // RUN: epl-opt %s --epl-configure --split-input-file --verify-diagnostics -o /dev/null
 
-epl.model version 1 {
-  epl.parameter @w : tensor<4xf32>
-
-  epl.function train {
-    %x = epl.input "x" : tensor<4xf32>
-    %w = epl.read @w : tensor<4xf32>
-    epl.replicate(1) {
-    }
-    // expected-error @+1 {{a second scope makes a pipeline, which is not supported yet}}
-    epl.replicate(1) {
-    }
-    %loss = nn.constant dense<0.0> : tensor<f32>
-    epl.output "loss" %loss : tensor<f32>
-  }
-}
-
-// -----
-
-epl.model version 1 {
-  epl.parameter @w : tensor<4xf32>
-
-  epl.function train {
-    %x = epl.input "x" : tensor<4xf32>
-    %w = epl.read @w : tensor<4xf32>
-    // expected-error @+1 {{splitting weights among devices is not supported yet; use epl.replicate}}
-    epl.split(2) {
-    }
-    %loss = nn.constant dense<0.0> : tensor<f32>
-    epl.output "loss" %loss : tensor<f32>
-  }
-}
-
-// -----
-
 // expected-error @+1 {{devices=3 does not fit replicate(2); use a multiple of 2}}
 epl.model version 1 config {devices = 3} {
   epl.parameter @w : tensor<4xf32>

@@ -41,3 +41,14 @@ epl.model version 1 form global mesh <data = 2> {
     epl.output "loss" %loss : tensor<f32>
   }
 }
+
+// -----
+
+// expected-error @+1 {{the model has layouts along several axes; localise each before propagating the next}}
+epl.model version 1 form global mesh <data = 2, micro = 2> {
+  epl.function train {
+    %x = epl.input "x" {epl.layouts = [#epl.layout<data: split(0), micro: split(1)>]} : tensor<4x6xf32>
+    %loss = nn.constant dense<0.0> : tensor<f32>
+    epl.output "loss" %loss : tensor<f32>
+  }
+}

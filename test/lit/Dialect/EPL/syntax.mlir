@@ -35,4 +35,25 @@ module {
       epl.output "y" %0 : tensor<4xf32>
     }
   }
+  epl.model version 1 form local mesh <data = 1, split = 4, micro = 2> widths [4, 2] splits [false, true] {
+    epl.parameter @w : tensor<4x2xf32> stage 1 shard [1, 1, 3]
+    epl.function train {
+      epl.section prologue
+      %0 = epl.input "x" : tensor<4x8xf32>
+      epl.section forward
+      %1 = epl.transfer %0 {epl.place = #epl.place<chunk = 1, backward = true, split = true>} : tensor<4x8xf32>
+      epl.send %0 to 1 tag 3 : tensor<4x8xf32>
+      epl.section update
+      %2 = epl.receive from 1 tag 4 : tensor<f32>
+      epl.output "loss" %2 : tensor<f32>
+    }
+    epl.function train stage 1 {
+      epl.section backward chunk 1
+      %0 = epl.receive from 0 tag 3 : tensor<4x8xf32>
+      %1 = epl.reduce_scatter over "split" %0 dim 1 groups 2 : tensor<4x8xf32> -> tensor<4x4xf32>
+      %2 = epl.all_to_all over "split" %0 dim 0 groups 1 to 1 groups 2 : tensor<4x8xf32> -> tensor<8x4xf32>
+      epl.section weights chunk 1
+      %3 = epl.accumulate max %2 : tensor<8x4xf32>
+    }
+  }
 }

@@ -1,7 +1,7 @@
 // A rank's program.
 // RUN: epl-opt %s --split-input-file --verify-diagnostics -o /dev/null
 
-exec.program mesh <data = 2> batch 2 learning_rates [] {
+exec.program mesh <data = 2> widths [1] batch 2 learning_rates [] {
   exec.function train {
     // expected-error @+1 {{names @s, which is no state or constant}}
     %0 = exec.global @s : memref<4xf32>
@@ -10,7 +10,7 @@ exec.program mesh <data = 2> batch 2 learning_rates [] {
 
 // -----
 
-exec.program mesh <data = 2> batch 2 learning_rates [] {
+exec.program mesh <data = 2> widths [1] batch 2 learning_rates [] {
   exec.state @s weight "w" : memref<2xf32>
   exec.function train {
     // expected-error @+1 {{takes 16 bytes of @s, which has 8}}
@@ -20,7 +20,7 @@ exec.program mesh <data = 2> batch 2 learning_rates [] {
 
 // -----
 
-exec.program mesh <data = 2> batch 2 learning_rates [] {
+exec.program mesh <data = 2> widths [1] batch 2 learning_rates [] {
   // expected-error @+1 {{that is a dense literal of numbers}}
   exec.constant @c = dense<1> : tensor<2xindex>
   exec.function train {
@@ -29,7 +29,7 @@ exec.program mesh <data = 2> batch 2 learning_rates [] {
 
 // -----
 
-exec.program mesh <data = 2> batch 2 learning_rates [] {
+exec.program mesh <data = 2> widths [1] batch 2 learning_rates [] {
   exec.function train {
     // expected-error @+1 {{must be memref with a static shape and no strides}}
     %0 = exec.buffer : memref<4xf32, strided<[2]>>
@@ -38,7 +38,7 @@ exec.program mesh <data = 2> batch 2 learning_rates [] {
 
 // -----
 
-exec.program mesh <data = 2> batch 2 learning_rates [] {
+exec.program mesh <data = 2> widths [1] batch 2 learning_rates [] {
   exec.function train {
     %0 = exec.buffer : memref<4xf32>
     // expected-error @+1 {{needs static strides from 0 up, and no offset}}
@@ -48,7 +48,7 @@ exec.program mesh <data = 2> batch 2 learning_rates [] {
 
 // -----
 
-exec.program mesh <data = 2> batch 2 learning_rates [] {
+exec.program mesh <data = 2> widths [1] batch 2 learning_rates [] {
   exec.function train {
     %0 = exec.buffer : memref<4xf32>
     // expected-error @+1 {{reaches from element 1 to 4 of 4}}
@@ -58,7 +58,7 @@ exec.program mesh <data = 2> batch 2 learning_rates [] {
 
 // -----
 
-exec.program mesh <data = 2> batch 2 learning_rates [] {
+exec.program mesh <data = 2> widths [1] batch 2 learning_rates [] {
   exec.function train {
     %0 = exec.buffer : memref<4xf32>
     // expected-error @+1 {{names @k, which is no kernel}}
@@ -68,7 +68,7 @@ exec.program mesh <data = 2> batch 2 learning_rates [] {
 
 // -----
 
-exec.program mesh <data = 2> batch 2 learning_rates [] {
+exec.program mesh <data = 2> widths [1] batch 2 learning_rates [] {
   func.func private @k(index)
   exec.function train {
     %0 = exec.buffer : memref<4xf32>
@@ -79,7 +79,7 @@ exec.program mesh <data = 2> batch 2 learning_rates [] {
 
 // -----
 
-exec.program mesh <data = 2> batch 2 learning_rates [] {
+exec.program mesh <data = 2> widths [1] batch 2 learning_rates [] {
   exec.function train {
     %0 = exec.buffer : memref<4xf32>
     // expected-error @+1 {{must be waited for exactly once}}
@@ -89,7 +89,7 @@ exec.program mesh <data = 2> batch 2 learning_rates [] {
 
 // -----
 
-exec.program mesh <data = 2> batch 2 learning_rates [] {
+exec.program mesh <data = 2> widths [1] batch 2 learning_rates [] {
   exec.function train {
     %0 = exec.buffer : memref<4xf32>
     // expected-error @+1 {{needs room for exactly 2 parts}}
@@ -100,7 +100,7 @@ exec.program mesh <data = 2> batch 2 learning_rates [] {
 
 // -----
 
-exec.program mesh <data = 2> batch 2 learning_rates [] {
+exec.program mesh <data = 2> widths [1] batch 2 learning_rates [] {
   exec.function train {
     %0 = exec.buffer : memref<4xf32>
     %1 = exec.buffer : memref<8xf32>

@@ -4,7 +4,7 @@
 // RUN: epl-opt %s --mlir-print-op-generic | epl-opt | grep . | diff -w %t.expected -
 // RUN: epl-opt %s --emit-bytecode | epl-opt | grep . | diff -w %t.expected -
 module {
-  exec.program mesh <data = 2> batch 4 learning_rates [5.000000e-01] arena 512 {
+  exec.program mesh <data = 2> widths [1] batch 4 learning_rates [5.000000e-01] arena [512] {
     exec.state @s weight "w" : memref<2x2xf32> init <constant(1.000000e+00)> aliases ["v"] at 0
     exec.constant @c at 64 = dense<[1, 2]> : tensor<2xi64>
     func.func private @kernel(memref<4xf32>, index)
@@ -26,6 +26,24 @@ module {
       %7 = exec.all_gather over "data" %0 into %1 : memref<4xf32>, memref<8xf32>
       exec.wait %7
       exec.output "y" %1 : memref<8xf32>
+    }
+  }
+  exec.program mesh <data = 1, split = 4, micro = 2> widths [4, 2] batch 4 learning_rates [5.000000e-01] arena [0, 512] {
+    exec.state @s weight "w" : memref<2x2xf32> stage 1 shard [1, 1, 3] at 0
+    exec.constant @c stage 1 at 64 = dense<[1, 2]> : tensor<2xi64>
+    exec.function train stage 1 schedule [0, 0, 0, 1, 0, 0, 1, 1, 1, 2, 0, 0] frame [128, 192] {
+      %0 = exec.buffer : memref<8xf32>
+      %1 = exec.buffer : memref<4xf32>
+      %2 = exec.buffer : memref<4xf32>
+      exec.section
+      exec.section
+      exec.receive %0 peer 0 tag 3 : memref<8xf32>
+      %3 = exec.reduce_scatter over "split" %0 into %1 : memref<8xf32>, memref<4xf32>
+      exec.wait %3
+      %4 = exec.all_to_all over "split" %1 into %2 : memref<4xf32>, memref<4xf32>
+      exec.wait %4
+      exec.send %2 peer 0 tag 4 : memref<4xf32>
+      exec.section
     }
   }
 }

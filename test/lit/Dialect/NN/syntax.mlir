@@ -65,6 +65,7 @@ module {
     %55 = nn.pool_grad sum %arg4, %arg6 window [3] strides [2] dilations [1] low [1] high [0] : (tensor<1x2x4xf32>, tensor<1x2x2xf32>) -> tensor<1x2x4xf32>
     %result_1, %lse_2 = nn.attention %arg7, %arg7, %arg7 scale 5.000000e-01 causal bias %arg7 dropout 5.000000e-01(%arg3, %arg8) : (tensor<1x2x2x2xf32>, tensor<1x2x2x2xf32>, tensor<1x2x2x2xf32>, tensor<1x2x2x2xf32>, tensor<i64>, tensor<1x2xi64>) -> (tensor<1x2x2x2xf32>, tensor<1x2x2xf32>)
     %queryGrad, %keyGrad, %valueGrad = nn.attention_grad %arg7, %arg7, %arg7, %arg7, %arg6, %arg7 scale 5.000000e-01 : (tensor<1x2x2x2xf32>, tensor<1x2x2x2xf32>, tensor<1x2x2x2xf32>, tensor<1x2x2x2xf32>, tensor<1x2x2xf32>, tensor<1x2x2x2xf32>) -> (tensor<1x2x2x2xf32>, tensor<1x2x2x2xf32>, tensor<1x2x2x2xf32>)
+    %56 = nn.in_range "label" %arg2 below 10 : tensor<2xi64>
     return
   }
 }

@@ -1,0 +1,54 @@
+// Stages whose messages cannot be replayed.
+// RUN: epl-opt %s --split-input-file --epl-verify-schedule --verify-diagnostics -o /dev/null
+
+epl.model version 1 form local mesh <data = 1> widths [1, 1] splits [false, false] {
+  epl.function train {
+    %x = epl.input "x" : tensor<4x6xf32>
+    epl.send %x to 1 tag 0 : tensor<4x6xf32>
+    // expected-error @+1 {{tag 0 is sent a second time}}
+    epl.send %x to 1 tag 0 : tensor<4x6xf32>
+    %loss = nn.constant dense<0.0> : tensor<f32>
+    epl.output "loss" %loss : tensor<f32>
+  }
+  epl.function train stage 1 {
+    %r0 = epl.receive from 0 tag 0 : tensor<4x6xf32>
+  }
+}
+
+// -----
+
+epl.model version 1 form local mesh <data = 1> widths [1, 1] splits [false, false] {
+  epl.function train {
+    %x = epl.input "x" : tensor<4x6xf32>
+    epl.send %x to 1 tag 0 : tensor<4x6xf32>
+    %loss = nn.constant dense<0.0> : tensor<f32>
+    epl.output "loss" %loss : tensor<f32>
+  }
+  epl.function train stage 1 {
+    // expected-error @+1 {{tag 0 is sent as 'tensor<4x6xf32>', but received as 'tensor<24xf32>'}}
+    %r0 = epl.receive from 0 tag 0 : tensor<24xf32>
+  }
+}
+
+// -----
+
+// expected-error @+1 {{stage 1 lacks its 'train' function or that function's sections; run --epl-outline-stages first}}
+epl.model version 1 form local mesh <data = 1> widths [1, 1] splits [false, false] {
+  epl.function train {
+    %loss = nn.constant dense<0.0> : tensor<f32>
+    epl.output "loss" %loss : tensor<f32>
+  }
+}
+
+// -----
+
+// expected-error @+1 {{stage 0 lacks its 'train' function or that function's sections; run --epl-outline-stages first}}
+epl.model version 1 form local mesh <data = 1, micro = 2> {
+  epl.function train {
+    epl.section prologue
+    epl.section forward
+    epl.section update
+    %loss = nn.constant dense<0.0> : tensor<f32>
+    epl.output "loss" %loss : tensor<f32>
+  }
+}
