@@ -34,7 +34,6 @@ dependencies:
   - gmock=1.17
   - pytest=9.1
   - pytest-xdist=3.8
-  - hypothesis=6.170
   - ruff=0.16
   - mypy=1.20
   - torchvision=0.28
