@@ -15,19 +15,22 @@ _ARRAY_CODES = {"i1": "B", "i32": "i", "i64": "q", "f32": "f"}
 class ModelWriter:
     """One `epl.model`. An attribute that is None or False is left out, and one that is True is a unit."""
 
-    def __init__(self, **attributes: object) -> None:
+    def __init__(self, origin: Location, /, **attributes: object) -> None:
+        """Errors about the model as a whole will point at `origin`."""
+        self._origin = origin
         self._module = _core.Module()
         self._streams = itertools.count()
         attributes = {"version": _core.format_version(), **attributes}
-        self._body = self._append(self._module.body(), "epl.model", attributes, regions=1)[1][0]
+        self._body = self._append(self._module.body(), "epl.model", attributes, location=origin, regions=1)[1][0]
 
     def declare(self, name: str, /, **attributes: object) -> None:
         """Adds a parameter or an optimizer."""
-        self._append(self._body, name, attributes)
+        self._append(self._body, name, attributes, location=self._origin)
 
     def add_function(self, purpose: str, effects: Sequence[Node], regions: Sequence[Region] = ()) -> None:
         """Adds a function of these outputs and writes, and of what they need, which the regions divide if given."""
-        block = self._append(self._body, "epl.function", {"purpose": Case("Purpose", purpose)}, regions=1)[1][0]
+        attributes = {"purpose": Case("Purpose", purpose)}
+        block = self._append(self._body, "epl.function", attributes, location=self._origin, regions=1)[1][0]
         made: dict[Value, _core.Value] = {}
         nodes = needed_nodes(effects)
         if regions:

@@ -4,6 +4,7 @@ import math
 import numbers
 import os
 import tempfile
+import traceback
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -12,7 +13,7 @@ import safetensors.torch
 import torch
 
 from ..config import Env
-from ..errors import ExportError, located
+from ..errors import ExportError, Location, located
 from ..graph.emit import ModelWriter
 from ..graph.regions import Region
 from ..graph.value import Case, Node, Symbol, needed_nodes
@@ -55,8 +56,17 @@ def export(
     nodes = needed_nodes(node for effects in functions.values() for node in effects)
     _refuse_unsupported(nodes)
     parameters = _choose_parameters(state, nodes)
-    text = _print_model(parameters, groups, functions, find_regions(functions, annotations, state), clip_norm)
+    text = _print_model(
+        _caller(), parameters, groups, functions, find_regions(functions, annotations, state), clip_norm
+    )
     _write_files(Path(folder), text, parameters if has_values else None)
+
+
+def _caller() -> Location:
+    """The innermost line outside this package."""
+    package = Path(__file__).parents[1]
+    frame = next(f for f in reversed(traceback.extract_stack()) if not Path(f.filename).is_relative_to(package))
+    return Location(frame.filename, frame.lineno or 0, 1)
 
 
 def _check_model(model: object) -> None:
@@ -112,13 +122,14 @@ def _choose_parameters(state: State, nodes: list[Node]) -> list[Stored]:
 
 
 def _print_model(
+    origin: Location,
     parameters: list[Stored],
     groups: list[Group],
     functions: dict[str, list[Node]],
     regions: dict[str, list[Region]],
     clip_norm: float | None,
 ) -> str:
-    writer = ModelWriter(clip_norm=clip_norm and float(clip_norm), config=Env.get().config.given or None)
+    writer = ModelWriter(origin, clip_norm=clip_norm and float(clip_norm), config=Env.get().config.given or None)
     for entry in parameters:
         role = None if entry.is_weight else Case("Role", "constant")
         writer.declare("epl.parameter", sym_name=entry.name, type=entry.type, role=role, aliases=entry.aliases or None)
