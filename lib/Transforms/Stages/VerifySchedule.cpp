@@ -3,6 +3,8 @@
 #include "epl/Transforms/Passes.h"
 #include "epl/Transforms/Timetable.h"
 
+#include <map>
+
 using namespace mlir;
 
 namespace epl {
@@ -43,7 +45,8 @@ static bool isWellFormed(ArrayRef<Section> sections, bool hasMicroBatches) {
 }
 
 static LogicalResult checkTypes(ArrayRef<FunctionOp> functions) {
-  DenseMap<uint64_t, Type> types;
+  // Not a DenseMap, which keeps some keys for itself.
+  std::map<uint64_t, Type> types;
   for (FunctionOp function : functions)
     for (SendOp send : function.getOps<SendOp>())
       if (!types.try_emplace(send.getTag(), send.getValue().getType()).second)
@@ -51,7 +54,7 @@ static LogicalResult checkTypes(ArrayRef<FunctionOp> functions) {
                << "tag " << send.getTag() << " is sent a second time";
   for (FunctionOp function : functions)
     for (ReceiveOp receive : function.getOps<ReceiveOp>())
-      if (Type sent = types.lookup(receive.getTag());
+      if (Type sent = types[receive.getTag()];
           sent && sent != receive.getType())
         return emitError(receive.getLoc())
                << "tag " << receive.getTag() << " is sent as " << sent
@@ -65,6 +68,11 @@ FailureOr<Timetable> timetableOf(ModelOp model, Purpose purpose) {
     return failure();
   int64_t microBatches =
       purpose == Purpose::Train ? model.getAxisSize(microAxis) : 1;
+  // --epl-configure bounds them too, but a local model may be written by hand.
+  constexpr int64_t mostMicroBatches = 1 << 16;
+  if (microBatches > mostMicroBatches)
+    return emitError(model.getLoc())
+           << "a job takes at most " << mostMicroBatches << " micro-batches";
   Timetable stages;
   SmallVector<FunctionOp> functions;
   for (int64_t stage = 0; stage < model.getStageCount(); ++stage) {

@@ -52,3 +52,28 @@ epl.model version 1 form local mesh <data = 1, micro = 2> {
     epl.output "loss" %loss : tensor<f32>
   }
 }
+
+// -----
+
+epl.model version 1 form local mesh <data = 1> widths [1, 1] splits [false, false] {
+  epl.function train {
+    %loss = epl.receive from 1 tag -1 : tensor<f32>
+    epl.output "loss" %loss : tensor<f32>
+  }
+  epl.function train stage 1 {
+    %0 = nn.constant dense<0.0> : tensor<f32>
+    epl.send %0 to 0 tag -1 : tensor<f32>
+    // expected-error @+1 {{is sent a second time}}
+    epl.send %0 to 0 tag -1 : tensor<f32>
+  }
+}
+
+// -----
+
+// expected-error @+1 {{a job takes at most 65536 micro-batches}}
+epl.model version 1 form local mesh <data = 1, micro = 4294967296> {
+  epl.function train {
+    %loss = nn.constant dense<0.0> : tensor<f32>
+    epl.output "loss" %loss : tensor<f32>
+  }
+}
