@@ -11,6 +11,7 @@ from support import tools
 
 ROOT = Path(__file__).parents[3]
 SOURCES = [ROOT / "examples" / "mlp.mlir", ROOT / "test/python/formats/v1/every_operation/model.mlir"]
+PIPELINED_AND_SPLIT = ROOT / "test/lit/Inputs/wide-head.mlir", "--parallelize=pipeline.num_micro_batch=2"
 PASSES = re.findall(r'EPL_Pass<"([\w-]+)">', (ROOT / "dialects" / "Passes.td").read_text())
 STAGES = {
     "source": [],
@@ -67,6 +68,12 @@ def compiles(text, stage):
 def test_mutated_models(source, stage):
     text, rng = tools.run("epl-opt", source, *STAGES[stage]), random.Random(0)
     outcomes = {compiles(mutate(text, rng), stage) for _ in range(40)}
+    assert outcomes == {True, False}
+
+
+def test_mutated_stages():
+    text, rng = tools.run("epl-opt", *PIPELINED_AND_SPLIT), random.Random(0)
+    outcomes = {compiles(mutate(text, rng), "local") for _ in range(80)}
     assert outcomes == {True, False}
 
 
