@@ -38,10 +38,14 @@ static void insertTransfers(FunctionOp function) {
             isFree(source)
                 ? b.clone(*source)
                 : b.create<TransferOp>(operand.get().getType(), operand.get());
-        // What the forward pass makes arrives in the forward pass.
+        // What the forward pass makes arrives in the forward pass, unless it
+        // comes from a later chunk: a gradient can fold to a forward value.
+        PlaceAttr from = placeOf(source);
+        bool returns =
+            place.getBackward() && from.getChunk() > place.getChunk();
         bool backward = isFree(source)
                             ? !isa<InputOp>(source) && place.getBackward()
-                            : placeOf(source).getBackward();
+                            : from.getBackward() || returns;
         setPlace(made, place.getChunk(), backward, place.getSplit());
         own = made->getResult(0);
       }

@@ -59,6 +59,18 @@ def test_a_value_that_skips_stages(tmp_path):
     check(tmp_path, g, Plan(scopes=("replicate(1)",) * 4, micro=4))
 
 
+def test_a_gradient_that_is_a_forward_value_of_the_next_stage(tmp_path):
+    g = Network(batch=8)
+    x = g.dense(g.features("x", 6), 6)
+    g.boundary()
+    g.finish(g.reduce("sum", x * g.dense(g.features("y", 6), 6)))
+    local = Reference(g, tmp_path).check_interpreted(Plan(scopes=("replicate(1)",) * 2, micro=4))
+    # Waiting for it in the forward pass would stall the pipeline, and can close a circle.
+    first_forward = local.read_text().split("epl.section ")[2]
+    assert first_forward.startswith("forward")
+    assert "epl.receive" not in first_forward
+
+
 def test_integer_masks_that_cross_stages(tmp_path):
     g = Network(batch=8)
     x = g.dense(g.features("x", 4, 6), 6)
