@@ -54,7 +54,7 @@ def syntax(op: Record, every: Record) -> str:
         if cases := (every[own["baseAttr"]["def"]] if own.get("baseAttr") else own).get("enumerants"):
             text = text.replace(f"${name}", "/".join(every[case["def"]]["str"] for case in cases))
     text = re.sub(r"(?<!`)\(((?:`.`|[^()])*)\)\?", r"{\1}", text)
-    text = " ".join(re.sub(r"[`^]", "", text).split())
+    text = " ".join(re.sub(r"[`^]", "", text).split()).replace(" }", "}")
     return re.sub(r"(?<=[(\[]) | (?=[,)\]])", "", text)
 
 

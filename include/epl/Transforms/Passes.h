@@ -23,6 +23,16 @@ transformModel(mlir::ModuleOp module, llvm::StringRef pass,
                llvm::ArrayRef<Form> forms,
                llvm::function_ref<mlir::LogicalResult(ModelOp)> transform);
 
+/// Bounds the schedules' tables.
+inline constexpr int64_t mostMicroBatches = 1 << 16;
+
+/// Products and table lookups: the work by which a model is split and cut.
+inline bool isHeavy(mlir::Operation *op) {
+  auto math = llvm::dyn_cast<nn::MathOpInterface>(op);
+  return llvm::isa<nn::GatherOp>(op) ||
+         (math && math.getPrecision() == nn::Precision::Reduced);
+}
+
 /// Adds the keys that are stored in the model to `config`.
 mlir::LogicalResult readConfig(ModelOp model, Config &config);
 

@@ -8,6 +8,7 @@
 
 #include "AxisPlan.h"
 
+#include "epl/Transforms/Passes.h"
 #include "mlir/IR/Matchers.h"
 
 #include <cmath>
@@ -46,13 +47,6 @@ using Region = llvm::MapVector<Operation *, std::optional<Division>>;
 Attribute parameterOf(Operation *op) {
   return isa<ReadOp, WriteOp, GradientOp>(op) ? op->getAttr("parameter")
                                               : Attribute();
-}
-
-/// Products and table lookups: what is worth dividing for its own sake.
-bool isHeavy(Operation *op) {
-  auto math = dyn_cast<nn::MathOpInterface>(op);
-  return isa<nn::GatherOp>(op) ||
-         (math && math.getPrecision() == nn::Precision::Reduced);
 }
 
 /// Whether an operation makes a dimension out of nothing.

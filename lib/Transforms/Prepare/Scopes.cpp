@@ -1,5 +1,6 @@
 #include "Scopes.h"
 
+#include "epl/Transforms/Passes.h"
 #include "llvm/ADT/StringExtras.h"
 
 #include <numeric>
@@ -17,8 +18,7 @@ struct Stage {
 } // namespace
 
 /// Bounds the tables that grow with these counts.
-constexpr int64_t mostStages = 1 << 10, mostDevices = 1 << 24,
-                  mostMicroBatches = 1 << 16;
+constexpr int64_t mostStages = 1 << 10, mostDevices = 1 << 24;
 
 static SmallVector<Stage> scopesOf(FunctionOp function) {
   SmallVector<Stage> scopes;

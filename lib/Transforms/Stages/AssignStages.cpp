@@ -55,8 +55,6 @@ static SmallVector<Cut> findCuts(ArrayRef<Operation *> ops) {
     if (cheapest && alive * pricePerByteSent < cheapest->price)
       cheapest = {position, work, alive * pricePerByteSent};
     auto math = dyn_cast<nn::MathOpInterface>(op);
-    bool isHeavy = isa<nn::GatherOp>(op) ||
-                   (math && math.getPrecision() == nn::Precision::Reduced);
     bool takesWeight = isa<ReadOp>(op);
     for (Value operand : op->getOperands())
       takesWeight |= unusedWeights.erase(operand);
@@ -66,7 +64,7 @@ static SmallVector<Cut> findCuts(ArrayRef<Operation *> ops) {
       work += static_cast<double>(math.getFlops()) +
               pricePerByteWritten *
                   static_cast<double>(nn::bytesOf(op->getResult(0)));
-    if (!isHeavy || !takesWeight)
+    if (!isHeavy(op) || !takesWeight)
       continue;
     if (cheapest)
       cuts.push_back(*cheapest);

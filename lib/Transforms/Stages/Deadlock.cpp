@@ -61,12 +61,12 @@ private:
   struct Sent {
     Channel channel;
     int64_t number;
-    /// The slot that it is sent from, or -1.
-    int64_t slot, microBatch;
+    int64_t microBatch;
   };
   struct State {
     size_t run = 0, message = 0;
-    std::vector<Sent> unconfirmed;
+    /// By the slot that they are sent from, or -1.
+    std::map<int64_t, std::vector<Sent>> unconfirmed;
   };
 
   std::string whereIs(int64_t stage) const {
@@ -81,17 +81,18 @@ private:
                          stringifyPhase(section.phase), run.microBatch);
   }
 
-  /// The first of the sends that `matters` which has not been received.
-  std::optional<Wait> awaitSends(State &state,
-                                 function_ref<bool(const Sent &)> matters) {
-    std::erase_if(state.unconfirmed, [&](const Sent &sent) {
-      return received[sent.channel] > sent.number;
+  /// The first of these sends that has not been received, but for those of one
+  /// micro-batch.
+  std::optional<Wait> awaitSends(std::vector<Sent> &sends,
+                                 int64_t except = -1) {
+    std::erase_if(sends, [&](const Sent &send) {
+      return received[send.channel] > send.number;
     });
-    for (const Sent &sent : state.unconfirmed)
-      if (matters(sent))
-        return Wait{std::get<1>(sent.channel),
+    for (const Sent &send : sends)
+      if (send.microBatch != except)
+        return Wait{std::get<1>(send.channel),
                     llvm::formatv("for tag {0} to be received by",
-                                  std::get<2>(sent.channel))};
+                                  std::get<2>(send.channel))};
     return std::nullopt;
   }
 
@@ -103,17 +104,15 @@ private:
       Run run = plan.runs[state.run];
       const Section &section = plan.sections[run.section];
       bool inSlot = run.section > 0 && run.section + 1 < plan.sections.size();
-      if (auto wait = awaitSends(state, [&](const Sent &sent) {
-            return sent.slot == run.slot && sent.microBatch != run.microBatch;
-          }))
+      if (auto wait = awaitSends(state.unconfirmed[run.slot], run.microBatch))
         return wait;
       for (; state.message < section.messages.size(); ++state.message) {
         auto [isSend, peer, tag] = section.messages[state.message];
         Channel channel =
             isSend ? Channel(stage, peer, tag) : Channel(peer, stage, tag);
         if (isSend)
-          state.unconfirmed.push_back({channel, sent[channel]++,
-                                       inSlot ? run.slot : -1, run.microBatch});
+          state.unconfirmed[inSlot ? run.slot : -1].push_back(
+              {channel, sent[channel]++, run.microBatch});
         else if (received[channel] < sent[channel])
           ++received[channel];
         else
@@ -121,7 +120,10 @@ private:
         moved = true;
       }
     }
-    return awaitSends(state, [](const Sent &) { return true; });
+    for (std::vector<Sent> &sends : llvm::make_second_range(state.unconfirmed))
+      if (auto wait = awaitSends(sends))
+        return wait;
+    return std::nullopt;
   }
 
   const Timetable &stages;

@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <map>
+#include <set>
 
 using namespace mlir;
 
@@ -126,19 +127,19 @@ static void assignSlots(Timetable &stages) {
   }
 
   for (auto [index, stage] : llvm::enumerate(stages)) {
-    std::vector<double> freeFrom;
+    std::set<int64_t> unused;
+    std::multimap<double, int64_t> busyUntil;
     std::map<int64_t, int64_t> slots;
     for (auto [run, timing] : llvm::zip(stage.runs, timings[index])) {
       if (!repeats(stage.sections[run.section]))
         continue;
       auto [slot, isNew] = slots.try_emplace(run.microBatch);
       if (isNew) {
-        double now = timing.start;
-        slot->second =
-            llvm::find_if(freeFrom, [&](double from) { return from <= now; }) -
-            freeFrom.begin();
-        freeFrom.resize(std::max<size_t>(freeFrom.size(), slot->second + 1));
-        freeFrom[slot->second] = heldUntil[{index, run.microBatch}];
+        while (!busyUntil.empty() && busyUntil.begin()->first <= timing.start)
+          unused.insert(busyUntil.extract(busyUntil.begin()).mapped());
+        slot->second = unused.empty() ? std::ssize(busyUntil)
+                                      : unused.extract(unused.begin()).value();
+        busyUntil.emplace(heldUntil[{index, run.microBatch}], slot->second);
       }
       run.slot = slot->second;
     }

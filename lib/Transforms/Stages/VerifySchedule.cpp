@@ -68,8 +68,6 @@ FailureOr<Timetable> timetableOf(ModelOp model, Purpose purpose) {
     return failure();
   int64_t microBatches =
       purpose == Purpose::Train ? model.getAxisSize(microAxis) : 1;
-  // --epl-configure bounds them too, but a local model may be written by hand.
-  constexpr int64_t mostMicroBatches = 1 << 16;
   if (microBatches > mostMicroBatches)
     return emitError(model.getLoc())
            << "a job takes at most " << mostMicroBatches << " micro-batches";
@@ -84,6 +82,13 @@ FailureOr<Timetable> timetableOf(ModelOp model, Purpose purpose) {
              << "stage " << stage << " lacks its '" << stringifyPurpose(purpose)
              << "' function or that function's sections; run "
                 "--epl-outline-stages first";
+    for (SectionOp mark : function.getOps<SectionOp>())
+      if (mark.getPhase() != Phase::Prologue &&
+          mark.getPhase() != Phase::Update && mark.getChunkAttr() &&
+          mark.getChunkAttr().getInt() % model.getStageCount() != stage)
+        return emitError(mark.getLoc())
+               << "chunk " << mark.getChunkAttr().getInt()
+               << " does not lie in stage " << stage;
     functions.push_back(function);
   }
   if (failed(checkTypes(functions)))
@@ -94,7 +99,13 @@ FailureOr<Timetable> timetableOf(ModelOp model, Purpose purpose) {
   if (stuck.empty())
     return stages;
   InFlightDiagnostic error = emitError(model.getLoc());
-  error << "the ranks of '" << stringifyPurpose(purpose) << "' would deadlock";
+  error << "the ranks of '" << stringifyPurpose(purpose)
+        << "' would deadlock; in the first replica, the stages begin at ranks ";
+  SmallVector<int64_t> firstRanks{0};
+  for (int64_t stage = 0; stage + 1 < model.getStageCount(); ++stage)
+    firstRanks.push_back(firstRanks.back() +
+                         model.getAxisSize(splitAxis, stage));
+  error << firstRanks;
   for (const std::string &line : stuck)
     error.attachNote() << line;
   return error;

@@ -77,3 +77,17 @@ epl.model version 1 form local mesh <data = 1, micro = 4294967296> {
     epl.output "loss" %loss : tensor<f32>
   }
 }
+
+// -----
+
+epl.model version 1 form local mesh <data = 1, micro = 2> widths [1, 1] splits [false, false] {
+  epl.function train {
+    epl.section prologue
+    // expected-error @below {{chunk 1 does not lie in stage 0}}
+    epl.section forward chunk 1
+    epl.section backward
+    epl.section update
+    %loss = nn.constant dense<0.0> : tensor<f32>
+    epl.output "loss" %loss : tensor<f32>
+  }
+}

@@ -19,7 +19,7 @@ epl.model version 1 form local mesh <data = 1> widths [1, 1] splits [false, fals
 
 // -----
 
-// expected-error @below {{the ranks of 'train' would deadlock}}
+// expected-error @below {{the ranks of 'train' would deadlock; in the first replica, the stages begin at ranks 0, 1}}
 // expected-note @below {{stage 0, at message 0, waits to receive tag 1 from stage 1}}
 // expected-note @below {{stage 1, at message 0, waits to receive tag 0 from stage 0}}
 epl.model version 1 form local mesh <data = 1> widths [1, 1] splits [false, false] {
