@@ -65,8 +65,16 @@ static int64_t countRunsOfRows(ModelOp model, bool colocated) {
 LogicalResult planMicroBatches(AxisPlan &plan, bool colocated) {
   plan.spread(0, nullptr,
               countRunsOfRows(plan.function.getParentOp(), colocated));
+  auto ops = llvm::make_pointer_range(plan.function.getOps());
+  auto gatherer =
+      llvm::find_if(ops, [&](Operation *op) { return gathers(plan, op); });
   keepWeightlessWorkWhole(plan);
   plan.settle();
+  // If all rows pass through such work, nothing after it is known to be a row.
+  if (gatherer != ops.end() && llvm::none_of(ops, [&](Operation *op) {
+        return plan.divisionOf(op).has_value();
+      }))
+    return needsWholeBatch(plan, *gatherer);
 
   // For each value known only after all micro-batches, the reduction behind it.
   DenseMap<Value, Operation *> waitsFor, summedBy;

@@ -117,6 +117,13 @@ def test_a_loss_that_sums_masked_means(tmp_path):
     check(tmp_path, g, Plan(scopes=THREE_STAGES, micro=3))
 
 
+def test_micro_batches_that_would_divide_nothing_are_refused(tmp_path):
+    g = Network(batch=8)
+    g.finish(g.reduce("mean", g.dense(g.softmax(g.features("x", 3), 0), 3)))
+    with pytest.raises(tools.ToolError, match=r"error: nn\.softmax needs the whole batch"):
+        tools.parallelize(g.model.save(tmp_path / "model.mlir"), tmp_path / "parallel.mlir", Plan(micro=4).options)
+
+
 def classifier():
     g = Network(batch=8, clip_norm=1.0)
     x = g.dense(g.features("x", 6), 16)
