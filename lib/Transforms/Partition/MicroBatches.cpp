@@ -43,7 +43,10 @@ static void keepWeightlessWorkWhole(AxisPlan &plan) {
 
 static LogicalResult needsWholeBatch(const AxisPlan &plan, Operation *op) {
   InFlightDiagnostic error = emitError(op->getLoc());
-  error << op->getName() << " needs the whole batch, but "
+  // A collective stands at the line of the operation that it serves.
+  error << (isa<nn::MathOpInterface, WriteOp>(op) ? op->getName().getStringRef()
+                                                  : "this operation")
+        << " needs the whole batch, but "
         << "pipeline.num_micro_batch=" << plan.devicesAt(op) << " divides it";
   error.attachNote(op->getLoc())
       << "set pipeline.num_micro_batch=1, or use operations that treat each "
@@ -86,8 +89,10 @@ LogicalResult planMicroBatches(AxisPlan &plan, bool colocated) {
       Operation *own = summedBy.lookup(operand.get());
       if (own && plan.neededBy(operand).isPartial())
         reduction = own;
-      else if (own || (own = waitsFor.lookup(operand.get())))
+      else if (own)
         awaited = own;
+      else if (Operation *earlier = waitsFor.lookup(operand.get()))
+        awaited = earlier;
     }
     bool isPartial =
         op.getNumResults() > 0 && plan.placementOf(op.getResult(0)).isPartial();
