@@ -3,6 +3,8 @@
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/WithColor.h"
 
+#include <csignal>
+
 using namespace llvm;
 
 namespace epl {
@@ -82,6 +84,8 @@ static Error replaceFile(StringRef path, StringRef bytes, bool executable) {
 }
 
 LogicalResult writeOutput(StringRef path, StringRef bytes, bool executable) {
+  // LLVM takes this signal for a crash. Ignored, it makes the write fail.
+  std::signal(SIGXFSZ, SIG_IGN);
   if (Error error = replaceFile(path, bytes, executable)) {
     WithColor::error() << "cannot write '" << path
                        << "': " << toString(std::move(error)) << "\n";

@@ -43,6 +43,12 @@ for dtype, make in {"f32": floats, "i64": integers, "i1": table.mask}.items():
 
 add("broadcast_scalar", lambda g, x: g.broadcast(x, (3, 4)), lambda x: x.expand(3, 4), floats())
 add("reshape_to_scalar", lambda g, x: g.reshape(x, ()), lambda x: x.reshape(()), floats(1, 1))
+add(
+    "in_range",
+    lambda g, i: g.emit(f'nn.in_range "token" {i} below 5 : {{0}}', i.shape, i.dtype),
+    lambda i: i,
+    integers(3, 4, low=0, high=5),
+)
 add("concat_one", lambda g, x: g.concat([x], 0), lambda x: x, floats(3))
 add("concat_twice", lambda g, x: g.concat([x, x], 1), lambda x: torch.cat([x, x], 1), floats(3, 2))
 
