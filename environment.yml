@@ -22,12 +22,14 @@ dependencies:
   - onednn=3.13
   - cli11=2.7
   - nlohmann_json=3.12
+  - libprotobuf=7.35
   # Python frontend
   - python=3.12
   - nanobind=2.12
   - numpy=2.5
   - safetensors=0.8
   - pytorch-cpu=2.13
+  - scikit-build-core=1.1
   # Tests, examples and linters
   - lit=22.1
   - gtest=1.17
@@ -39,3 +41,8 @@ dependencies:
   - torchvision=0.28
   - transformers=5.17
   - scikit-learn=1.9
+  - pip
+  # conda-forge's builds of these need another Protobuf than its PyTorch does.
+  - pip:
+      - onnx==1.24.*
+      - tensorboard==2.22.*

@@ -15,19 +15,23 @@ from .host import BUILD, ROOT, Failure, cache_folder, capture, locked, say, set_
 RATTLER = "py-rattler>=0.25,<0.31"
 
 
-def requirements() -> list[str]:
-    """The list under `dependencies`. The standard library reads no YAML, so that list must stay flat."""
+def requirements() -> tuple[list[str], list[str]]:
+    """The conda packages, and those for pip, which come last. The standard library reads no YAML."""
     text = (ROOT / "environment.yml").read_text(encoding="utf-8")
-    found = []
+    conda: list[str] = []
+    pip: list[str] = []
+    found = conda
     for line in ("\n" + text).partition("\ndependencies:")[2].splitlines():
         entry = line.partition("#")[0].strip()
-        if re.fullmatch(r"- \w[^:]*", entry):
+        if entry == "- pip:":
+            found = pip
+        elif re.fullmatch(r"- \w[^:]*", entry):
             found.append(entry[2:])
         elif entry:
             raise Failure(f"environment.yml: expected '- PACKAGE=VERSION' after 'dependencies:', not '{entry}'")
-    if not found:
+    if not conda:
         raise Failure("environment.yml lists no dependencies")
-    return found
+    return conda, pip
 
 
 def _package_manager() -> str | None:
@@ -75,8 +79,8 @@ def ensure() -> Path:
             raise Failure(f"EPL_ENV must name an environment made from environment.yml, but {prefix} has no bin/cmake")
         return prefix
 
-    packages = requirements()
-    key = hashlib.sha256("\n".join(sorted(packages)).encode()).hexdigest()[:12]
+    packages, from_pip = requirements()
+    key = hashlib.sha256("\n".join(sorted(packages + from_pip)).encode()).hexdigest()[:12]
     prefix = cache_folder() / f"env-{key}"
     # An environment cannot be moved into place, since its files hold its path. A last file marks it whole.
     whole = prefix / ".whole"
@@ -86,6 +90,9 @@ def ensure() -> Path:
                 if prefix.exists():
                     shutil.rmtree(prefix)
                 _create(prefix, packages)
+                install: list[str | Path] = [prefix / "bin/python", "-m", "pip", "install", "--only-binary=:all:"]
+                if from_pip and not set_up([*install, *from_pip], activated(prefix)):
+                    raise Failure(f"pip could not install {', '.join(from_pip)}")
                 whole.touch()
     return prefix
 

@@ -138,7 +138,7 @@ def test_epl_env_must_be_an_environment(checkout):
 
 
 @pytest.mark.parametrize(
-    ("text", "message"), [("dependencies:\n- pip:\n  - six\n", "not '- pip:'"), ("name: epl\n", "no dependencies")]
+    ("text", "message"), [("dependencies:\n- npm:\n  - six\n", "not '- npm:'"), ("name: epl\n", "no dependencies")]
 )
 def test_a_list_that_it_cannot_read_is_refused(checkout, text, message):
     checkout.write("environment.yml", text)
