@@ -49,6 +49,7 @@ add_library(epl_runtime_core OBJECT
   Ranks/MpiLibrary.cpp
   Ranks/Mpirun.cpp
   Ranks/Network.cpp
+  Ranks/Reducers.cpp
   Ranks/SharedMemoryCommunicator.cpp
   Ranks/SoloCommunicator.cpp
   Ranks/Supervisor.cpp

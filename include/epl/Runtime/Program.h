@@ -46,7 +46,11 @@ struct StateTensor : Tensor {
   std::vector<std::string> names;
   std::optional<Initializer> initializer;
   std::optional<Shard> shard;
+  /// If the replicas divide that part: how many of its elements each holds.
+  std::optional<int64_t> run;
 
+  /// What one rank stores.
+  int64_t heldElements() const { return run.value_or(elementCount(shape)); }
   Shape wholeShape() const;
 };
 

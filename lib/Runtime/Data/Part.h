@@ -20,9 +20,9 @@ struct Run {
   int64_t count;
 };
 
-/// What the rank at `position` holds of the whole tensor's piece that starts at
+/// What the shard at `position` has of the whole tensor's piece that starts at
 /// element `first`, in order.
-inline std::vector<Run> runsInPiece(const StateTensor &tensor, int position,
+inline std::vector<Run> runsInShard(const StateTensor &tensor, int position,
                                     int64_t first) {
   int64_t end =
       std::min(first + pieceElements, elementCount(tensor.wholeShape()));
@@ -44,6 +44,49 @@ inline std::vector<Run> runsInPiece(const StateTensor &tensor, int position,
       runs.push_back({from, i * run + from - start, to - from});
   }
   return runs;
+}
+
+/// What the rank at `place` holds of that piece.
+inline std::vector<Run> runsInPiece(const StateTensor &tensor, Place place,
+                                    int64_t first) {
+  std::vector<Run> runs = runsInShard(tensor, place.position, first);
+  if (!tensor.run)
+    return runs;
+  int64_t start = place.replica * *tensor.run;
+  for (Run &run : runs) {
+    int64_t from = std::max(run.inPart, start);
+    int64_t to = std::min(run.inPart + run.count, start + *tensor.run);
+    run = {run.inWhole + from - run.inPart, from - start, to - from};
+  }
+  std::erase_if(runs, [](const Run &run) { return run.count <= 0; });
+  return runs;
+}
+
+/// Calls `visit(runs)` for each piece of which the rank holds something.
+template <typename Visit>
+void forEachPiece(const StateTensor &tensor, Place place, Visit visit) {
+  int64_t total = elementCount(tensor.wholeShape());
+  for (int64_t first = 0; first < total; first += pieceElements)
+    if (std::vector<Run> runs = runsInPiece(tensor, place, first);
+        !runs.empty())
+      visit(runs);
+}
+
+/// Whether that rank is the first to hold its part: the others have copies.
+inline bool isFirstHolder(const StateTensor &tensor, Place place) {
+  return (tensor.shard || place.position == 0) &&
+         (tensor.run || place.replica == 0);
+}
+
+/// The ranks whose parts make up a tensor of that stage.
+inline std::vector<Place> firstHolders(const Program &program, int stage,
+                                       const StateTensor &tensor) {
+  std::vector<Place> places;
+  for (int replica = 0; replica < program.replicas; ++replica)
+    for (int position = 0; position < program.stages[stage].width; ++position)
+      if (Place place{replica, stage, position}; isFirstHolder(tensor, place))
+        places.push_back(place);
+  return places;
 }
 
 } // namespace epl::runtime

@@ -21,11 +21,6 @@ void forEachWeight(const Program &program, Visit visit) {
         visit(stage, tensor);
 }
 
-/// How many ranks of its stage have a part to give.
-int giversOf(const StateTensor &tensor, const Stage &stage) {
-  return tensor.shard ? stage.width : 1;
-}
-
 /// The stretch of a rank's part that has the runs, with any padding between
 /// them.
 struct Stretch {
@@ -44,17 +39,12 @@ struct Stretch {
 
 void sendPart(const StateTensor &tensor, Device &device, Network &network) {
   std::vector<std::byte> buffer;
-  int64_t total = elementCount(tensor.wholeShape());
-  for (int64_t first = 0; first < total; first += pieceElements) {
-    std::vector<Run> runs =
-        runsInPiece(tensor, network.place().position, first);
-    if (runs.empty())
-      continue;
+  forEachPiece(tensor, network.place(), [&](const std::vector<Run> &runs) {
     Stretch stretch(tensor, runs, buffer);
     device.read(stretch.offset, stretch.bytes);
     Messenger &messenger = network.messenger();
     network.wait(messenger, messenger.startSend(0, tag, stretch.bytes));
-  }
+  });
 }
 
 class Collector {
@@ -63,19 +53,17 @@ public:
       : program(program), device(device), network(network) {}
 
   /// Puts together the piece of a weight that starts at element `first`.
-  std::span<const std::byte> collect(int stage, const StateTensor &tensor,
-                                     int64_t first) {
+  std::span<const std::byte> collect(const std::vector<Place> &holders,
+                                     const StateTensor &tensor, int64_t first) {
     int64_t width = byteWidth(tensor.type);
     piece.resize(
         std::min(pieceElements, elementCount(tensor.wholeShape()) - first) *
         width);
-    for (int position = 0; position < giversOf(tensor, program.stages[stage]);
-         ++position) {
-      std::vector<Run> runs = runsInPiece(tensor, position, first);
+    for (Place place : holders) {
+      std::vector<Run> runs = runsInPiece(tensor, place, first);
       if (runs.empty())
         continue;
-      fetch(program.rankAt({0, stage, position}),
-            Stretch(tensor, runs, buffer));
+      fetch(program.rankAt(place), Stretch(tensor, runs, buffer));
       for (const Run &run : runs)
         std::memcpy(&piece[(run.inWhole - first) * width],
                     &buffer[(run.inPart - runs.front().inPart) * width],
@@ -105,10 +93,11 @@ void writeWeights(const Program &program, Device &device, Network &network,
   Collector collector(program, device, network);
   size_t firstEntry = 0;
   forEachWeight(program, [&](int stage, const StateTensor &tensor) {
+    std::vector<Place> holders = firstHolders(program, stage, tensor);
     int64_t total = elementCount(tensor.wholeShape());
     for (int64_t first = 0; first < total; first += pieceElements) {
       std::span<const std::byte> piece =
-          collector.collect(stage, tensor, first);
+          collector.collect(holders, tensor, first);
       for (size_t i = 0; i < tensor.names.size(); ++i)
         writer.write(firstEntry + i, first * byteWidth(tensor.type), piece);
     }
@@ -134,8 +123,7 @@ void saveWeights(const Program &program, Device &device, Network &network,
   if (program.rankAt(place) == 0)
     return writeWeights(program, device, network, path);
   forEachWeight(program, [&](int stage, const StateTensor &tensor) {
-    if (place.replica == 0 && place.stage == stage &&
-        place.position < giversOf(tensor, program.stages[stage]))
+    if (place.stage == stage && isFirstHolder(tensor, place))
       sendPart(tensor, device, network);
   });
 }

@@ -12,8 +12,8 @@ namespace epl::runtime {
 /// What `saveWeights` writes: each whole weight, under each of its names.
 std::vector<SafetensorsWriter::Entry> savedEntries(const Program &program);
 
-/// Every rank calls it. Those of the first replica pass their parts, a piece at
-/// a time, to rank 0, which alone writes.
+/// Every rank calls it. The first holder of each part passes it, a piece at a
+/// time, to rank 0, which alone writes.
 void saveWeights(const Program &program, Device &device, Network &network,
                  const std::string &path);
 

@@ -17,16 +17,6 @@ namespace {
 
 using Role = StateTensor::Role;
 
-/// Calls `visit(runs)` for each piece of which the rank holds something.
-template <typename Visit>
-void forEachPiece(const StateTensor &tensor, int position, Visit visit) {
-  int64_t total = elementCount(tensor.wholeShape());
-  for (int64_t first = 0; first < total; first += pieceElements)
-    if (std::vector<Run> runs = runsInPiece(tensor, position, first);
-        !runs.empty())
-      visit(runs);
-}
-
 double initialValue(const Initializer &initializer, uint64_t key,
                     uint64_t index) {
   auto [kind, a, b] = initializer;
@@ -41,7 +31,7 @@ double initialValue(const Initializer &initializer, uint64_t key,
 }
 
 /// A value depends on its index in the whole tensor, and so not on the layout.
-void initialize(const StateTensor &tensor, int position,
+void initialize(const StateTensor &tensor, Place place,
                 const Initializer &initializer, uint64_t seed, Device &device) {
   uint64_t nameHash = 0;
   for (char letter : tensor.name)
@@ -50,7 +40,7 @@ void initialize(const StateTensor &tensor, int position,
 
   bool isConstant = initializer.kind == Initializer::Kind::Constant;
   int64_t width = byteWidth(tensor.type);
-  int64_t longest = std::min(elementCount(tensor.shape), pieceElements);
+  int64_t longest = std::min(tensor.heldElements(), pieceElements);
   std::vector<double> values(longest, initializer.a);
   std::vector<std::byte> buffer(longest * width);
   auto convert = [&](int64_t count) {
@@ -62,7 +52,7 @@ void initialize(const StateTensor &tensor, int position,
   };
   if (isConstant)
     convert(longest);
-  forEachPiece(tensor, position, [&](const std::vector<Run> &runs) {
+  forEachPiece(tensor, place, [&](const std::vector<Run> &runs) {
     for (const Run &run : runs) {
       if (!isConstant) {
 #pragma omp parallel for if (run.count >= 1024)
@@ -76,13 +66,13 @@ void initialize(const StateTensor &tensor, int position,
   });
 }
 
-void copyFromFile(const StateTensor &tensor, int position,
+void copyFromFile(const StateTensor &tensor, Place place,
                   const SafetensorsReader &file,
                   const std::vector<std::string> &names, Device &device) {
   int64_t width = byteWidth(tensor.type);
   std::vector<std::byte> piece;
   std::vector<std::byte> tied;
-  forEachPiece(tensor, position, [&](const std::vector<Run> &runs) {
+  forEachPiece(tensor, place, [&](const std::vector<Run> &runs) {
     // One read across the gaps costs less than one for each short run.
     int64_t first = runs.front().inWhole;
     int64_t count = runs.back().inWhole + runs.back().count - first;
@@ -196,9 +186,9 @@ void StateLoader::load(Device &device, uint64_t seed, Place place) const {
     device.write(block.offset, std::span(block.data, block.bytes));
   for (const StateTensor &tensor : stage.state) {
     if (auto [file, names] = sourceOf(tensor); file != nullptr)
-      copyFromFile(tensor, place.position, *file, names, device);
+      copyFromFile(tensor, place, *file, names, device);
     else if (tensor.initializer)
-      initialize(tensor, place.position, *tensor.initializer, seed, device);
+      initialize(tensor, place, *tensor.initializer, seed, device);
   }
 }
 

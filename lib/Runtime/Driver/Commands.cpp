@@ -18,15 +18,30 @@ void train(Session &session, Log &log) {
   const Job &job = session.job;
   Progress progress("step", job.steps);
   Stopwatch stopwatch;
+  constexpr int mostSkipped = 100;
+  int skippedInARow = 0;
   for (int64_t step = 1; step <= job.steps; ++step) {
     session.runBatch(step - 1);
     if (session.isLeader()) {
       log.begin("step").add("step", step);
-      for (const Session::Scalar &scalar : session.scalars())
-        log.add(scalar.logKey, scalar.value);
+      for (const Session::Scalar &scalar : session.scalars()) {
+        if (scalar.output->type == ElementType::Bool)
+          log.addFlag(scalar.logKey, scalar.value != 0);
+        else
+          log.add(scalar.logKey, scalar.value);
+      }
       if (!job.learningRates.empty())
         log.add("learning_rate", job.learningRates.front());
       log.add("seconds", stopwatch.lap()).end();
+      skippedInARow = session.wasSkipped() ? skippedInARow + 1 : 0;
+      if (skippedInARow > 0)
+        printNote(
+            concat("step ", step, " is skipped: its gradient overflowed"));
+      if (skippedInARow == mostSkipped)
+        fail(mostSkipped,
+             " steps in a row were skipped, as their gradients "
+             "were not finite; check the data, lower amp.loss_scale or "
+             "--learning-rate, or use amp.dtype=bf16");
       progress.update(step, step * job.program.batchSize, session.loss());
     }
     session.endBatch();

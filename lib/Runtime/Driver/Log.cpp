@@ -67,6 +67,11 @@ Log &Log::add(std::string_view key, double value) {
   return addNumber(key, value);
 }
 
+Log &Log::addFlag(std::string_view key, bool value) {
+  line.append(", \"").append(key).append(value ? "\": true" : "\": false");
+  return *this;
+}
+
 void Log::end() {
   line += "}\n";
   if (file && !writeAll(file.get(), std::as_bytes(std::span(line))))

@@ -25,6 +25,7 @@ public:
   Log &add(std::string_view key, int64_t value);
   /// JSON has no infinity or NaN; they become null.
   Log &add(std::string_view key, double value);
+  Log &addFlag(std::string_view key, bool value);
   /// Writes the line at once.
   void end();
 

@@ -73,8 +73,11 @@ void Session::chooseRows(int64_t index) {
 }
 
 void Session::readScalars() {
-  for (Scalar &scalar : lastScalars) {
+  for (Scalar &scalar : lastScalars)
     scalar.value = executor.readScalar(*scalar.output);
+  if (wasSkipped())
+    return;
+  for (const Scalar &scalar : lastScalars) {
     const std::string &name = scalar.output->name;
     bool isTraining = values.step != 0;
     bool mustBeFinite = name == "loss" || (isTraining && name == "grad_norm");
@@ -94,6 +97,13 @@ std::optional<double> Session::loss() const {
     if (scalar.output->name == "loss")
       return scalar.value;
   return std::nullopt;
+}
+
+bool Session::wasSkipped() const {
+  return values.step != 0 &&
+         std::ranges::any_of(lastScalars, [](const Scalar &scalar) {
+           return scalar.output->name == "skipped" && scalar.value != 0;
+         });
 }
 
 void Session::printProfile() const {

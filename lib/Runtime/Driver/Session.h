@@ -30,6 +30,8 @@ public:
   };
   const std::vector<Scalar> &scalars() const { return lastScalars; }
   std::optional<double> loss() const;
+  /// Whether loss scaling left the last step without an update.
+  bool wasSkipped() const;
 
   void printProfile() const;
 

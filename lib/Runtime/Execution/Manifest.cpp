@@ -28,8 +28,17 @@ Shard parseShard(const json &entry, const Tensor &tensor, int width) {
   fail("the shards of ", quote(tensor.name), " do not make up the whole");
 }
 
-StateTensor parseState(const json &entry, const Stage &stage) {
-  StateTensor tensor{parseTensor(entry, stage)};
+StateTensor parseState(const json &entry, const Program &program,
+                       const Stage &stage) {
+  StateTensor tensor{
+      {entry.at("name"), parseType(entry), entry.at("shape").get<Shape>()}};
+  if (auto run = entry.find("run"); run != entry.end()) {
+    tensor.run = run->get<int64_t>();
+    if (*tensor.run * program.replicas < elementCount(tensor.shape))
+      fail("the runs of ", quote(tensor.name), " do not make up the whole");
+  }
+  tensor.offset = inArena(stage, entry.at("offset"),
+                          tensor.heldElements() * byteWidth(tensor.type));
   tensor.role = parseEnum<StateTensor::Role>(
       entry.at("role"), {"weight", "constant", "optimizer"});
   optionalList(entry, "aliases").get_to(tensor.names);
@@ -76,7 +85,7 @@ void parseStage(const json &entry, const ProgramImage &image,
     fail("a stage cannot be ", stage.width, " ranks wide");
   stage.arenaBytes = entry.at("arena_bytes");
   for (const json &tensor : optionalList(entry, "state"))
-    stage.state.push_back(parseState(tensor, stage));
+    stage.state.push_back(parseState(tensor, program, stage));
   for (const json &block : optionalList(entry, "constants")) {
     int64_t bytes = block.at("bytes");
     const unsigned char *data =

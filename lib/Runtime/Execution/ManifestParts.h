@@ -23,9 +23,10 @@ Enum parseEnum(const nlohmann::json &value,
 
 inline ElementType parseType(const nlohmann::json &entry) {
   constexpr std::array types{ElementType::F32, ElementType::I64,
-                             ElementType::I32, ElementType::Bool};
+                             ElementType::I32, ElementType::Bool,
+                             ElementType::F16, ElementType::BF16};
   return types[parseEnum<size_t>(entry.at("dtype"),
-                                 {"f32", "i64", "i32", "bool"})];
+                                 {"f32", "i64", "i32", "bool", "f16", "bf16"})];
 }
 
 inline const nlohmann::json &optionalList(const nlohmann::json &entry,

@@ -1,9 +1,11 @@
 // Collectives and messages through MPI's own non-blocking calls.
 
 #include "Ranks/MpiLibrary.h"
+#include "Ranks/Reducers.h"
 #include "Support/Messages.h"
 
 #include <algorithm>
+#include <array>
 #include <climits>
 
 namespace epl::runtime {
@@ -76,6 +78,29 @@ int countForEachRank(int64_t count) {
   return static_cast<int>(count);
 }
 
+/// MPI has no floats of 16 bits.
+template <ElementType Type, Reduction Kind>
+void reduceHalves(void *in, void *inOut, int *count, MPI_Datatype *) {
+  std::array<const std::byte *, 2> parts{static_cast<std::byte *>(in),
+                                         static_cast<std::byte *>(inOut)};
+  reducerFor(Type, Kind)(parts, *count * byteWidth(Type),
+                         static_cast<std::byte *>(inOut));
+}
+
+template <ElementType Type>
+MPI_Op operationOnHalves(const MpiLibrary &mpi, Reduction reduction) {
+  constexpr std::array functions{reduceHalves<Type, Reduction::Sum>,
+                                 reduceHalves<Type, Reduction::Max>,
+                                 reduceHalves<Type, Reduction::Min>};
+  static std::array<MPI_Op, functions.size()> operations{};
+  auto index = static_cast<size_t>(reduction);
+  if (operations[index] == nullptr)
+    mpi.check(mpi.createOperation(functions[index], /*commutes=*/1,
+                                  &operations[index]),
+              "define a reduction");
+  return operations[index];
+}
+
 class MpiCommunicator final : public Communicator {
 public:
   MpiCommunicator(const MpiLibrary &mpi, MPI_Comm group, int rank, int size)
@@ -136,12 +161,19 @@ private:
       return mpi.i64;
     case ElementType::I32:
       return mpi.i32;
+    case ElementType::F16:
+    case ElementType::BF16:
+      return mpi.u16;
     default:
       return mpi.u8;
     }
   }
 
   MPI_Op operation(ElementType type, Reduction reduction) const {
+    if (type == ElementType::F16)
+      return operationOnHalves<ElementType::F16>(mpi, reduction);
+    if (type == ElementType::BF16)
+      return operationOnHalves<ElementType::BF16>(mpi, reduction);
     if (reduction == Reduction::Min)
       return mpi.min;
     // The sum of bools is their "or".

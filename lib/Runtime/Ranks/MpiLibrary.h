@@ -49,6 +49,7 @@ public:
   EPL_MPI_FUNCTION(startReceive, MPI_Irecv);
   EPL_MPI_FUNCTION(probe, MPI_Iprobe);
   EPL_MPI_FUNCTION(testSome, MPI_Testsome);
+  EPL_MPI_FUNCTION(createOperation, MPI_Op_create);
   EPL_MPI_FUNCTION(allocateShared, MPI_Win_allocate_shared);
   EPL_MPI_FUNCTION(queryShared, MPI_Win_shared_query);
   EPL_MPI_FUNCTION(freeWindow, MPI_Win_free);
@@ -63,6 +64,7 @@ public:
   EPL_MPI_CONSTANT(MPI_Info, noInfo, ompi_mpi_info_null);
   EPL_MPI_CONSTANT(MPI_Errhandler, errorsReturn, ompi_mpi_errors_return);
   EPL_MPI_CONSTANT(MPI_Datatype, u8, ompi_mpi_uint8_t);
+  EPL_MPI_CONSTANT(MPI_Datatype, u16, ompi_mpi_uint16_t);
   EPL_MPI_CONSTANT(MPI_Datatype, i32, ompi_mpi_int32_t);
   EPL_MPI_CONSTANT(MPI_Datatype, i64, ompi_mpi_int64_t);
   EPL_MPI_CONSTANT(MPI_Datatype, f32, ompi_mpi_float);

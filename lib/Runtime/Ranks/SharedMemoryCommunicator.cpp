@@ -14,10 +14,11 @@
 
 #include "Ranks/SharedMemoryCommunicator.h"
 
+#include "Ranks/Reducers.h"
+
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <cmath>
 #include <cstring>
 #include <span>
 
@@ -37,56 +38,6 @@ struct Area {
       cacheLine) std::array<std::array<std::byte, slotBytes>, slotCount> slots;
 };
 static_assert(std::atomic<uint64_t>::is_always_lock_free);
-
-using Reducer = void (*)(std::span<const std::byte *const> parts, int64_t bytes,
-                         std::byte *result);
-
-template <typename T, Reduction Kind>
-T reducePair(T a, T b) {
-  if constexpr (Kind == Reduction::Sum && std::is_integral_v<T>)
-    return static_cast<T>(static_cast<uint64_t>(a) + static_cast<uint64_t>(b));
-  else if constexpr (Kind == Reduction::Sum)
-    return a + b;
-  else // A NaN wins.
-    return (Kind == Reduction::Max ? b > a : b < a) || std::isnan(b) ? b : a;
-}
-
-template <typename T, Reduction Kind>
-void reduceParts(std::span<const std::byte *const> parts, int64_t bytes,
-                 std::byte *result) {
-  auto *total = reinterpret_cast<T *>(result);
-  const auto *soFar = reinterpret_cast<const T *>(parts.front());
-  size_t count = bytes / sizeof(T);
-  for (const std::byte *part : parts.subspan(1)) {
-    const auto *next = reinterpret_cast<const T *>(part);
-#pragma omp simd
-    for (size_t i = 0; i < count; ++i)
-      total[i] = reducePair<T, Kind>(soFar[i], next[i]);
-    soFar = total;
-  }
-}
-
-template <typename T>
-Reducer reducerFor(Reduction reduction) {
-  if (reduction == Reduction::Sum)
-    return reduceParts<T, Reduction::Sum>;
-  return reduction == Reduction::Max ? reduceParts<T, Reduction::Max>
-                                     : reduceParts<T, Reduction::Min>;
-}
-
-Reducer reducerFor(ElementType type, Reduction reduction) {
-  switch (type) {
-  case ElementType::F32:
-    return reducerFor<float>(reduction);
-  case ElementType::I64:
-    return reducerFor<int64_t>(reduction);
-  case ElementType::I32:
-    return reducerFor<int32_t>(reduction);
-  default: // The sum of bools is their "or".
-    return reducerFor<uint8_t>(reduction == Reduction::Min ? reduction
-                                                           : Reduction::Max);
-  }
-}
 
 struct Collective {
   CollectiveOp::Kind kind;
@@ -228,12 +179,18 @@ private:
 
   void gatherChunk(Phase phase, uint64_t chunk, const Collective &gather,
                    int64_t offset, int64_t bytes) {
-    if (phase == Post)
+    auto placeOf = [&](int giver) {
+      return gather.target + giver * gather.bytes + offset;
+    };
+    if (phase == Post) {
       std::memcpy(slot(rank(), chunk), gather.source + offset, bytes);
+      if (gather.source + offset != placeOf(rank()))
+        std::memcpy(placeOf(rank()), gather.source + offset, bytes);
+    }
     if (phase == Combine)
       for (int giver = 0; giver < size(); ++giver)
-        std::memcpy(gather.target + giver * gather.bytes + offset,
-                    slot(giver, chunk), bytes);
+        if (giver != rank())
+          std::memcpy(placeOf(giver), slot(giver, chunk), bytes);
   }
 
   void scatterChunk(Phase phase, uint64_t chunk, const Collective &scatter,

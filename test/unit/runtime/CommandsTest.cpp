@@ -68,8 +68,9 @@ TEST_F(Commands, TrainOnAnyNumberOfRanks) {
 }
 
 TEST_F(Commands, TrainUnderTheUsersMpirun) {
-  environment = {"HOME=.", "PATH=/usr/bin:/bin",
-                 std::string("LD_PRELOAD=") + EPL_LOOPBACK_ONLY_LIBRARY,
+  // LD_PRELOAD cannot take a path with spaces.
+  std::filesystem::copy_file(EPL_LOOPBACK_ONLY_LIBRARY, "loopback.so");
+  environment = {"HOME=.", "PATH=/usr/bin:/bin", "LD_PRELOAD=./loopback.so",
                  "OMPI_MCA_pml=ob1", "OMPI_MCA_btl=self,sm"};
   command = {EPL_MPIRUN, "--allow-run-as-root", "--oversubscribe",
              "--host",   "localhost:3",         "-n",
@@ -219,6 +220,50 @@ TEST_F(Commands, WhatTheProgramCannotDoIsRefused) {
   EXPECT_EQ(failure(1, rescale),
             "error: the data has 0 examples, fewer than one batch of 24");
   EXPECT_EQ(failure(1, predict), "error: the data has no examples");
+}
+
+TEST_F(Commands, SkippedStepsAreLoggedUntilThereAreTooMany) {
+  // A byte of the constant 2.0F serves as the flag.
+  patch("/stages/0/functions/train/outputs", json::parse(R"([
+    {"name": "loss", "dtype": "f32", "shape": [], "offset": 0},
+    {"name": "skipped", "dtype": "bool", "shape": [], "offset": 19}])"));
+  x[0] = NAN;
+  writeData();
+  EXPECT_THAT(failure(1, {"train", "--data", "data", "--no-shuffle", "--steps",
+                          "200", "--log", "log"}),
+              HasSubstr("100 steps in a row were skipped"));
+  EXPECT_THAT(err, HasSubstr("note: step 7 is skipped"));
+  ASSERT_EQ(readLog().size(), 100U);
+  EXPECT_EQ(readLog()[0]["skipped"], true);
+  EXPECT_EQ(readLog()[0]["loss"], nullptr);
+}
+
+TEST_F(Commands, HalvesAreSummedWithAndWithoutAWindow) {
+  writeTensors(
+      "start",
+      {{"w", ElementType::F16, {2}, std::vector<uint16_t>{0x3c00, 0x4000}}});
+  std::string change = "EPL_TOY_PATCH=" + json::parse(R"([
+    {"op": "replace", "path": "/stages/0/state", "value": [
+      {"name": "w", "role": "weight", "dtype": "f16", "shape": [2], "offset": 0},
+      {"name": "v", "role": "constant", "dtype": "f32", "shape": [2], "run": 1,
+       "offset": 8, "init": {"kind": "constant", "a": 0}}]},
+    {"op": "replace", "path": "/stages/0/functions/train/instructions", "value": [
+      {"op": "all_reduce", "event": 0, "axis": "data", "reduction": "sum",
+       "dtype": "f16", "count": 2, "offset": 0}, {"op": "wait", "event": 0},
+      {"op": "reduce_scatter", "event": 0, "axis": "data", "dtype": "f16",
+       "count": 1, "source": 0, "offset": 4}, {"op": "wait", "event": 0},
+      {"op": "all_gather", "event": 0, "axis": "data", "bytes": 2, "source": 4,
+       "offset": 0}, {"op": "wait", "event": 0}]}])")
+                                              .dump();
+  for (const char *folder : {"/dev/shm", "/proc"}) {
+    environment = {change,
+                   std::string("OMPI_MCA_osc_sm_backing_directory=") + folder};
+    ASSERT_EQ(run(2, {"train", "--data", "data", "--weights", "start",
+                      "--steps", "1", "--save", "out"}),
+              0)
+        << err;
+    EXPECT_THAT(readTensor<uint16_t>("out", "w"), ElementsAre(0x4400, 0x4800));
+  }
 }
 
 TEST_F(Commands, BadValuesStopTheJobOnce) {

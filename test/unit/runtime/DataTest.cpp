@@ -126,9 +126,10 @@ protected:
   }
 
   std::vector<float> load(const std::vector<std::string> &paths,
-                          uint64_t seed = 0, int position = 0) {
+                          uint64_t seed = 0, int position = 0,
+                          int replica = 0) {
     device = createCpuDevice(stage.arenaBytes);
-    StateLoader(program, paths).load(*device, seed, {0, 0, position});
+    StateLoader(program, paths).load(*device, seed, {replica, 0, position});
     std::vector<float> arena(stage.arenaBytes / 4);
     device->read(0, std::as_writable_bytes(std::span(arena)));
     return arena;
@@ -233,6 +234,44 @@ TEST_F(State, ShardsAreSlicesOfTheSameWholeAndSaveAsIt) {
     }
     EXPECT_TRUE(readTensor<float>("out", "w") == whole)
         << dim << ", " << groups;
+  }
+}
+
+TEST_F(State, RunsAreSlicesOfTheShardAndSaveAsTheWhole) {
+  for (auto [shape, width, replicas] : {std::tuple{Shape{7, 35, 301}, 1, 3},
+                                        {Shape{7, 35, 601}, 2, 2},
+                                        {Shape{1, 3, 1}, 2, 5}}) {
+    stage = {};
+    add({"w"}, elementCount(shape), Initializer{Kind::Normal, 0, 1});
+    std::vector<float> whole = load({});
+    writeTensors("whole", {{"w", F32, shape, whole}});
+    StateTensor &tensor = stage.state.front();
+    tensor.shape = shape;
+    tensor.shape[1] = (shape[1] + width - 1) / width;
+    if (width > 1)
+      tensor.shard = Shard{1, 1, shape[1]};
+    stage.width = width;
+    program.replicas = replicas;
+    int64_t run = elementCount(tensor.shape) / replicas + 1;
+    Mailbox::Queues queues;
+    for (int rank = program.ranks() - 1; rank >= 0; --rank) {
+      auto [replica, stageIndex, position] = program.placeOf(rank);
+      tensor.run.reset();
+      stage.arenaBytes = 4 * run * replicas;
+      std::vector<float> shard = load({}, 0, position);
+      std::vector expected(shard.begin() + replica * run,
+                           shard.begin() + (replica + 1) * run);
+      tensor.run = run;
+      stage.arenaBytes = 4 * run;
+      EXPECT_TRUE(load({}, 0, position, replica) == expected) << rank;
+      EXPECT_TRUE(load({"whole"}, 1, position, replica) == expected) << rank;
+      Network network(program.placeOf(rank), createSoloCommunicator(),
+                      createSoloCommunicator(),
+                      std::make_unique<Mailbox>(queues, rank),
+                      /*oversubscribed=*/false);
+      saveWeights(program, *device, network, "out");
+    }
+    EXPECT_TRUE(readTensor<float>("out", "w") == whole) << toString(shape);
   }
 }
 

@@ -164,6 +164,15 @@ TEST(SharedMemory, ReducesEveryType) {
                 ElementsAre(int64_t{3} << 40));
     EXPECT_THAT(reduce(std::vector{rank - 1}, ElementType::I32, Reduction::Min),
                 ElementsAre(-1));
+    // 2048 + 1 + 1 is 2050 only if it is rounded once. The second overflows.
+    std::vector<uint16_t> halves(3000, rank == 0 ? 0x6800 : 0x3c00);
+    halves.back() = 0x7bff;
+    halves = reduce(halves, ElementType::F16, Reduction::Sum);
+    EXPECT_EQ(std::ranges::count(halves, 0x6801), 2999);
+    EXPECT_EQ(halves.back(), 0x7c00);
+    EXPECT_THAT(reduce(std::vector<uint16_t>{0x3f80}, ElementType::BF16,
+                       Reduction::Sum),
+                ElementsAre(0x4040));
     EXPECT_THAT(reduce(flags, ElementType::Bool, Reduction::Sum),
                 ElementsAre(1, 1, 0));
     EXPECT_THAT(reduce(flags, ElementType::Bool, Reduction::Min),
