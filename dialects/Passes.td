@@ -84,12 +84,43 @@ def InsertCollectives : EPL_Pass<"epl-insert-collectives"> {
   let summary = "Give each operand the layout that its operation needs";
 }
 
+def Rematerialize : EPL_Pass<"epl-rematerialize"> {
+  let summary = "Compute activations again in the backward pass, instead of keeping them";
+  let description = [{
+    Under `auto`, each stage has a list of things to give up, cheapest first: the
+    elementwise results of each segment, then each product's, by FLOPs per byte.
+    The segments are those that need the least memory in the end.
+  }];
+  let options = [ListOption<"amounts", "amounts", "int64_t",
+    "How much of its list each stage gives up; by default all that helps">];
+}
+
+def ShardState : EPL_Pass<"epl-shard-state"> {
+  let summary = "ZeRO: divide optimizer state, gradients and weights among the replicas";
+}
+
 def BucketGradients : EPL_Pass<"epl-bucket-gradients"> {
   let summary = "Merge the gradients' all-reduces into a few buckets";
   let description = [{
     Buckets hold about equal bytes. Each starts as soon as its last gradient is
     ready, and so travels while the backward pass goes on.
   }];
+}
+
+def CompressGradients : EPL_Pass<"epl-compress-gradients"> {
+  let summary = "Send gradients as scaled f16";
+}
+
+def MixPrecision : EPL_Pass<"epl-mix-precision"> {
+  let summary = "Give products 16-bit operands, and keep their results in 16 bits";
+}
+
+def Offload : EPL_Pass<"epl-offload"> {
+  let summary = "Move weights, optimizer state and the update to host memory";
+}
+
+def FetchWeights : EPL_Pass<"epl-fetch-weights"> {
+  let summary = "Gather or copy a weight just ahead of each use, instead of once";
 }
 
 def Localize : EPL_Pass<"epl-localize"> {
@@ -109,6 +140,10 @@ def SplitReductions : EPL_Pass<"nn-split-reductions"> {
   let description = [{
     The stages depend on shapes alone, so no result depends on the thread count.
   }];
+}
+
+def WidenRoutines : EPL_Pass<"nn-widen-routines"> {
+  let summary = "Give convolutions, pooling and attention f32 copies of 16-bit tensors, as the CPU's need";
 }
 
 def LowerToExec : EPL_Pass<"epl-lower-to-exec"> {

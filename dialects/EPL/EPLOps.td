@@ -76,14 +76,24 @@ def EPL_ParameterOp : EPL_Op<"parameter", [Symbol, HasParent<"ModelOp">]> {
     if that stage's devices divide it as the layout `split(dim, groups)` does.
     The type is then one device's part, and `size` the whole dimension. Where
     that does not divide, parts are rounded up and the excess means nothing.
+
+    Under ZeRO, `spread` is the shape that the device would otherwise hold, and
+    the type is one replica's run of those elements, in row-major order. `host`
+    puts the tensor in host memory.
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, TypeAttrOf<NN_Tensor>:$type,
                        DefaultValuedAttr<EPL_Role, "Role::Weight">:$role,
                        OptionalAttr<EPL_InitAttr>:$init, OptionalAttr<StrArrayAttr>:$aliases,
-                       DefaultValuedAttr<I64Attr, "0">:$stage, OptionalAttr<DenseI64ArrayAttr>:$shard);
+                       DefaultValuedAttr<I64Attr, "0">:$stage, OptionalAttr<DenseI64ArrayAttr>:$shard,
+                       OptionalAttr<DenseI64ArrayAttr>:$spread, UnitAttr:$host);
   let assemblyFormat = [{
     $sym_name `:` $type oilist(`role` $role | `init` custom<Bare>($init) | `aliases` $aliases
-                               | `stage` $stage | `shard` custom<Bare>($shard)) attr-dict
+                               | `stage` $stage | `shard` custom<Bare>($shard)
+                               | `spread` custom<Bare>($spread) | `host` $host) attr-dict
+  }];
+  let extraClassDeclaration = [{
+    /// The shape before ZeRO divides it.
+    ::llvm::ArrayRef<int64_t> getReplicaShape() { return getSpread().value_or(getType().getShape()); }
   }];
 }
 
@@ -120,6 +130,9 @@ def EPL_FunctionOp : EPL_Op<"function", [IsolatedFromAbove, SingleBlock, NoTermi
     have a row for each example. It also derives a missing `evaluate` from
     `train`, by dropping `nn.dropout`, if that leaves nothing random or written.
 
+    `check` is the training step without recomputation and without its writes,
+    for `gradient_checkpoint.check_gradients`.
+
     With `padded`, the function ignores the rows from `valid_rows` on.
   }];
   let arguments = (ins EPL_Purpose:$purpose, UnitAttr:$padded, DefaultValuedAttr<I64Attr, "0">:$stage);
@@ -127,6 +140,10 @@ def EPL_FunctionOp : EPL_Op<"function", [IsolatedFromAbove, SingleBlock, NoTermi
   let assemblyFormat = "$purpose (`padded` $padded^)? (`stage` $stage^)? attr-dict-with-keyword $region";
   let hasVerifier = 0;
   let hasRegionVerifier = 1;
+  let extraClassDeclaration = [{
+    /// Whether it has a backward pass, and runs in micro-batches.
+    bool isStep() { return getPurpose() == Purpose::Train || getPurpose() == Purpose::Check; }
+  }];
 }
 
 //===----------------------------------------------------------------------===//
@@ -177,9 +194,10 @@ def EPL_RunValueOp : EPL_Op<"run_value", [Pure]> {
 
 def EPL_GradientOp : EPL_Op<"gradient", [Pure, AllTypesMatch<["value", "result"]>, EPL_UsesSymbols]> {
   let summary = "Marks a weight's complete gradient, where the backward pass meets the update";
-  let arguments = (ins FlatSymbolRefAttr:$parameter, NN_Floats:$value);
+  let description = [{ With `run`, it is one replica's run of that, as `spread` gives a parameter. }];
+  let arguments = (ins FlatSymbolRefAttr:$parameter, NN_Floats:$value, UnitAttr:$run);
   let results = (outs NN_Floats:$result);
-  let assemblyFormat = "$parameter `,` $value attr-dict `:` type($result)";
+  let assemblyFormat = "(`run` $run^)? $parameter `,` $value attr-dict `:` type($result)";
   let hasVerifier = 0;
 }
 
@@ -216,10 +234,12 @@ def EPL_YieldOp : EPL_Op<"yield", [Pure, Terminator, ParentOneOf<["ReplicateOp",
 // Changes of layout
 //===----------------------------------------------------------------------===//
 
+def EPL_Summands : NN_TensorOf<[F32, F16, I64, I32], "f32, f16, i64 or i32">;
+
 def EPL_AllReduceOp : EPL_Op<"all_reduce", [Pure]> {
   let summary = "Resolves partial values along a mesh axis; several travel as one bucket";
-  let arguments = (ins EPL_Combiner:$combiner, StrAttr:$axis, Variadic<NN_Numbers>:$inputs);
-  let results = (outs Variadic<NN_Numbers>:$results);
+  let arguments = (ins EPL_Combiner:$combiner, StrAttr:$axis, Variadic<EPL_Summands>:$inputs);
+  let results = (outs Variadic<EPL_Summands>:$results);
   let assemblyFormat = [{
     $combiner `over` $axis $inputs attr-dict `:` custom<SameTypes>(type($inputs), type($results))
   }];
@@ -228,9 +248,9 @@ def EPL_AllReduceOp : EPL_Op<"all_reduce", [Pure]> {
 class EPL_ReshardOp<string mnemonic, string what>
     : EPL_Op<mnemonic, [Pure, SameOperandsAndResultElementType]> {
   let summary = what;
-  let arguments = (ins StrAttr:$axis, NN_Tensor:$input, I64Attr:$dim,
+  let arguments = (ins StrAttr:$axis, NN_Stored:$input, I64Attr:$dim,
                        DefaultValuedAttr<I64Attr, "1">:$groups);
-  let results = (outs NN_Tensor:$result);
+  let results = (outs NN_Stored:$result);
   let assemblyFormat = "`over` $axis $input `dim` $dim (`groups` $groups^)? attr-dict `:` type($input) `->` type($result)";
 }
 
@@ -248,9 +268,9 @@ def EPL_AllToAllOp : EPL_Op<"all_to_all", [Pure, SameOperandsAndResultElementTyp
     The same as an `all_gather` along `dim` followed by a `shard` along
     `toDim`, which differs from it.
   }];
-  let arguments = (ins StrAttr:$axis, NN_Tensor:$input, I64Attr:$dim, I64Attr:$groups,
+  let arguments = (ins StrAttr:$axis, NN_Stored:$input, I64Attr:$dim, I64Attr:$groups,
                        I64Attr:$toDim, I64Attr:$toGroups);
-  let results = (outs NN_Tensor:$result);
+  let results = (outs NN_Stored:$result);
   let assemblyFormat = [{
     `over` $axis $input `dim` $dim `groups` $groups `to` $toDim `groups` $toGroups
     attr-dict `:` type($input) `->` type($result)
@@ -258,16 +278,41 @@ def EPL_AllToAllOp : EPL_Op<"all_to_all", [Pure, SameOperandsAndResultElementTyp
 }
 
 //===----------------------------------------------------------------------===//
-// Pipelines
+// Memory
 //===----------------------------------------------------------------------===//
 
-def EPL_TransferOp : EPL_Op<"transfer", [Pure, AllTypesMatch<["input", "result"]>]> {
-  let summary = "The same value in another stage; becomes a send and a receive";
-  let arguments = (ins NN_Tensor:$input);
-  let results = (outs NN_Tensor:$result);
+class EPL_SameValueOp<string mnemonic, string what>
+    : EPL_Op<mnemonic, [Pure, AllTypesMatch<["input", "result"]>]> {
+  let summary = what;
+  let arguments = (ins NN_Stored:$input);
+  let results = (outs NN_Stored:$result);
   let assemblyFormat = "$input attr-dict `:` type($result)";
   let hasVerifier = 0;
 }
+
+def EPL_RecallOp : EPL_SameValueOp<"recall", "The same value, from memory, for work that is done again"> {
+  let description = [{
+    What is computed from it is not merged with the same work on the input, nor
+    on a recall of another `round`, and it runs in the section that needs it.
+  }];
+  let arguments = (ins NN_Stored:$input, I64Attr:$round);
+  let assemblyFormat = "$input `round` $round attr-dict `:` type($result)";
+}
+
+def EPL_ToHostOp : EPL_SameValueOp<"to_host", "The same value in host memory"> {
+  let description = [{
+    An operation on values in host memory runs on the host, and leaves its
+    result there. It cannot take values of the device as well.
+  }];
+}
+def EPL_ToDeviceOp : EPL_SameValueOp<"to_device", "The same value in the device's memory">;
+
+//===----------------------------------------------------------------------===//
+// Pipelines
+//===----------------------------------------------------------------------===//
+
+def EPL_TransferOp : EPL_SameValueOp<"transfer",
+  "The same value in another stage; becomes a send and a receive">;
 
 def EPL_SendOp : EPL_Op<"send", [HasParent<"FunctionOp">]> {
   let summary = "Starts to send a value to another stage of the same replica";
@@ -275,14 +320,14 @@ def EPL_SendOp : EPL_Op<"send", [HasParent<"FunctionOp">]> {
     Device j of that stage receives from device j modulo this stage's width.
     A function's `tag` names one send and one receive, which match in order.
   }];
-  let arguments = (ins NN_Tensor:$value, I64Attr:$peer, I64Attr:$tag);
+  let arguments = (ins NN_Stored:$value, I64Attr:$peer, I64Attr:$tag);
   let assemblyFormat = "$value `to` $peer `tag` $tag attr-dict `:` type($value)";
 }
 
 def EPL_ReceiveOp : EPL_Op<"receive", [HasParent<"FunctionOp">]> {
   let summary = "Waits for the value of an `epl.send`";
   let arguments = (ins I64Attr:$peer, I64Attr:$tag);
-  let results = (outs NN_Tensor:$result);
+  let results = (outs NN_Stored:$result);
   let assemblyFormat = "`from` $peer `tag` $tag attr-dict `:` type($result)";
 }
 

@@ -12,7 +12,8 @@ def Exec_Dialect : Dialect {
   let summary = "One rank's buffers, kernel launches, library calls and communication";
   let description = [{
     Operations run in order. Memory is named by memrefs, which all end up in one
-    arena. Booleans are stored as `i8`.
+    arena, or in a second one if their memory space is `"host"`. Booleans are
+    stored as `i8`.
   }];
   let dependentDialects = ["::epl::EPLDialect"];
   let useDefaultTypePrinterParser = 1;
@@ -20,10 +21,10 @@ def Exec_Dialect : Dialect {
 
 def Exec_EventType : TypeDef<Exec_Dialect, "Event"> {
   let mnemonic = "event";
-  let summary = "Communication that has started";
+  let summary = "Communication or a copy that has started";
 }
 
-def Exec_View : StaticShapeMemRefOf<[F32, I64, I32, I8]>;
+def Exec_View : StaticShapeMemRefOf<[F32, F16, BF16, I64, I32, I8]>;
 def Exec_Dense : ConfinedType<Exec_View,
   [CPred<"::llvm::cast<::mlir::MemRefType>($_self).getLayout().isIdentity()">],
   "memref with a static shape and no strides", "::mlir::MemRefType">;
@@ -41,14 +42,15 @@ def Exec_ProgramOp : Exec_Op<"program", [IsolatedFromAbove, SymbolTable, SingleB
   let description = [{
     A kernel is a `func.func` that takes flat buffers and the number of a task.
     `widths` gives each stage's devices in one replica. Memory planning sets each
-    stage's `arena`, in bytes, and every `at`.
+    stage's `arena` and `host` arena, in bytes, and every `at`.
   }];
   let arguments = (ins EPL_MeshAttr:$mesh, DenseI64ArrayAttr:$widths, I64Attr:$batch,
-                       DenseF64ArrayAttr:$learning_rates, OptionalAttr<DenseI64ArrayAttr>:$arena);
+                       DenseF64ArrayAttr:$learning_rates, OptionalAttr<DenseI64ArrayAttr>:$arena,
+                       OptionalAttr<DenseI64ArrayAttr>:$host);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = [{
     `mesh` $mesh `widths` $widths `batch` $batch `learning_rates` $learning_rates (`arena` $arena^)?
-    attr-dict-with-keyword $region
+    (`host` $host^)? attr-dict-with-keyword $region
   }];
 }
 
@@ -57,11 +59,12 @@ def Exec_StateOp : Exec_Op<"state", [Symbol, HasParent<"ProgramOp">]> {
   let arguments = !con((ins SymbolNameAttr:$sym_name, StrAttr:$label, TypeAttrOf<Exec_Dense>:$type,
                             EPL_Role:$role, OptionalAttr<EPL_InitAttr>:$init,
                             OptionalAttr<StrArrayAttr>:$aliases, DefaultValuedAttr<I64Attr, "0">:$stage,
-                            OptionalAttr<DenseI64ArrayAttr>:$shard), Exec_Offset);
+                            OptionalAttr<DenseI64ArrayAttr>:$shard,
+                            OptionalAttr<DenseI64ArrayAttr>:$spread), Exec_Offset);
   let assemblyFormat = [{
     $sym_name $role $label `:` $type
     (`init` $init^)? (`aliases` $aliases^)? (`stage` $stage^)? (`shard` $shard^)?
-    (`at` $offset^)? attr-dict
+    (`spread` $spread^)? (`at` $offset^)? attr-dict
   }];
 }
 
@@ -140,6 +143,7 @@ def Exec_OutputOp : Exec_PortOp<"output", "Memory that holds a result when the f
 
 def Exec_LaunchOp : Exec_StepOp<"launch", [Exec_UsesSymbols]> {
   let summary = "Runs the independent tasks of a kernel; its buffers do not overlap";
+  let description = [{ They lie in one memory space. If that is `"host"`, the host runs it. }];
   let arguments = (ins FlatSymbolRefAttr:$kernel, ConfinedAttr<I64Attr, [IntPositive]>:$tasks,
                        Variadic<Exec_Dense>:$buffers);
   let assemblyFormat = "$kernel `tasks` $tasks `(` $buffers `)` attr-dict `:` type($buffers)";
@@ -210,8 +214,14 @@ def Exec_SendOp : Exec_MessageOp<"send",
   "Starts a send, whose memory is in use until the step ends or its slot is taken again">;
 def Exec_ReceiveOp : Exec_MessageOp<"receive", "Waits for a message from another stage">;
 
+def Exec_CopyOp : Exec_CollectiveOp<"copy"> {
+  let summary = "Starts a copy between the device's memory and the host's";
+  let arguments = (ins Exec_Dense:$source, Exec_Dense:$memory);
+  let assemblyFormat = "$source `into` $memory attr-dict `:` type($source) `,` type($memory)";
+}
+
 def Exec_WaitOp : Exec_StepOp<"wait"> {
-  let summary = "Waits for a collective, whose memory is in use until here";
+  let summary = "Waits for a collective or a copy, whose memory is in use until here";
   let arguments = (ins Exec_EventType:$event);
   let assemblyFormat = "$event attr-dict";
 }

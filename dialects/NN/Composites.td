@@ -58,10 +58,11 @@ defvar NN_AttentionFormat = !strconcat([{
   (`dropout` $dropout^ `(` $randomKey `,` $positions `)`)?
 }], NN_Signature);
 
-let precision = "Reduced", flops = "" in {
+let precision = "Reduced", flops = "",
+    declarations = "bool staysWide(::mlir::Value tensor) { return tensor == getBias() || tensor == getLse(); }" in {
 
-def NN_AttentionOp : NN_Op<"attention", [AttrSizedOperandSegments, NN_Composite<["getKeptUntil"]>],
-                           ["buildGradient", "hasGradient"]> {
+def NN_AttentionOp : NN_Op<"attention",
+    [AttrSizedOperandSegments, NN_OnePrecision, NN_Composite<["getKeptUntil"]>], ["buildGradient", "hasGradient"]> {
   let summary = "softmax(scale * query key^T + bias) value, without storing the scores";
   let description = [{
     The query is [B, H, T, D], the key [B, H, S, D], the value [B, H, S, E] and
@@ -74,19 +75,19 @@ def NN_AttentionOp : NN_Op<"attention", [AttrSizedOperandSegments, NN_Composite<
 
     Where the bias needs a gradient, the operation is decomposed first.
   }];
-  let arguments = !con((ins NN_Floats:$query, NN_Floats:$key, NN_Floats:$value), NN_AttentionOptions);
-  let results = (outs NN_Floats:$result, NN_Floats:$lse);
+  let arguments = !con((ins NN_Reals:$query, NN_Reals:$key, NN_Reals:$value), NN_AttentionOptions);
+  let results = (outs NN_Reals:$result, NN_Floats:$lse);
   let assemblyFormat = !strconcat("$query `,` $key `,` $value", NN_AttentionFormat);
 }
 
 def NN_AttentionGradOp : NN_Op<"attention_grad",
-    [AttrSizedOperandSegments, AllTypesMatch<["query", "queryGrad"]>,
+    [AttrSizedOperandSegments, NN_OnePrecision, AllTypesMatch<["query", "queryGrad"]>,
      AllTypesMatch<["key", "keyGrad"]>, AllTypesMatch<["value", "valueGrad"]>,
      AllTypesMatch<["output", "grad"]>], ["hasGradient"]> {
   let summary = "The gradients of attention's query, key and value; made by differentiation";
-  let arguments = !con((ins NN_Floats:$query, NN_Floats:$key, NN_Floats:$value,
-                            NN_Floats:$output, NN_Floats:$lse, NN_Floats:$grad), NN_AttentionOptions);
-  let results = (outs NN_Floats:$queryGrad, NN_Floats:$keyGrad, NN_Floats:$valueGrad);
+  let arguments = !con((ins NN_Reals:$query, NN_Reals:$key, NN_Reals:$value,
+                            NN_Reals:$output, NN_Floats:$lse, NN_Reals:$grad), NN_AttentionOptions);
+  let results = (outs NN_Reals:$queryGrad, NN_Reals:$keyGrad, NN_Reals:$valueGrad);
   let assemblyFormat = !strconcat("$query `,` $key `,` $value `,` $output `,` $lse `,` $grad", NN_AttentionFormat);
 }
 

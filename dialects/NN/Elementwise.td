@@ -49,6 +49,9 @@ def NN_RoundOp : NN_UnaryOp<"round", "Rounding to nearest, ties to even">;
 def NN_NotOp : NN_UnaryOp<"not", "Bitwise complement", NN_Bits, []>;
 def NN_DetachOp : NN_UnaryOp<"detach", "The same value, without a gradient",
                              NN_Floats, [], [NN_Composite<["getKeptUntil"]>]>;
+def NN_CheckpointOp : NN_UnaryOp<"checkpoint",
+  "The same value, which `gradient_checkpoint.type=collection` keeps for the backward pass",
+  NN_Floats, ["buildGradient"], [NN_Composite<>]>;
 
 let hasFolder = 1 in {
   def NN_AddOp : NN_BinaryOp<"add", "Sum"> { let linear = "operands.size() == 2"; }
@@ -91,10 +94,12 @@ def NN_CastOp : NN_ElementwiseOp<"cast", "Conversion of the element type",
     [SameOperandsAndResultShape]> {
   let description = [{
     To `i1` it tests for non-zero; from `i1` it gives 0 or 1. Floats round
-    towards 0 and saturate, and NaN gives 0.
+    towards 0 and saturate, and NaN gives 0. Sixteen-bit floats convert to and
+    from f32 only, rounding to nearest even.
   }];
-  let arguments = (ins NN_Tensor:$input);
-  let results = (outs NN_Tensor:$result);
+  let arguments = (ins NN_Stored:$input);
+  let results = (outs NN_Stored:$result);
   let assemblyFormat = !strconcat("$input", NN_Arrow);
   let hasFolder = 1;
+  let hasVerifier = 1;
 }

@@ -3,8 +3,8 @@
 class NN_MoveOp<string mnemonic, string what, dag attributes, string format>
     : NN_Op<mnemonic, [SameOperandsAndResultElementType]> {
   let summary = what;
-  let arguments = !con((ins NN_Tensor:$input), attributes);
-  let results = (outs NN_Tensor:$result);
+  let arguments = !con((ins NN_Stored:$input), attributes);
+  let results = (outs NN_Stored:$result);
   let assemblyFormat = !strconcat("$input ", format, NN_Arrow);
   let linear = "true";
   let hasFolder = 1;
@@ -46,8 +46,8 @@ def NN_PadOp : NN_MoveOp<"pad", "A tensor set among zeros: the adjoint of a slic
 
 def NN_ConcatOp : NN_Op<"concat", [SameOperandsAndResultElementType]> {
   let summary = "Tensors joined along one axis";
-  let arguments = (ins Variadic<NN_Tensor>:$inputs, I64Attr:$axis);
-  let results = (outs NN_Tensor:$result);
+  let arguments = (ins Variadic<NN_Stored>:$inputs, I64Attr:$axis);
+  let results = (outs NN_Stored:$result);
   let assemblyFormat = !strconcat("$inputs `axis` $axis", NN_Signature);
   let linear = "operands.size() == getNumOperands()";
   let hasFolder = 1;

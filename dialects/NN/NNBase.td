@@ -15,6 +15,10 @@ def NN_Dialect : Dialect {
   let description = [{
     Tensors hold `f32`, `i64`, `i32` or `i1`, and no dimension is empty. Nothing
     broadcasts or converts implicitly. Integers are signed.
+
+    Compilation adds `f16` and `bf16` for mixed precision. Such tensors can be
+    cast, moved and sent. Products, convolutions, pooling and attention also take
+    them, compute in f32, and round once if their result has 16 bits.
   }];
 }
 
@@ -39,11 +43,16 @@ class NN_TensorOf<list<Type> elements, string summary>
 def NN_Tensor : NN_TensorOf<[F32, I64, I32, I1], "f32, i64, i32 or i1">;
 def NN_Numbers : NN_TensorOf<[F32, I64, I32], "f32, i64 or i32">;
 def NN_Floats : NN_TensorOf<[F32], "f32">;
+def NN_Reals : NN_TensorOf<[F32, F16, BF16], "f32, f16 or bf16">;
+def NN_Stored : NN_TensorOf<[F32, F16, BF16, I64, I32, I1], "f32, f16, bf16, i64, i32 or i1">;
 def NN_Indices : NN_TensorOf<[I64, I32], "i64 or i32">;
 def NN_Bits : NN_TensorOf<[I64, I32, I1], "i64, i32 or i1">;
 def NN_Mask : NN_TensorOf<[I1], "i1">;
 def NN_Positions : NN_TensorOf<[I64], "i64">;
 def NN_Key : 0DTensorOf<[I64]>;
+
+// Its floats share one type, but for those that stay wide and results of f32.
+def NN_OnePrecision : NativeOpTrait<"OnePrecision"> { let cppNamespace = "::epl::nn"; }
 
 def NN_MathOpInterface : OpInterface<"MathOpInterface"> {
   let cppNamespace = "::epl::nn";
@@ -72,6 +81,8 @@ def NN_MathOpInterface : OpInterface<"MathOpInterface"> {
       (ins "::epl::nn::MathBuilder &":$b, "const ::epl::nn::Part &":$part), [{}], [{ return; }]>,
     InterfaceMethod<"The precision that the operation needs.",
       "::epl::nn::Precision", "getPrecision">,
+    InterfaceMethod<"Whether this operand or result keeps 32 bits when the others have 16.",
+      "bool", "staysWide", (ins "::mlir::Value":$tensor), [{}], [{ return false; }]>,
     InterfaceMethod<"Floating-point operations, counting a multiply-add as two.",
       "int64_t", "getFlops">,
   ];

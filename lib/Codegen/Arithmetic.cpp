@@ -90,6 +90,9 @@ static Value convert(Builder &b, Value x, Type to) {
     Value one = number(b, to, 1);
     return select(b, x, one, number(b, to, 0));
   }
+  if (isa<FloatType>(from) && isa<FloatType>(to))
+    return to.isF32() ? Value(b.create<arith::ExtFOp>(to, x))
+                      : b.create<arith::TruncFOp>(to, x);
   if (isa<FloatType>(from))
     return saturate(b, x, to);
   if (isa<FloatType>(to))

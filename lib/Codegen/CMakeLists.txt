@@ -5,6 +5,7 @@ epl_add_library(epl_codegen
   CPU/Link.cpp
   CPU/LowerRoutines.cpp
   CPU/TranslateKernels.cpp
+  CPU/WidenRoutines.cpp
   Fusion/Index.cpp
   Fusion/Loops.cpp
   Fusion/Scalar.cpp

@@ -1,4 +1,4 @@
-// Collectives, and messages between stages.
+// Collectives, messages between stages, and copies to and from the host.
 
 #include "Lowering.h"
 #include "epl/Dialect/Exec/Ops.h"
@@ -23,6 +23,15 @@ void Lowering::startCollective(
   schedule.defer(std::move(transfer));
 }
 
+// Waiting for the oldest frees the memory that it was sent from.
+void Lowering::queueBucket(Buffer *target) {
+  if (buckets.size() == mostBuckets) {
+    schedule.awaitBuffer(buckets.front());
+    buckets.pop_front();
+  }
+  buckets.push_back(target);
+}
+
 // The operands are computed straight into the bucket, and reduced in place.
 void Lowering::lower(AllReduceOp op) {
   constexpr int64_t alignment = 16; // Elements: at least a cache line.
@@ -38,6 +47,8 @@ void Lowering::lower(AllReduceOp op) {
     transfer.writes.push_back(wholeOf(member));
   }
   transfer.writes.push_back(wholeOf(bucket));
+  if (op.getAxis() == dataAxis && nn::rankOf(op.getOperand(0)) > 0)
+    queueBucket(bucket);
   startCollective(
       std::move(transfer),
       [op](OpBuilder &b, Location loc, ValueRange, ValueRange writes) mutable {
@@ -89,8 +100,24 @@ void Lowering::lower(AllGatherOp op) {
 
 void Lowering::lower(ReduceScatterOp op) {
   View source = inRankOrder(op, op.getDim(), op.getGroups());
-  exchange<exec::ReduceScatterOp>(op, source,
-                                  allocate(op, rowMajor(op)).buffer);
+  Buffer *target = allocate(op, rowMajor(op)).buffer;
+  if (op.getAxis() == dataAxis)
+    queueBucket(target);
+  exchange<exec::ReduceScatterOp>(op, source, target);
+}
+
+void Lowering::lowerCopy(Operation *op) {
+  Value input = op->getOperand(0);
+  View source = denseView(input, rowMajor(input));
+  View target = allocate(op->getResult(0), rowMajor(input));
+  if (isa<ToHostOp>(op) && nn::rankOf(input) > 0)
+    queueBucket(target.buffer);
+  startCollective(
+      {op->getLoc(), {source}, {target}},
+      [](OpBuilder &b, Location loc, ValueRange reads, ValueRange writes) {
+        return b.create<exec::CopyOp>(loc, b.getType<exec::EventType>(),
+                                      reads[0], writes[0]);
+      });
 }
 
 void Lowering::lower(AllToAllOp op) {

@@ -60,14 +60,15 @@ void Lowering::storeRunValue(const View &view, RunValue kind, int64_t index,
 
 /// The place along the axis in time is stored for each micro-batch.
 void Lowering::storeRanks(FunctionOp function, bool inTime) {
-  llvm::SetVector<StringAttr> axes;
+  llvm::SetVector<std::pair<StringAttr, int>> axes;
   for (ShardOp shard : function.getOps<ShardOp>())
     if ((shard.getAxis() == microAxis) == inTime)
-      axes.insert(shard.getAxisAttr());
-  for (StringAttr axis : axes) {
-    Buffer *&rank = ranks[axis];
+      axes.insert({shard.getAxisAttr(), formulas.onHost.contains(shard)});
+  for (auto [axis, onHost] : axes) {
+    Buffer *&rank = ranks[{axis, onHost}];
     if (!rank)
       rank = schedule.newBuffer(IntegerType::get(function.getContext(), 64), 1);
+    rank->isOnHost = onHost != 0;
     formulas.setRank(axis, rank);
     storeRunValue(wholeOf(rank), RunValue::Rank, axisNumber(axis),
                   function.getLoc());

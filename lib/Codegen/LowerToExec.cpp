@@ -20,8 +20,11 @@ namespace epl {
 namespace codegen {
 namespace {
 
-MemRefType denseType(ArrayRef<int64_t> shape, Type element) {
-  return MemRefType::get(shape, storageType(element));
+MemRefType denseType(ArrayRef<int64_t> shape, Type element, bool onHost) {
+  return MemRefType::get(
+      shape, storageType(element), MemRefLayoutAttrInterface(),
+      onHost ? StringAttr::get(element.getContext(), exec::hostSpace)
+             : Attribute());
 }
 
 /// Owns what the functions share: state, constants and kernels.
@@ -35,23 +38,30 @@ public:
     auto program = b.create<exec::ProgramOp>(
         model.getLoc(), model.getMeshAttr(),
         model.getWidths().value_or(ArrayRef<int64_t>(one)),
-        model.getBatchSize(), rates, DenseI64ArrayAttr());
+        model.getBatchSize(), rates, DenseI64ArrayAttr(), DenseI64ArrayAttr());
     b.setInsertionPointToEnd(&program.getRegion().emplaceBlock());
     for (ParameterOp parameter : model.getOps<ParameterOp>()) {
       StringAttr name = numbered("state", states.size());
       states[parameter.getSymNameAttr()] = name;
+      if (parameter.getHost())
+        hosted.insert(parameter.getSymNameAttr());
       RankedTensorType type = parameter.getType();
-      b.create<exec::StateOp>(parameter.getLoc(), name,
-                              parameter.getSymNameAttr(),
-                              denseType(type.getShape(), type.getElementType()),
-                              parameter.getRole(), parameter.getInitAttr(),
-                              parameter.getAliasesAttr(), parameter.getStage(),
-                              parameter.getShardAttr(), IntegerAttr());
+      b.create<exec::StateOp>(
+          parameter.getLoc(), name, parameter.getSymNameAttr(),
+          denseType(type.getShape(), type.getElementType(),
+                    parameter.getHost()),
+          parameter.getRole(), parameter.getInitAttr(),
+          parameter.getAliasesAttr(), parameter.getStage(),
+          parameter.getShardAttr(), parameter.getSpreadAttr(), IntegerAttr());
     }
   }
 
   StringAttr stateOf(StringAttr parameter) override {
     return states.lookup(parameter);
+  }
+
+  bool isOnHost(StringAttr parameter) override {
+    return hosted.contains(parameter);
   }
 
   StringAttr constantOf(DenseElementsAttr value, int64_t stage) override {
@@ -95,6 +105,7 @@ private:
 
   OpBuilder b;
   DenseMap<Attribute, StringAttr> states;
+  DenseSet<Attribute> hosted;
   DenseMap<std::pair<Attribute, int64_t>, StringAttr> constants;
   llvm::StringMap<StringAttr> kernels;
 };
@@ -117,8 +128,9 @@ public:
         act(std::get<Action>(step.work));
     }
     for (const Buffer &buffer : schedule.buffers)
-      if (Value own = memory.lookup(&buffer); own && buffer.isGradient)
-        exec::rootOf(own).getDefiningOp()->setDiscardableAttr(gradientsAttrName,
+      if (Value own = memory.lookup(&buffer);
+          own && buffer.isOfWeights && !buffer.isGlobal())
+        exec::rootOf(own).getDefiningOp()->setDiscardableAttr(ofWeightsAttrName,
                                                               b.getUnitAttr());
   }
 
@@ -126,7 +138,8 @@ private:
   Value memoryOf(const Buffer *buffer, Location loc) {
     if (Value known = memory.lookup(buffer))
       return known;
-    MemRefType type = denseType(buffer->count, buffer->element);
+    MemRefType type =
+        denseType(buffer->count, buffer->element, buffer->isOnHost);
     Value value;
     if (buffer->host)
       value = viewOf(memoryOf(buffer->host, loc), buffer->start, type, loc);
@@ -144,7 +157,8 @@ private:
   }
 
   Value viewOf(const View &view, Location loc) {
-    MemRefType type = denseType(view.shape, view.buffer->element);
+    MemRefType type =
+        denseType(view.shape, view.buffer->element, view.buffer->isOnHost);
     if (!view.isRowMajor())
       type = MemRefType::Builder(type).setLayout(
           StridedLayoutAttr::get(b.getContext(), 0, view.strides));
@@ -216,7 +230,8 @@ DenseI64ArrayAttr scheduleOf(const StagePlan &stage, MLIRContext *context) {
 }
 
 LogicalResult lowerToExec(ModelOp model) {
-  if (failed(checkRunnable(model)))
+  Config config;
+  if (failed(checkRunnable(model)) || failed(readConfig(model, config)))
     return failure();
   std::map<Purpose, Timetable> timetables;
   for (FunctionOp function : model.getOps<FunctionOp>()) {
@@ -231,7 +246,9 @@ LogicalResult lowerToExec(ModelOp model) {
   ProgramBuilder program(model);
   for (FunctionOp function : model.getOps<FunctionOp>()) {
     Schedule schedule;
-    if (failed(Lowering(schedule, program).lower(function)))
+    if (failed(Lowering(schedule, program,
+                        config.getInteger("communication.num_communicators"))
+                   .lower(function)))
       return failure();
     const StagePlan &stage =
         timetables[function.getPurpose()][function.getStage()];

@@ -18,9 +18,11 @@ Grouping ungrouped(Value value) {
 }
 
 View Lowering::newView(Value value, ArrayRef<int64_t> order) {
-  return View::dense(
-      schedule.newBuffer(nn::elementTypeOf(value), nn::countOf(value)),
-      nn::shapeOf(value), order);
+  Buffer *buffer =
+      schedule.newBuffer(nn::elementTypeOf(value), nn::countOf(value));
+  buffer->isOfWeights = ofWeights.contains(value);
+  buffer->isOnHost = formulas.onHost.contains(value);
+  return View::dense(buffer, nn::shapeOf(value), order);
 }
 
 View Lowering::allocate(Value value, ArrayRef<int64_t> order) {
@@ -126,9 +128,6 @@ LogicalResult Lowering::lowerOp(Operation *op) {
                  nn::shapeOf(gather.getInput())[gather.getAxis()]);
   if (auto check = dyn_cast<nn::InRangeOp>(op))
     checkIndices(op, check.getInput(), check.getLimit(), check.getWhat());
-  if (auto gradient = dyn_cast<GradientOp>(op))
-    if (std::optional<View> view = findView(gradient, ungrouped(gradient)))
-      view->buffer->isGradient = true;
   if (isInlinable(op)) {
     if (Value value = op->getResult(0); stored.contains(value))
       formulas.setStored(value, compute(value, orderOf(value)));
@@ -143,6 +142,7 @@ LogicalResult Lowering::lowerOp(Operation *op) {
             AccumulateOp>([&](auto typed) { lower(typed); })
       .Case<nn::ConvOp, nn::ConvInputGradOp, nn::ConvFilterGradOp, nn::PoolOp,
             nn::PoolGradOp>([&](auto) { lowerWindowed(op); })
+      .Case<ToHostOp, ToDeviceOp>([&](auto) { lowerCopy(op); })
       .Case<nn::AttentionOp, nn::AttentionGradOp>(
           [&](auto typed) { lowerAttention(typed); })
       .Case([&](nn::ConstantOp constant) {
@@ -169,11 +169,51 @@ LogicalResult Lowering::lowerOp(Operation *op) {
          << op->getName() << " cannot stand in a model in local form";
 }
 
+/// Gradients, and what depends on weights or gradients but on no example.
+static ValueSet findValuesOfWeights(FunctionOp function) {
+  ValueSet values = gradientValues(function);
+  OpSet weighted = downstreamOf(function, llvm::IsaPred<ReadOp, GradientOp>);
+  OpSet updating = downstreamOf(function, llvm::IsaPred<GradientOp>);
+  OpSet data = downstreamOf(function, llvm::IsaPred<InputOp, ReceiveOp>);
+  for (Operation *op : weighted)
+    if (updating.contains(op) || !data.contains(op))
+      values.insert_range(op->getResults());
+  return values;
+}
+
+LogicalResult Lowering::findHostValues(FunctionOp function) {
+  auto isOnHost = [&](Value value) { return formulas.onHost.contains(value); };
+  for (Operation &op : function.getOps()) {
+    auto parameter = op.getAttrOfType<FlatSymbolRefAttr>("parameter");
+    bool hosted =
+        isa<ReadOp, WriteOp>(op)
+            ? globals.isOnHost(parameter.getAttr())
+            : isa<ToDeviceOp>(op) || llvm::any_of(op.getOperands(), isOnHost);
+    if (hosted && !runsOnHost(&op) && !isa<ReadOp, WriteOp, ToDeviceOp>(op))
+      return emitError(op.getLoc())
+             << op.getName() << " cannot work on host memory";
+    for (Value operand : op.getOperands())
+      if (Operation *source = operand.getDefiningOp();
+          isOnHost(operand) != hosted &&
+          !(isa<nn::ConstantOp>(source) && isInlinable(source) &&
+            !isa<WriteOp, ToDeviceOp>(op)))
+        return emitError(op.getLoc())
+               << op.getName() << " mixes host and device memory; copy with "
+               << "epl.to_host or epl.to_device";
+    if (isa<ToHostOp>(op) || (hosted && !isa<ToDeviceOp>(op)))
+      formulas.onHost.insert_range(op.getResults());
+  }
+  return success();
+}
+
 LogicalResult Lowering::lower(FunctionOp function) {
+  if (failed(findHostValues(function)))
+    return failure();
   for (auto composite : function.getOps<nn::CompositeOpInterface>())
     if (composite.getKeptUntil() != nn::KeptUntil::End)
       return emitError(composite.getLoc(), "run --nn-decompose first");
   stored = chooseStored(function);
+  ofWeights = findValuesOfWeights(function);
   findChannelsLast(function);
 
   // The runtime fills inputs before the first step, and reads outputs after the

@@ -15,20 +15,23 @@ class Globals {
 public:
   virtual ~Globals() = default;
   virtual mlir::StringAttr stateOf(mlir::StringAttr parameter) = 0;
+  virtual bool isOnHost(mlir::StringAttr parameter) = 0;
   virtual mlir::StringAttr constantOf(mlir::DenseElementsAttr value,
                                       int64_t stage) = 0;
 };
 
 class Lowering {
 public:
-  Lowering(Schedule &schedule, Globals &globals)
-      : schedule(schedule), formulas(schedule.formulas), globals(globals) {}
+  Lowering(Schedule &schedule, Globals &globals, size_t mostBuckets)
+      : schedule(schedule), formulas(schedule.formulas), globals(globals),
+        mostBuckets(mostBuckets) {}
 
   mlir::LogicalResult lower(FunctionOp function);
 
 private:
   // Lowering.cpp: where values lie.
   mlir::LogicalResult lowerOp(mlir::Operation *op);
+  mlir::LogicalResult findHostValues(FunctionOp function);
   View newView(mlir::Value value, llvm::ArrayRef<int64_t> order);
   /// Gives `value` a buffer that something is about to write.
   View allocate(mlir::Value value, llvm::ArrayRef<int64_t> order);
@@ -77,6 +80,9 @@ private:
   void lower(AllGatherOp op);
   void lower(ReduceScatterOp op);
   void lower(AllToAllOp op);
+  void lowerCopy(mlir::Operation *op);
+  /// Makes room among the gradient buckets on their way, for one more.
+  void queueBucket(Buffer *target);
   void lower(SendOp op);
   void lower(ReceiveOp op);
   View inRankOrder(mlir::Operation *op, int64_t dim, int64_t groups);
@@ -102,8 +108,11 @@ private:
   Schedule &schedule;
   Formulas &formulas;
   Globals &globals;
-  llvm::DenseSet<mlir::Value> stored, channelsLast;
-  llvm::DenseMap<mlir::StringAttr, Buffer *> states, ranks;
+  size_t mostBuckets;
+  std::deque<Buffer *> buckets;
+  llvm::DenseSet<mlir::Value> stored, channelsLast, ofWeights;
+  llvm::DenseMap<mlir::StringAttr, Buffer *> states;
+  llvm::DenseMap<std::pair<mlir::StringAttr, int>, Buffer *> ranks;
   std::map<std::pair<void *, std::vector<int64_t>>, View> copies;
   llvm::DenseSet<std::pair<mlir::Value, int64_t>> checkedIndices;
 };

@@ -12,6 +12,8 @@ static StringRef dtypeOf(MemRefType type) {
   Type element = type.getElementType();
   if (element.isF32())
     return "f32";
+  if (isa<FloatType>(element))
+    return element.isF16() ? "f16" : "bf16";
   if (element.isInteger(8))
     return "bool";
   return element.isInteger(32) ? "i32" : "i64";
@@ -105,15 +107,21 @@ private:
     for (exec::FunctionOp op : program.getOps<exec::FunctionOp>())
       if (op.getStage() == stage)
         functions[stringifyPurpose(op.getPurpose())] = describe(op);
-    return json::Object{{"width", program.getWidths()[stage]},
-                        {"arena_bytes", program.getArenaAttr()[stage]},
-                        {"state", std::move(state)},
-                        {"constants", std::move(constants)},
-                        {"functions", std::move(functions)}};
+    return json::Object{
+        {"width", program.getWidths()[stage]},
+        {"host_bytes", program.getHost() ? program.getHostAttr()[stage] : 0},
+        {"arena_bytes", program.getArenaAttr()[stage]},
+        {"state", std::move(state)},
+        {"constants", std::move(constants)},
+        {"functions", std::move(functions)}};
   }
 
   json::Object describe(exec::StateOp op) {
     json::Object state = tensorAt(op.getType(), offsetOf(op));
+    if (DenseI64ArrayAttr spread = op.getSpreadAttr()) {
+      state["shape"] = toJson(spread);
+      state["run"] = op.getType().getNumElements();
+    }
     state["name"] = op.getLabel().str();
     state["role"] = stringifyRole(op.getRole());
     state["aliases"] =
@@ -210,10 +218,13 @@ private:
           json::Array buffers;
           for (Value buffer : op.getBuffers())
             buffers.push_back(offsetOf(buffer));
-          return json::Object{{"op", "kernel"},
+          json::Object launch{{"op", "kernel"},
                               {"index", kernelNumbers.lookup(op.getKernel())},
                               {"tasks", op.getTasksAttr().getInt()},
                               {"buffers", std::move(buffers)}};
+          if (llvm::any_of(op.getBuffers().getTypes(), exec::isOnHost))
+            launch["host"] = true;
+          return launch;
         })
         .Case([&](exec::CallOp op) {
           return json::Object{{"op", "call"},
@@ -255,6 +266,14 @@ private:
               op,
               json::Object{{"bytes", exec::bytesOf(op.getSource().getType()) /
                                          exec::ranksAlong(op, op.getAxis())}});
+        })
+        .Case([&](exec::CopyOp op) {
+          return json::Object{
+              {"op", "copy"},
+              {"event", numberOf(op)},
+              {"bytes", exec::bytesOf(op.getSource().getType())},
+              {"source", offsetOf(op.getSource())},
+              {"offset", offsetOf(op.getMemory())}};
         })
         .Case<exec::SendOp, exec::ReceiveOp>([&](auto op) {
           return json::Object{

@@ -38,6 +38,8 @@ FailureOr<exec::ProgramOp> lowerToProgram(ModuleOp module) {
   passes.addPass(createSplitReductions());
   // Fusion decides from the number of a value's users, so it must see them all.
   passes.addPass(createCSEPass());
+  // Its copies are equal on purpose, so no CSE follows.
+  passes.addPass(createWidenRoutines());
   passes.addPass(createLowerToExec());
   passes.addPass(createPlanMemory());
   if (failed(passes.run(module)))

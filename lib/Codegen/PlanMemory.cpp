@@ -106,21 +106,27 @@ static int64_t placeBuffers(MutableArrayRef<codegen::Lifetime> lifetimes,
 }
 
 /// The slots come last. Returns the end of the memory used.
-static int64_t placeFunction(exec::FunctionOp function, int64_t base) {
+static int64_t placeFunction(exec::FunctionOp function, bool onHost,
+                             int64_t base) {
   std::vector<codegen::Lifetime> all = codegen::lifetimesOf(function);
+  std::erase_if(all, [&](codegen::Lifetime each) {
+    return exec::isOnHost(each.buffer.getType()) != onHost;
+  });
   size_t framed = std::ranges::stable_partition(
                       all, std::not_fn(&codegen::Lifetime::inFrame))
                       .size();
   int64_t frame = placeBuffers(MutableArrayRef(all).drop_back(framed), base);
   int64_t bytes =
       placeBuffers(MutableArrayRef(all).take_back(framed), frame) - frame;
-  if (function.getSchedule())
+  if (function.getSchedule() && !onHost)
     function.setFrame(ArrayRef<int64_t>{frame, bytes});
   return frame + bytes * codegen::slotsOf(function);
 }
 
-static int64_t planStage(exec::ProgramOp program, uint64_t stage) {
-  int64_t lasting = 0;
+/// Lays out one memory space from offset `base`, and returns its size.
+static int64_t planSpace(exec::ProgramOp program, uint64_t stage, bool onHost,
+                         int64_t base) {
+  int64_t lasting = base;
   auto keep = [&](auto global, Type type) {
     if (global.getStage() != stage)
       return;
@@ -128,27 +134,44 @@ static int64_t planStage(exec::ProgramOp program, uint64_t stage) {
     lasting += alignedBytes(type);
   };
   for (exec::StateOp state : program.getOps<exec::StateOp>())
-    keep(state, state.getType());
+    if (exec::isOnHost(state.getType()) == onHost)
+      keep(state, state.getType());
   for (exec::ConstantOp constant : program.getOps<exec::ConstantOp>())
-    keep(constant, constant.getValue().getType());
+    if (!onHost)
+      keep(constant, constant.getValue().getType());
   // Functions never run at once, so they share the rest.
-  int64_t arena = lasting;
+  int64_t end = lasting;
   for (exec::FunctionOp function : program.getOps<exec::FunctionOp>())
     if (function.getStage() == stage)
-      arena = std::max(arena, placeFunction(function, lasting));
-  return arena;
+      end = std::max(end, placeFunction(function, onHost, lasting));
+  return end - base;
 }
 
-static void planMemory(exec::ProgramOp program) {
-  SmallVector<int64_t> arenas;
-  for (size_t stage = 0; stage < program.getWidths().size(); ++stage)
-    arenas.push_back(planStage(program, stage));
+static LogicalResult planMemory(exec::ProgramOp program) {
+  for (exec::FunctionOp function : program.getOps<exec::FunctionOp>())
+    for (codegen::Lifetime each : codegen::lifetimesOf(function))
+      if (each.inFrame && exec::isOnHost(each.buffer.getType()))
+        return emitError(each.buffer.getLoc(),
+                         "host memory cannot carry a micro-batch from one "
+                         "section to another");
+  SmallVector<int64_t> arenas, hosts;
+  for (size_t stage = 0; stage < program.getWidths().size(); ++stage) {
+    arenas.push_back(planSpace(program, stage, /*onHost=*/false, 0));
+    hosts.push_back(planSpace(program, stage, /*onHost=*/true, arenas.back()));
+  }
   program.setArena(arenas);
+  if (*llvm::max_element(hosts) > 0)
+    program.setHost(hosts);
+  return success();
 }
 
 namespace {
 struct PlanMemory : impl::PlanMemoryBase<PlanMemory> {
-  void runOnOperation() override { getOperation().walk(planMemory); }
+  void runOnOperation() override {
+    for (auto program : getOperation().getOps<exec::ProgramOp>())
+      if (failed(planMemory(program)))
+        signalPassFailure();
+  }
 };
 } // namespace
 

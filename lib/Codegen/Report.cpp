@@ -1,6 +1,7 @@
 // What each device computes, sends and holds, read from the real plan.
 
 #include "epl/Codegen/Codegen.h"
+#include "epl/Transforms/Dataflow.h"
 #include "epl/Transforms/Passes.h"
 #include "epl/Transforms/Timetable.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -12,11 +13,10 @@ namespace epl::codegen {
 namespace {
 
 /// Of one device of a stage, in one training step.
-struct StageFigures {
+struct StageFigures : MemoryUse {
   int64_t data = 1, split = 1;
   double flops = 0;
   int64_t sentBytes = 0, launches = 0, calls = 0, collectives = 0;
-  int64_t weights = 0, gradients = 0, optimizer = 0, activations = 0, peak = 0;
   int64_t slots = 1;
 };
 
@@ -48,6 +48,19 @@ struct Figures {
 
 } // namespace
 
+/// Under ZeRO v0, the accumulators are larger than the finished gradients.
+static int64_t gradientBytes(FunctionOp function) {
+  int64_t finished = 0, accumulated = 0;
+  for (GradientOp gradient : function.getOps<GradientOp>())
+    if (!gradient.getValue().getDefiningOp<ToHostOp>())
+      finished += nn::bytesOf(gradient);
+  ValueSet gradients = gradientValues(function);
+  for (AccumulateOp sum : function.getOps<AccumulateOp>())
+    if (gradients.contains(sum))
+      accumulated += nn::bytesOf(sum);
+  return std::max(finished, accumulated);
+}
+
 static Figures countModel(ModelOp model, const Timetable &timetable) {
   Figures figures{std::vector<StageFigures>(timetable.size()),
                   model.getBatchSize(), model.getAxisSize(microAxis)};
@@ -59,9 +72,7 @@ static Figures countModel(ModelOp model, const Timetable &timetable) {
         model.getAxisSize(splitAxis, index);
     for (Run run : timetable[index].runs)
       stage.flops += timetable[index].sections[run.section].flops;
-    for (GradientOp gradient :
-         model.getFunction(Purpose::Train, index).getOps<GradientOp>())
-      stage.gradients += nn::bytesOf(gradient);
+    stage.gradients = gradientBytes(model.getFunction(Purpose::Train, index));
     // A single batch goes through the stages one after another.
     if (figures.microBatches == 1)
       figures.makespan += stage.flops;
@@ -71,11 +82,12 @@ static Figures countModel(ModelOp model, const Timetable &timetable) {
   return figures;
 }
 
-/// The most bytes that buffers other than gradients hold at once.
+/// The most bytes that activations hold at once.
 static int64_t mostActivations(exec::FunctionOp function) {
   std::map<int64_t, int64_t> changes;
   for (auto [buffer, first, last, inFrame] : lifetimesOf(function)) {
-    if (inFrame || buffer->hasAttr(gradientsAttrName))
+    if (inFrame || buffer->hasAttr(ofWeightsAttrName) ||
+        exec::isOnHost(buffer.getType()))
       continue;
     changes[first] += exec::bytesOf(buffer.getType());
     changes[last + 1] -= exec::bytesOf(buffer.getType());
@@ -113,7 +125,7 @@ static void countFunction(exec::FunctionOp function, int64_t microBatches,
     int64_t times = begun > 1 && begun < sections ? microBatches : 1;
     stage.launches += isa<exec::LaunchOp>(op) ? times : 0;
     stage.calls += isa<exec::CallOp>(op) ? times : 0;
-    stage.collectives += isa<exec::WaitOp>(op) ? times : 0;
+    stage.collectives += op.hasAttr("axis") ? times : 0;
     stage.sentBytes += times * bytesSentBy(&op);
   }
 }
@@ -122,7 +134,12 @@ static void countProgram(exec::ProgramOp program, Figures &figures) {
   for (auto [stage, arena] :
        llvm::zip(figures.stages, program.getArenaAttr().asArrayRef()))
     stage.peak = arena;
+  for (auto [stage, host] : llvm::zip(
+           figures.stages, program.getHost().value_or(ArrayRef<int64_t>())))
+    stage.host = host;
   for (exec::StateOp state : program.getOps<exec::StateOp>()) {
+    if (exec::isOnHost(state.getType()))
+      continue;
     StageFigures &stage = figures.stages[state.getStage()];
     (state.getRole() == Role::Optimizer ? stage.optimizer : stage.weights) +=
         exec::bytesOf(state.getType());
@@ -149,7 +166,8 @@ static std::string asJson(const Figures &figures) {
                                  {"gradients", stage.gradients},
                                  {"optimizer", stage.optimizer},
                                  {"activations", stage.activations},
-                                 {"peak", stage.peak}}}});
+                                 {"peak", stage.peak},
+                                 {"host", stage.host}}}});
   llvm::json::Value report =
       Object{{"mesh", Object{{"data", figures.most(&StageFigures::data)},
                              {"split", figures.most(&StageFigures::split)},
@@ -169,11 +187,18 @@ static std::string scaled(double value, double base,
   return llvm::formatv("{0,7:F1} {1}", value, units.front());
 }
 
+static std::string alignedBytes(int64_t bytes) {
+  return scaled(static_cast<double>(bytes), 1024,
+                {"B", "KiB", "MiB", "GiB", "TiB"});
+}
+
+std::string formatBytes(int64_t bytes) {
+  return StringRef(alignedBytes(bytes)).ltrim().str();
+}
+
 static void printStage(llvm::raw_ostream &out, const StageFigures &stage) {
   auto bytes = [&](StringRef name, int64_t count) {
-    out << llvm::formatv("  {0,-12}{1}\n", name,
-                         scaled(static_cast<double>(count), 1024,
-                                {"B", "KiB", "MiB", "GiB", "TiB"}));
+    out << llvm::formatv("  {0,-12}{1}\n", name, alignedBytes(count));
   };
   out << "Each device and step\n  computes    "
       << scaled(stage.flops, 1000,
@@ -188,6 +213,8 @@ static void printStage(llvm::raw_ostream &out, const StageFigures &stage) {
   bytes("optimizer", stage.optimizer);
   bytes("activations", stage.activations);
   bytes("peak", stage.peak);
+  if (stage.host > 0)
+    bytes("on its host", stage.host);
 }
 
 static std::string asText(const Figures &figures) {
@@ -214,7 +241,7 @@ static std::string asText(const Figures &figures) {
   return text;
 }
 
-FailureOr<std::string> report(ModuleOp module, ReportFormat format) {
+static FailureOr<Figures> count(ModuleOp module) {
   Figures figures;
   if (failed(transformModel(
           module, "epl-translate", Form::Local, [&](ModelOp model) {
@@ -228,7 +255,21 @@ FailureOr<std::string> report(ModuleOp module, ReportFormat format) {
   if (failed(program))
     return failure();
   countProgram(*program, figures);
-  return format == ReportFormat::Json ? asJson(figures) : asText(figures);
+  return figures;
+}
+
+FailureOr<std::vector<MemoryUse>> measureMemory(ModuleOp module) {
+  FailureOr<Figures> figures = count(module);
+  if (failed(figures))
+    return failure();
+  return std::vector<MemoryUse>(figures->stages.begin(), figures->stages.end());
+}
+
+FailureOr<std::string> report(ModuleOp module, ReportFormat format) {
+  FailureOr<Figures> figures = count(module);
+  if (failed(figures))
+    return failure();
+  return format == ReportFormat::Json ? asJson(*figures) : asText(*figures);
 }
 
 } // namespace epl::codegen

@@ -34,7 +34,7 @@ void combine(Combiner combiner, const Tensor &other, Tensor &total) {
     a = apply(a, b, a + b);
   for (auto [a, b] : llvm::zip_equal(total.integers, other.integers))
     a = apply(a, b, wrappingAdd(a, b));
-  total.wrapIntegers();
+  total.fitToType();
 }
 
 Devices::Devices(ModelOp model, int64_t stage, const RunValues &values) {
@@ -84,14 +84,20 @@ void Devices::shard(const Tensor &whole, StringRef axis, int64_t rank, Cut cut,
             partOffsets(whole, cut, coordinate(rank, axis), axisSize(axis)));
 }
 
-Tensor Devices::gather(Value value, StringRef axis, int64_t rank,
-                       Cut cut) const {
+Tensor Devices::gather(StringRef axis, int64_t rank, Cut cut,
+                       function_ref<Tensor(int64_t)> partOf) const {
   int64_t size = axisSize(axis);
-  Tensor whole(scaled(cast<RankedTensorType>(value.getType()), cut.dim, size));
+  Tensor whole(scaled(partOf(rank).type, cut.dim, size));
   for (int64_t place = 0; place < size; ++place)
-    whole.put(frames[peer(rank, axis, place)][value],
+    whole.put(partOf(peer(rank, axis, place)),
               partOffsets(whole, cut, place, size));
   return whole;
+}
+
+Tensor Devices::gather(Value value, StringRef axis, int64_t rank,
+                       Cut cut) const {
+  return gather(axis, rank, cut,
+                [&](int64_t peer) { return frames[peer][value]; });
 }
 
 Tensor Devices::reduce(Combiner combiner, Value value, StringRef axis,

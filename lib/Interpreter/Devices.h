@@ -44,6 +44,8 @@ public:
   /// Joins the parts of `value` that `rank` and its peers hold.
   Tensor gather(mlir::Value value, llvm::StringRef axis, int64_t rank,
                 Cut cut) const;
+  Tensor gather(llvm::StringRef axis, int64_t rank, Cut cut,
+                llvm::function_ref<Tensor(int64_t rank)> partOf) const;
 
   /// Runs the operation on all devices and returns true if it is a collective.
   bool runCollective(mlir::Operation *op);

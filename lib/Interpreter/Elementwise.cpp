@@ -54,6 +54,7 @@ RealFunction realFunction(Operation *op) {
   CASE(FloorOp, std::floor(a));
   CASE(RoundOp, std::nearbyint(a));
   CASE(DetachOp, a);
+  CASE(CheckpointOp, a);
   CASE(AddOp, a + b);
   CASE(SubOp, a - b);
   CASE(MulOp, a * b);

@@ -44,7 +44,7 @@ LogicalResult runMath(Operation *op, Frame &frame) {
         runWindow, runComposite, runAttention})
     if (runFamily(op, frame)) {
       for (Value result : op->getResults())
-        frame.wrapIntegers(result);
+        frame.fitToType(result);
       return success();
     }
   return emitError(op->getLoc())

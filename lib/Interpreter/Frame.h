@@ -34,7 +34,7 @@ public:
     result.integers = source.integers;
   }
 
-  void wrapIntegers(mlir::Value value) { tensors.at(value)->wrapIntegers(); }
+  void fitToType(mlir::Value value) { tensors.at(value)->fitToType(); }
   void release(mlir::Value value) { tensors.erase(value); }
 
   RunValues run;

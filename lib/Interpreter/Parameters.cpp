@@ -20,37 +20,64 @@ Offsets realOffsets(const Tensor &padded, const Tensor &whole, Cut cut) {
   return stridedOffsets({runs, whole.size() / runs}, {padded.size() / runs, 1});
 }
 
+/// What a device would hold without ZeRO.
+RankedTensorType replicaType(ParameterOp parameter) {
+  return parameter.getType().clone(parameter.getReplicaShape());
+}
+
+Offsets firstOffsets(int64_t count) { return stridedOffsets({count}, {1}); }
+
+/// Joins the replicas' runs of `value`, if it is one.
+Tensor joinRuns(ParameterOp parameter, Value value, bool isRun,
+                Devices &devices, int64_t rank) {
+  if (!isRun)
+    return devices[rank][value];
+  Tensor held(replicaType(parameter));
+  held.take(devices.gather(value, dataAxis, rank, Cut()),
+            firstOffsets(held.size()));
+  return held;
+}
+
 } // namespace
 
 RankedTensorType getGlobalType(ParameterOp parameter) {
-  auto type = cast<RankedTensorType>(parameter.getType());
-  SmallVector<int64_t> shape(type.getShape());
+  SmallVector<int64_t> shape(parameter.getReplicaShape());
   if (std::optional<ArrayRef<int64_t>> shard = parameter.getShard())
     shape[cutOf(*shard).dim] = shard->back();
-  return type.clone(shape);
+  return parameter.getType().clone(shape);
 }
 
 void shardParameter(ParameterOp parameter, const Tensor &whole,
                     const Devices &devices, int64_t rank, Tensor &part) {
-  std::optional<ArrayRef<int64_t>> shard = parameter.getShard();
-  if (!shard) {
-    part = whole;
+  Tensor held(replicaType(parameter));
+  if (std::optional<ArrayRef<int64_t>> shard = parameter.getShard()) {
+    Cut cut = cutOf(*shard);
+    Tensor padded(scaled(held.type, cut.dim, devices.axisSize(splitAxis)));
+    std::ranges::fill(padded.reals, std::numeric_limits<double>::quiet_NaN());
+    padded.put(whole, realOffsets(padded, whole, cut));
+    devices.shard(padded, splitAxis, rank, cut, held);
+  } else {
+    held = whole;
+  }
+  if (!parameter.getSpread()) {
+    part = std::move(held);
     return;
   }
-  Cut cut = cutOf(*shard);
-  Tensor padded(scaled(part.type, cut.dim, devices.axisSize(splitAxis)));
-  std::ranges::fill(padded.reals, std::numeric_limits<double>::quiet_NaN());
-  padded.put(whole, realOffsets(padded, whole, cut));
-  devices.shard(padded, splitAxis, rank, cut, part);
+  Tensor runs(scaled(part.type, 0, devices.axisSize(dataAxis)));
+  std::ranges::fill(runs.reals, std::numeric_limits<double>::quiet_NaN());
+  runs.put(held, firstOffsets(held.size()));
+  devices.shard(runs, dataAxis, rank, Cut(), part);
 }
 
-Tensor joinParameter(ParameterOp parameter, Value value, Devices &devices,
-                     int64_t rank) {
+Tensor joinParameter(ParameterOp parameter, Value value, bool isRun,
+                     Devices &devices, int64_t rank) {
   std::optional<ArrayRef<int64_t>> shard = parameter.getShard();
   if (!shard)
-    return devices[rank][value];
+    return joinRuns(parameter, value, isRun, devices, rank);
   Cut cut = cutOf(*shard);
-  Tensor padded = devices.gather(value, splitAxis, rank, cut);
+  Tensor padded = devices.gather(splitAxis, rank, cut, [&](int64_t peer) {
+    return joinRuns(parameter, value, isRun, devices, peer);
+  });
   Tensor whole(getGlobalType(parameter));
   whole.take(padded, realOffsets(padded, whole, cut));
   return whole;

@@ -13,8 +13,9 @@ void shardParameter(ParameterOp parameter, const Tensor &whole,
                     const Devices &devices, int64_t rank, Tensor &part);
 
 /// The whole of a value that lies as the parameter does, without the excess.
-Tensor joinParameter(ParameterOp parameter, mlir::Value value, Devices &devices,
-                     int64_t rank);
+/// With `isRun`, the replicas divide it too.
+Tensor joinParameter(ParameterOp parameter, mlir::Value value, bool isRun,
+                     Devices &devices, int64_t rank);
 
 } // namespace epl::interpreter
 

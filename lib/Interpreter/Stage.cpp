@@ -43,8 +43,12 @@ LogicalResult Stage::runOnAllDevices(Operation *op) {
     LogicalResult status =
         TypeSwitch<Operation *, LogicalResult>(op)
             .Case<InputOp, OutputOp, ReadOp, WriteOp, GradientOp, RunValueOp,
-                  YieldOp, TransferOp, AccumulateOp>(
+                  YieldOp, AccumulateOp>(
                 [&](auto typed) { return run(typed, rank); })
+            .Case<TransferOp, RecallOp, ToHostOp, ToDeviceOp>([&](auto same) {
+              devices[rank].copy(same, devices[rank][same.getInput()]);
+              return success();
+            })
             // A scope's body has run already, and has set its results.
             .Case<ReplicateOp, SplitOp, SectionOp>(
                 [](auto) { return success(); })
@@ -123,8 +127,10 @@ LogicalResult Stage::run(ReadOp op, int64_t rank) {
 }
 
 LogicalResult Stage::run(WriteOp op, int64_t rank) {
-  Tensor whole = joinParameter(lookUp(op.getParameterAttr()), op.getValue(),
-                               devices, rank);
+  ParameterOp parameter = lookUp(op.getParameterAttr());
+  Tensor whole =
+      joinParameter(parameter, op.getValue(), parameter.getSpread().has_value(),
+                    devices, rank);
   return record(op, step.result.written, "parameter", op.getParameter(), whole,
                 rank);
 }
@@ -132,7 +138,7 @@ LogicalResult Stage::run(WriteOp op, int64_t rank) {
 LogicalResult Stage::run(GradientOp op, int64_t rank) {
   devices[rank].copy(op, devices[rank][op.getValue()]);
   Tensor whole = joinParameter(lookUp(op.getParameterAttr()), op.getValue(),
-                               devices, rank);
+                               op.getRun(), devices, rank);
   return record(op, step.result.gradients, "the gradient of", op.getParameter(),
                 whole, rank);
 }
@@ -163,11 +169,6 @@ LogicalResult Stage::run(YieldOp op, int64_t rank) {
   for (auto [value, outer] :
        llvm::zip_equal(op.getValues(), op->getParentOp()->getResults()))
     devices[rank].copy(outer, devices[rank][value]);
-  return success();
-}
-
-LogicalResult Stage::run(TransferOp op, int64_t rank) {
-  devices[rank].copy(op, devices[rank][op.getInput()]);
   return success();
 }
 

@@ -55,7 +55,6 @@ private:
   mlir::LogicalResult run(GradientOp op, int64_t rank);
   mlir::LogicalResult run(RunValueOp op, int64_t rank);
   mlir::LogicalResult run(YieldOp op, int64_t rank);
-  mlir::LogicalResult run(TransferOp op, int64_t rank);
   mlir::LogicalResult run(AccumulateOp op, int64_t rank);
 
   uint64_t index;

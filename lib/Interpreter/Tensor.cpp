@@ -37,8 +37,17 @@ void Tensor::add(const Tensor &source, const Offsets &offsets) {
         wrappingAdd(integers[offsets[i]], source.integers[i]);
 }
 
-void Tensor::wrapIntegers() {
+void Tensor::fitToType() {
   unsigned width = type.getElementTypeBitWidth();
+  if (width == 16)
+    for (double &value : reals) {
+      llvm::APFloat rounded(value);
+      bool losesInfo = false;
+      rounded.convert(llvm::cast<mlir::FloatType>(type.getElementType())
+                          .getFloatSemantics(),
+                      llvm::APFloat::rmNearestTiesToEven, &losesInfo);
+      value = rounded.convertToDouble();
+    }
   for (int64_t &value : integers) {
     if (width == 1)
       value &= 1;

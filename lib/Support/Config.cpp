@@ -191,6 +191,11 @@ StringRef Config::get(StringRef key) const {
   return given->second;
 }
 
+double Config::getNumber(StringRef key) const {
+  double value = 0;
+  return to_float(get(key), value) ? value : 0;
+}
+
 int64_t Config::getInteger(StringRef key) const {
   int64_t value = 0;
   return to_integer(get(key), value, 10) ? value : 0;

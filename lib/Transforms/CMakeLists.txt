@@ -1,7 +1,15 @@
 epl_add_library(epl_transforms
+  Dataflow.cpp
   Differentiate/Backward.cpp
   Differentiate/Differentiate.cpp
+  Differentiate/LossScale.cpp
   Differentiate/Update.cpp
+  Memory/Activations.cpp
+  Memory/FetchWeights.cpp
+  Memory/Offload.cpp
+  Memory/Rematerialize.cpp
+  Memory/RunBuckets.cpp
+  Memory/ShardState.cpp
   Partition/AxisPlan.cpp
   Partition/BucketGradients.cpp
   Partition/Factors.cpp
@@ -12,6 +20,8 @@ epl_add_library(epl_transforms
   Partition/PropagateLayouts.cpp
   Partition/SplitWeights.cpp
   Pipeline.cpp
+  Precision/CompressGradients.cpp
+  Precision/MixPrecision.cpp
   Prepare/Configure.cpp
   Prepare/Decompose.cpp
   Prepare/DeriveEvaluation.cpp

@@ -3,10 +3,7 @@
 #include "epl/Transforms/Passes.h"
 
 #include "mlir/Pass/PassManager.h"
-#include "mlir/Pass/PassRegistry.h"
 #include "mlir/Transforms/Passes.h"
-
-#include <deque>
 
 using namespace mlir;
 
@@ -17,7 +14,7 @@ static void addCleanup(OpPassManager &passes) {
   passes.addPass(createCSEPass());
 }
 
-void buildParallelizePipeline(OpPassManager &passes, Config options) {
+void buildPartitionPipeline(OpPassManager &passes, Config options) {
   passes.addPass(createConfigure(std::move(options)));
   // Needs dropout whole, to leave it out.
   passes.addPass(createDeriveEvaluation());
@@ -45,44 +42,24 @@ void buildParallelizePipeline(OpPassManager &passes, Config options) {
     passes.addPass(createInsertCollectives());
     passes.addPass(createLocalize());
   }
-  // A bucket has no index factors, so it comes after all axes.
+}
+
+// These passes see one device's shapes and collectives, so each serves every
+// layout alike.
+void buildMemoryPipeline(OpPassManager &passes, ArrayRef<int64_t> amounts) {
+  // First, so that the passes after it treat the copies like any other work.
+  passes.addPass(createRematerialize({llvm::to_vector(amounts)}));
+  passes.addPass(createShardState());
   passes.addPass(createBucketGradients());
+  // Rounds a weight before ZeRO gathers it.
+  passes.addPass(createMixPrecision());
+  passes.addPass(createCompressGradients());
+  passes.addPass(createOffload());
+  // Repeats whatever the passes above have put between a weight and its use.
+  passes.addPass(createFetchWeights());
   passes.addPass(createOutlineStages());
   addCleanup(passes);
   passes.addPass(createVerifySchedule());
-}
-
-namespace {
-/// The config keys as pass options, for --help alone: MLIR's own parser would
-/// suggest nothing for an unknown key.
-struct KeyHelp : mlir::detail::PassOptions {
-  KeyHelp() {
-    options.emplace_back(*this, "config",
-                         llvm::cl::desc("A JSON file of config keys."));
-    for (const ConfigKey &key : configKeys())
-      if (key.support != ConfigKey::Support::Refused)
-        options.emplace_back(*this, key.name, llvm::cl::desc(key.help));
-  }
-
-  std::deque<Option<std::string>> options;
-};
-} // namespace
-
-void registerParallelizePipeline() {
-  registerPassPipeline(
-      "parallelize",
-      "Turn a model for one device into the training step of each rank",
-      [](OpPassManager &passes, StringRef options,
-         function_ref<LogicalResult(const Twine &)> report) {
-        Config config;
-        if (llvm::Error error = config.addOptions(options))
-          return report("--parallelize: " + toString(std::move(error)));
-        buildParallelizePipeline(passes, std::move(config));
-        return success();
-      },
-      [](function_ref<void(const mlir::detail::PassOptions &)> show) {
-        show(KeyHelp());
-      });
 }
 
 LogicalResult transformModel(ModuleOp module, StringRef pass,
@@ -100,6 +77,21 @@ LogicalResult transformModel(ModuleOp module, StringRef pass,
          << (model.getForm() > forms.front()
                  ? "start from the original model"
                  : "run epl-opt --parallelize on it first");
+}
+
+LogicalResult transformLocalModel(
+    ModuleOp module, StringRef pass,
+    function_ref<LogicalResult(ModelOp, const Config &)> transform) {
+  return transformModel(
+      module, pass, Form::Local, [&](ModelOp model) -> LogicalResult {
+        for (FunctionOp function : model.getOps<FunctionOp>())
+          if (function.getStage() > 0 || !function.getOps<SectionOp>().empty())
+            return emitError(function.getLoc())
+                   << pass << " must run before --epl-outline-stages";
+        Config config;
+        return failure(failed(readConfig(model, config)) ||
+                       failed(transform(model, config)));
+      });
 }
 
 } // namespace epl

@@ -96,7 +96,7 @@ mlir::LogicalResult interpret(ModelOp model, const Options &options) {
 
   NamedTensors results;
   for (int64_t index = 0; index < options.steps; ++index) {
-    values.step = purpose == Purpose::Train ? index + 1 : 0;
+    values.step = function.isStep() ? index + 1 : 0;
     mlir::FailureOr<StepResult> step =
         runFunction(model, purpose, state,
                     loadBatch(model, purpose, data.get(), index), values);

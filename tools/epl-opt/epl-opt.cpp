@@ -1,6 +1,7 @@
 // Runs passes on a model, as mlir-opt does.
 
 #include "epl/Codegen/Codegen.h"
+#include "epl/Planner/Planner.h"
 #include "epl/Support/Files.h"
 #include "epl/Transforms/Passes.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"

@@ -13,8 +13,8 @@ void registerDialects(mlir::DialectRegistry &registry);
 /// Replaces the module's model by a program whose memory is planned.
 mlir::FailureOr<exec::ProgramOp> lowerToProgram(mlir::ModuleOp module);
 
-/// On an exec.buffer: it holds gradients of weights.
-inline constexpr llvm::StringLiteral gradientsAttrName = "exec.gradients";
+/// On an exec.buffer: it holds gradients, copies or updates of weights.
+inline constexpr llvm::StringLiteral ofWeightsAttrName = "exec.of_weights";
 
 /// When a buffer is in use, counted in operations.
 struct Lifetime {
@@ -27,6 +27,18 @@ std::vector<Lifetime> lifetimesOf(exec::FunctionOp function);
 
 /// How many micro-batches a function holds at once.
 int64_t slotsOf(exec::FunctionOp function);
+
+/// Bytes on one device of a stage.
+struct MemoryUse {
+  int64_t weights = 0, gradients = 0, optimizer = 0, activations = 0;
+  /// The sizes of the two arenas.
+  int64_t peak = 0, host = 0;
+};
+/// Lowers the module, and tells what each stage holds.
+mlir::FailureOr<std::vector<MemoryUse>> measureMemory(mlir::ModuleOp module);
+
+/// "1.5 GiB"
+std::string formatBytes(int64_t bytes);
 
 enum class ReportFormat : uint8_t { Text, Json };
 /// Lowers the module, and tells what each device will compute, send and hold.

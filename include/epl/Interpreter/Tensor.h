@@ -32,8 +32,8 @@ struct Tensor {
   /// Adds `source[i]` to element `offsets[i]`.
   void add(const Tensor &source, const Offsets &offsets);
 
-  /// Cuts each integer to the width of the element type.
-  void wrapIntegers();
+  /// Cuts each integer to the element type's width, and rounds 16-bit floats.
+  void fitToType();
   /// Exact equality, under which NaN equals NaN.
   bool equals(const Tensor &other) const;
 

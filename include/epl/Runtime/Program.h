@@ -74,6 +74,7 @@ struct KernelOp {
   EplKernel entry;
   int64_t tasks;
   std::vector<int64_t> buffers;
+  bool isOnHost = false;
 };
 
 struct CallOp {
@@ -111,9 +112,18 @@ struct CollectiveOp {
   int64_t offset = 0;
 };
 
+/// Between the device's memory and the host's.
+struct CopyOp {
+  size_t event;
+  int64_t bytes;
+  int64_t source;
+  int64_t offset;
+};
+
 struct WaitOp {
   size_t event;
-  Axis axis;
+  /// None for a copy.
+  std::optional<Axis> axis;
 };
 
 struct Message {
@@ -128,7 +138,7 @@ struct ReceiveOp : Message {};
 
 struct Instruction {
   std::variant<KernelOp, CallOp, ScalarOp, CheckIndicesOp, CollectiveOp, WaitOp,
-               SendOp, ReceiveOp>
+               SendOp, ReceiveOp, CopyOp>
       op;
   std::string location;
 };
@@ -163,13 +173,16 @@ struct Function {
   std::vector<Turn> schedule;
   Frame frame;
   int64_t slotCount = 1;
-  /// Events are renumbered from 0, one for each collective.
+  /// Events are renumbered from 0, one for each collective or copy.
   size_t eventCount = 0;
 };
 
 struct Stage {
   int width = 1;
+  /// Of both memory spaces.
   int64_t arenaBytes = 0;
+  /// How many of those, at the end, are host memory.
+  int64_t hostBytes = 0;
   std::vector<StateTensor> state;
   std::vector<ConstantBlock> constants;
   std::map<std::string, Function> functions;

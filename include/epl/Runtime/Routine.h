@@ -3,6 +3,8 @@
 #ifndef EPL_RUNTIME_ROUTINE_H
 #define EPL_RUNTIME_ROUTINE_H
 
+#include "epl/Runtime/ElementType.h"
+
 #include <nlohmann/json_fwd.hpp>
 
 #include <cstddef>
@@ -18,6 +20,7 @@ struct View {
   int64_t offset = 0; // bytes
   std::vector<int64_t> shape;
   std::vector<int64_t> strides; // elements
+  ElementType type = ElementType::F32;
 };
 
 /// One call, prepared for its shapes so that running it allocates nothing.

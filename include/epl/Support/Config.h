@@ -49,6 +49,7 @@ public:
   /// The value, or the key's default.
   llvm::StringRef get(llvm::StringRef key) const;
   int64_t getInteger(llvm::StringRef key) const;
+  double getNumber(llvm::StringRef key) const;
   bool getFlag(llvm::StringRef key) const { return get(key) == "true"; }
 
   const std::map<std::string, std::string, std::less<>> &given() const {

@@ -1,4 +1,4 @@
-// Every pass, and the pipeline behind --parallelize.
+// Every pass, and the pipelines behind --parallelize.
 
 #ifndef EPL_TRANSFORMS_PASSES_H
 #define EPL_TRANSFORMS_PASSES_H
@@ -14,14 +14,31 @@ namespace epl {
 
 std::unique_ptr<mlir::Pass> createConfigure(Config options);
 
-void buildParallelizePipeline(mlir::OpPassManager &passes, Config options);
-void registerParallelizePipeline();
+/// The first half of --parallelize: from a source model to one device's step.
+void buildPartitionPipeline(mlir::OpPassManager &passes, Config options);
+/// The second half, with the `amounts` of --epl-rematerialize.
+void buildMemoryPipeline(mlir::OpPassManager &passes,
+                         llvm::ArrayRef<int64_t> amounts);
+
+/// For each stage, the largest of those amounts that changes anything.
+llvm::SmallVector<int64_t> mostRecomputation(ModelOp model,
+                                             const Config &config);
+
+inline bool checksGradients(const Config &config) {
+  return config.getFlag("gradient_checkpoint.check_gradients") &&
+         !config.get("gradient_checkpoint.type").empty();
+}
 
 /// Runs `transform` on the module's model, if that is in one of these forms.
 mlir::LogicalResult
 transformModel(mlir::ModuleOp module, llvm::StringRef pass,
                llvm::ArrayRef<Form> forms,
                llvm::function_ref<mlir::LogicalResult(ModelOp)> transform);
+
+/// The same for a model in local form whose stages are not yet outlined.
+mlir::LogicalResult transformLocalModel(
+    mlir::ModuleOp module, llvm::StringRef pass,
+    llvm::function_ref<mlir::LogicalResult(ModelOp, const Config &)> transform);
 
 /// Bounds the schedules' tables.
 inline constexpr int64_t mostMicroBatches = 1 << 16;

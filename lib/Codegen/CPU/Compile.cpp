@@ -164,6 +164,10 @@ mlir::FailureOr<std::string> compileForCpu(mlir::ModuleOp module,
   mlir::FailureOr<exec::ProgramOp> program = lowerToProgram(module);
   if (failed(program))
     return failure();
+  if (program->getHost())
+    mlir::emitWarning(program->getLoc(),
+                      "offload.level gains nothing on the CPU target, whose "
+                      "device memory is the host's; the copies still run");
   if (options.level == Level::Exec)
     return toText(module);
 

@@ -101,7 +101,7 @@ void Lowering::findChannelsLast(FunctionOp function) {
   for (Operation &op : function.getOps()) {
     channelsLast.insert_range(imagesOf(&op));
     if ((op.hasTrait<nn::PerElement>() ||
-         isa<nn::ConcatOp, nn::PadOp, nn::SliceOp>(op)) &&
+         isa<nn::ConcatOp, nn::PadOp, nn::SliceOp, RecallOp>(op)) &&
         llvm::any_of(op.getOperands(),
                      [&](Value input) { return channelsLast.contains(input); }))
       channelsLast.insert(op.getResult(0));

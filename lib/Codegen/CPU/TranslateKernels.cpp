@@ -8,6 +8,7 @@
 #include "mlir/Conversion/MemRefToLLVM/MemRefToLLVM.h"
 #include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
 #include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
+#include "mlir/Dialect/Arith/Transforms/Passes.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Math/Transforms/Passes.h"
 #include "mlir/Pass/PassManager.h"
@@ -31,6 +32,8 @@ static LogicalResult approximateMath(ModuleOp kernels) {
                                "math.log1p", "math.tanh", "math.erf"},
                               name);
   });
+  // Nor does LLVM's conversion to bf16, on most CPUs.
+  arith::populateExpandBFloat16Patterns(patterns);
   return applyPatternsGreedily(kernels, std::move(patterns));
 }
 

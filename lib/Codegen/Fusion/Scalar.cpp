@@ -25,11 +25,6 @@ bool View::isRowMajor() const {
   return hasOrder(nn::otherDims(std::ssize(shape), {}));
 }
 
-bool isView(Operation *op) {
-  return isa<nn::BroadcastOp, nn::ReshapeOp, nn::TransposeOp, nn::SliceOp,
-             nn::InRangeOp, ShardOp, GradientOp>(op);
-}
-
 const Scalar *Formulas::make(Scalar scalar) {
   return &scalars.emplace_back(std::move(scalar));
 }
@@ -95,7 +90,7 @@ Index Formulas::tablePosition(Value table, Value indices, int64_t axis,
 }
 
 Index Formulas::sourcePosition(Operation *op, const Index &position) {
-  if (isa<nn::ReshapeOp, nn::InRangeOp, GradientOp>(op))
+  if (isa<nn::ReshapeOp, nn::InRangeOp, GradientOp, RecallOp>(op))
     return position;
   Coordinates at = coordinates(position, nn::shapeOf(op->getResult(0)));
   if (auto gather = dyn_cast<nn::GatherOp>(op))
@@ -122,10 +117,9 @@ Index Formulas::sourcePosition(Operation *op, const Index &position) {
         int64_t run = shard.getType().getDimSize(dim) / groups;
         int64_t devices = source[dim] / groups / run;
         Coordinates local = coordinates(at[dim], {groups, run});
-        at[dim] = flatten(
-            {local[0], bounded(load(ranks.at(shard.getAxisAttr()), 0), devices),
-             local[1]},
-            {groups, devices, run});
+        Buffer *rank = ranks.at({shard.getAxisAttr(), onHost.contains(shard)});
+        at[dim] = flatten({local[0], bounded(load(rank, 0), devices), local[1]},
+                          {groups, devices, run});
       });
   return flatten(at, source);
 }

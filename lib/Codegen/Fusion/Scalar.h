@@ -4,7 +4,7 @@
 #define EPL_LIB_CODEGEN_FUSION_SCALAR_H
 
 #include "Index.h"
-#include "epl/Dialect/EPL/Ops.h"
+#include "epl/Transforms/Dataflow.h"
 
 #include <deque>
 #include <map>
@@ -25,8 +25,10 @@ struct Buffer {
   int64_t start = 0;
   /// The state that takes this buffer's value at the end of the step.
   Buffer *updates = nullptr;
+  bool isOnHost = false;
   bool isInput = false;
-  bool isGradient = false;
+  /// It holds no activations, but gradients, copies or updates of weights.
+  bool isOfWeights = false;
   /// Another stage may still be reading it.
   bool isSent = false;
   /// Used by one kernel only, which keeps each task's run on its stack.
@@ -81,7 +83,12 @@ public:
     stored.insert({value, std::move(view)});
   }
   /// Where the device's place along a mesh axis is stored.
-  void setRank(mlir::StringAttr axis, Buffer *buffer) { ranks[axis] = buffer; }
+  void setRank(mlir::StringAttr axis, Buffer *buffer) {
+    ranks[{axis, buffer->isOnHost}] = buffer;
+  }
+
+  /// The values that lie in host memory.
+  llvm::DenseSet<mlir::Value> onHost;
 
   /// The element of `value` at a row-major position.
   const Scalar *elementOf(mlir::Value value, const Index &position);
@@ -111,11 +118,9 @@ private:
   std::map<std::tuple<const Scalar *, unsigned, int64_t>, Variable> variables;
   std::map<std::pair<void *, Index>, const Scalar *> known;
   llvm::DenseMap<mlir::Value, View> stored;
-  llvm::DenseMap<mlir::StringAttr, Buffer *> ranks;
+  /// By axis, and by whether the host reads it.
+  llvm::DenseMap<std::pair<mlir::StringAttr, int>, Buffer *> ranks;
 };
-
-/// Whether an operation only changes where its operand's elements are found.
-bool isView(mlir::Operation *op);
 
 } // namespace epl::codegen
 

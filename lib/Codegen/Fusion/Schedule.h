@@ -83,6 +83,8 @@ public:
   void append(Action action);
   /// Puts off `wait` until something touches a buffer that it writes.
   void defer(Action wait) { deferred.push_back(std::move(wait)); }
+  /// Puts the wait for this buffer here, if it is still put off.
+  void awaitBuffer(const Buffer *buffer);
 
   /// Starts a section with `mark`. No work and no wait moves across it.
   void beginSection(Action mark);
@@ -96,7 +98,6 @@ public:
 
 private:
   void listAccesses(Nest &nest) const;
-  void awaitBuffer(const Buffer *buffer);
   void push(Action action);
   bool join(Step &step, const Nest &nest);
   void copy(Buffer *from, Buffer *to, mlir::Location loc);

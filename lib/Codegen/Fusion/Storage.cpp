@@ -21,7 +21,9 @@ bool isInlinable(Operation *op) {
 }
 
 static int64_t workOf(Operation *op) {
-  if (isView(op) || op->getNumOperands() == 0)
+  // Storing a widened value would only double its bytes.
+  if (isView(op) || op->getNumOperands() == 0 ||
+      nn::isNarrow(op->getOperand(0)))
     return 0;
   if (isa<nn::SinOp, nn::CosOp, nn::PowOp>(op))
     return mostRecomputedWork + 1; // Scalar library calls.
@@ -58,10 +60,12 @@ static void collectDemand(Value value, Demand &demand, int64_t depth = 0) {
   for (OpOperand &use : value.getUses()) {
     Operation *user = use.getOwner();
     if (isView(user)) {
-      demand.inMemory |= isa<nn::InRangeOp>(user);
+      demand.inMemory |= isa<nn::InRangeOp, RecallOp>(user);
       demand.repeated |= isa<nn::BroadcastOp>(user) &&
                          nn::countOf(user->getResult(0)) > nn::countOf(value);
-      collectDemand(user->getResult(0), demand, depth + 1);
+      // Work that is done again reads from memory, whatever it is.
+      if (!isa<RecallOp>(user))
+        collectDemand(user->getResult(0), demand, depth + 1);
       continue;
     }
     demand.users.insert(user);
@@ -106,7 +110,9 @@ DenseSet<Value> chooseStored(FunctionOp function) {
     Demand demand;
     if (workOf(&op) > 0)
       collectDemand(value, demand);
-    if (recipe.depth > mostInlinedWork || demand.inMemory || demand.repeated ||
+    bool narrows = isa<nn::CastOp>(op) && nn::isNarrow(value);
+    if (narrows || recipe.depth > mostInlinedWork || demand.inMemory ||
+        demand.repeated ||
         (!demand.users.empty() && recipe.work > mostInlinedWork) ||
         (demand.users.size() > 1 && !isCheapToRepeat(value, recipe)))
       stored.insert(value);

@@ -133,15 +133,25 @@ LogicalResult ParameterOp::verify() {
     return emitOpError("needs floats for a random initialiser");
   if (!init && getRole() == Role::Optimizer)
     return emitOpError("needs an init, since optimizer state is never loaded");
+  if (std::optional<ArrayRef<int64_t>> spread = getSpread()) {
+    int64_t replicas = getParentOp().getAxisSize(dataAxis);
+    if (llvm::any_of(*spread, [](int64_t size) { return size < 1; }) ||
+        !nn::hasWorkableShape(getType().clone(*spread)) ||
+        getType() != getType().clone(llvm::divideCeilSigned(
+                         ShapedType::getNumElements(*spread), replicas)))
+      return emitOpError() << "is not one of " << replicas
+                           << " runs of the shape [" << *spread << "]";
+  }
+  ArrayRef<int64_t> shape = getReplicaShape();
   std::optional<ArrayRef<int64_t>> shard = getShard();
   if (!shard)
     return success();
   int64_t devices = getParentOp().getAxisSize(splitAxis, getStage());
   auto fits = [&](int64_t dim, int64_t groups, int64_t size) {
-    return dim >= 0 && dim < getType().getRank() && groups >= 1 && size >= 1 &&
+    return dim >= 0 && dim < std::ssize(shape) && groups >= 1 && size >= 1 &&
            (groups == 1 ||
             (size % groups == 0 && size / groups % devices == 0)) &&
-           getType().getDimSize(dim) == llvm::divideCeilSigned(size, devices);
+           shape[dim] == llvm::divideCeilSigned(size, devices);
   };
   if (shard->size() != 3 || !fits((*shard)[0], (*shard)[1], (*shard)[2]))
     return emitOpError() << "is not one of " << devices
@@ -241,6 +251,16 @@ LogicalResult WriteOp::verifySymbolUses(SymbolTableCollection &symbols) {
   return verifyAccess(*this, symbols, getParameterAttr(), getValue().getType());
 }
 LogicalResult GradientOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  auto weight =
+      symbols.lookupNearestSymbolFrom<ParameterOp>(*this, getParameterAttr());
+  if (weight && getRun() &&
+      getType() == weight.getType().clone(llvm::divideCeilSigned(
+                       ShapedType::getNumElements(weight.getReplicaShape()),
+                       weight.getParentOp().getAxisSize(dataAxis))))
+    return success();
+  if (weight && getRun())
+    return emitOpError() << "is not one replica's run of "
+                         << getParameterAttr();
   return verifyAccess(*this, symbols, getParameterAttr(), getType());
 }
 

@@ -74,7 +74,13 @@ LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
   if (!kernel)
     return emitOpError() << "names " << getKernelAttr()
                          << ", which is no kernel";
-  SmallVector<Type> passed(getBuffers().getTypes());
+  if (!llvm::all_equal(llvm::map_range(getBuffers().getTypes(), isOnHost)))
+    return emitOpError("mixes the device's memory with the host's");
+  // A kernel is the same in either space.
+  SmallVector<Type> passed;
+  for (Type buffer : getBuffers().getTypes())
+    passed.push_back(
+        MemRefType::Builder(cast<MemRefType>(buffer)).setMemorySpace({}));
   passed.push_back(IndexType::get(getContext()));
   if (kernel.getArgumentTypes() != ArrayRef(passed))
     return emitOpError() << "passes (" << passed << ") to a kernel that takes ("
@@ -114,6 +120,13 @@ LogicalResult AllGatherOp::verify() {
 LogicalResult ReduceScatterOp::verify() {
   return verifyExchange(*this, getMemory(), getSource(),
                         ranksAlong(*this, getAxis()));
+}
+
+LogicalResult CopyOp::verify() {
+  if (isOnHost(getSource().getType()) == isOnHost(getMemory().getType()) ||
+      bytesOf(getSource().getType()) != bytesOf(getMemory().getType()))
+    return emitOpError("needs as many bytes on the host as on the device");
+  return verifyAwaited(*this);
 }
 
 LogicalResult AllToAllOp::verify() {

@@ -40,6 +40,21 @@ bool hasWorkableShape(Type type) {
   return !cast<RankedTensorType>(type).getEncoding();
 }
 
+LogicalResult verifyOnePrecision(Operation *op) {
+  Type element = elementTypeOf(op->getOperand(0));
+  auto agrees = [&](Value tensor) {
+    return !isFloat(tensor) || elementTypeOf(tensor) == element ||
+           cast<MathOpInterface>(op).staysWide(tensor);
+  };
+  if (llvm::all_of(op->getOperands(), agrees) &&
+      llvm::all_of(op->getResults(), [&](Value result) {
+        return agrees(result) || !isNarrow(result);
+      }))
+    return success();
+  return op->emitOpError("needs operands of one element type, and results of "
+                         "that type or f32");
+}
+
 Type maskTypeOf(Type type) {
   auto tensor = dyn_cast<RankedTensorType>(type);
   return tensor ? tensor.clone(IntegerType::get(type.getContext(), 1)) : type;

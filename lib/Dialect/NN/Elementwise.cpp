@@ -130,6 +130,20 @@ Value CastOp::buildGradient(MathBuilder &b, unsigned, Value grad) {
   return b.cast(grad, elementTypeOf(getInput()));
 }
 
+LogicalResult CastOp::verify() {
+  if ((isNarrow(getInput()) && !getType().getElementType().isF32()) ||
+      (isNarrow(getResult()) && !elementTypeOf(getInput()).isF32()))
+    return emitOpError("converts 16-bit floats to and from f32 only");
+  return success();
+}
+
+Value CheckpointOp::buildGradient(MathBuilder &, unsigned, Value grad) {
+  return grad;
+}
+SmallVector<Value> CheckpointOp::decompose(MathBuilder &) {
+  return {getInput()};
+}
+
 SmallVector<Value> DetachOp::decompose(MathBuilder &) { return {getInput()}; }
 KeptUntil DetachOp::getKeptUntil() { return KeptUntil::Layouts; }
 

@@ -12,6 +12,7 @@ add_library(epl_cpu_routines STATIC
   ConvWinograd.cpp
   LargeProduct.cpp
   Matmul.cpp
+  NarrowProduct.cpp
   Pool.cpp
   Routines.cpp
   Simd.cpp

@@ -3,7 +3,7 @@
 
 #include "Conv.h"
 
-#include <oneapi/dnnl/dnnl.hpp>
+#include "OneDnn.h"
 
 #include <algorithm>
 #include <cstring>
@@ -12,18 +12,6 @@ namespace epl::runtime::cpu {
 namespace {
 
 using dnnl::memory;
-
-const dnnl::engine &engine() {
-  static const dnnl::engine instance(dnnl::engine::kind::cpu, 0);
-  return instance;
-}
-
-dnnl::primitive_attr primitiveAttributes() {
-  dnnl::primitive_attr attributes;
-  attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
-  attributes.set_deterministic(true);
-  return attributes;
-}
 
 memory::dims collect(const Window &window, int64_t Axis::*field,
                      memory::dims dims = {}) {

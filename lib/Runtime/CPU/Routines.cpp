@@ -51,6 +51,11 @@ std::unique_ptr<Routine> prepareCpuRoutine(const std::string &name,
   try {
     requireWellFormed(inputs);
     requireWellFormed(outputs);
+    for (const std::vector<View> *views : {&inputs, &outputs})
+      for (const View &view : *views)
+        cpu::require(name == "matmul" || (view.type != ElementType::F16 &&
+                                          view.type != ElementType::BF16),
+                     "only products take 16-bit tensors");
     return found->second({inputs, outputs, attributes});
   } catch (const std::exception &error) {
     throw std::runtime_error("routine '" + name + "': " + error.what());

@@ -90,7 +90,7 @@ template <typename Body>
 }
 
 template <typename Body>
-[[gnu::target("avx2,fma")]] auto runAvx2(Body &body) {
+[[gnu::target("avx2,fma,f16c")]] auto runAvx2(Body &body) {
   return body.template operator()<8>();
 }
 #endif

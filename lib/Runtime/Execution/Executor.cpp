@@ -122,8 +122,13 @@ void Executor::execute(const Instruction &instruction, const Turn &turn,
     tickets[collective->event] = startCollective(*collective, turn.slot);
     ++runningCollectives;
   } else if (const auto *wait = std::get_if<WaitOp>(op)) {
-    network.wait(network.along(wait->axis), tickets[wait->event]);
-    --runningCollectives;
+    if (wait->axis) {
+      network.wait(network.along(*wait->axis), tickets[wait->event]);
+      --runningCollectives;
+    }
+  } else if (const auto *copy = std::get_if<CopyOp>(op)) {
+    std::copy_n(address(copy->source, turn.slot), copy->bytes,
+                address(copy->offset, turn.slot));
   } else if (const auto *send = std::get_if<SendOp>(op)) {
     startSend(*send, turn.slot);
   } else {

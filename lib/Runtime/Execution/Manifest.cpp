@@ -83,7 +83,8 @@ void parseStage(const json &entry, const ProgramImage &image,
   stage.width = entry.at("width");
   if (stage.width < 1)
     fail("a stage cannot be ", stage.width, " ranks wide");
-  stage.arenaBytes = entry.at("arena_bytes");
+  stage.hostBytes = entry.value("host_bytes", int64_t{0});
+  stage.arenaBytes = entry.at("arena_bytes").get<int64_t>() + stage.hostBytes;
   for (const json &tensor : optionalList(entry, "state"))
     stage.state.push_back(parseState(tensor, program, stage));
   for (const json &block : optionalList(entry, "constants")) {

@@ -80,11 +80,12 @@ private:
       for (size_t i = view.shape.size(); i > 1; --i)
         view.strides[i - 2] = view.strides[i - 1] * view.shape[i - 1];
       view.strides = entry.value("strides", view.strides);
+      view.type = parseType(entry);
       int64_t extent = 1;
       for (size_t i = 0; i < view.shape.size(); ++i)
         extent += (view.shape[i] - 1) * view.strides.at(i);
       if (elementCount(view.shape) != 0)
-        checked(view.offset, extent * byteWidth(parseType(entry)));
+        checked(view.offset, extent * byteWidth(view.type));
       views.push_back(std::move(view));
     }
     return views;
@@ -103,13 +104,17 @@ private:
     return {kind, index, checked(entry.at("offset"), isRate ? 4 : 8)};
   }
 
+  size_t startEvent(const json &entry, std::optional<Axis> axis) {
+    std::string event = entry.at("event").dump();
+    if (!runningEvents.emplace(event, WaitOp{function.eventCount, axis}).second)
+      fail("event ", event, " is started twice");
+    return function.eventCount++;
+  }
+
   CollectiveOp parseCollective(const json &entry, CollectiveOp::Kind kind) {
     using enum CollectiveOp::Kind;
-    CollectiveOp op{kind, function.eventCount++,
-                    parseEnum<Axis>(entry.at("axis"), {"data", "split"})};
-    std::string event = entry.at("event").dump();
-    if (!runningEvents.emplace(event, WaitOp{op.event, op.axis}).second)
-      fail("event ", event, " is started twice");
+    auto axis = parseEnum<Axis>(entry.at("axis"), {"data", "split"});
+    CollectiveOp op{kind, startEvent(entry, axis), axis};
 
     bool reduces = kind == AllReduce || kind == ReduceScatter;
     if (reduces)
@@ -154,7 +159,8 @@ private:
       auto buffers = entry.at("buffers").get<std::vector<int64_t>>();
       for (int64_t offset : buffers)
         checked(offset, 0);
-      return KernelOp{index, image.kernels[index], entry.at("tasks"), buffers};
+      return KernelOp{index, image.kernels[index], entry.at("tasks"), buffers,
+                      entry.value("host", false)};
     }
     if (op == "call")
       return CallOp{
@@ -173,6 +179,12 @@ private:
       return parseCollective(entry, CollectiveOp::Kind::ReduceScatter);
     if (op == "all_to_all")
       return parseCollective(entry, CollectiveOp::Kind::AllToAll);
+    if (op == "copy") {
+      int64_t bytes = entry.at("bytes");
+      return CopyOp{startEvent(entry, std::nullopt), bytes,
+                    checked(entry.at("source"), bytes),
+                    checked(entry.at("offset"), bytes)};
+    }
     if (op == "send")
       return SendOp{parseMessage(entry)};
     if (op == "receive")

@@ -2,9 +2,10 @@
 
 #include "Ranks/Reducers.h"
 
+#include "epl/Runtime/BrainFloat.h"
+
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cmath>
 
 namespace epl::runtime {
@@ -57,17 +58,6 @@ reduceAsFloats(std::span<const std::byte *const> parts, int64_t bytes,
       rounded[i] = static_cast<T>(total[i]);
   }
 }
-
-struct BrainFloat {
-  explicit BrainFloat(float value) {
-    auto wide = std::bit_cast<uint32_t>(value);
-    bits =
-        std::isnan(value) ? 0x7fc0 : (wide + 0x7fff + (wide >> 16 & 1)) >> 16;
-  }
-  operator float() const { return std::bit_cast<float>(uint32_t{bits} << 16); }
-
-  uint16_t bits;
-};
 
 #ifdef __x86_64__
 /// Without these instructions, each conversion is a library call.

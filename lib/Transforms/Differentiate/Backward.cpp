@@ -131,7 +131,7 @@ static DenseSet<Value> findActive(FunctionOp function,
   return active;
 }
 
-static Value findLoss(FunctionOp function) {
+Value findLoss(FunctionOp function) {
   for (OutputOp output : function.getOps<OutputOp>())
     if (output.getName() == "loss")
       return output.getValue();
@@ -140,7 +140,7 @@ static Value findLoss(FunctionOp function) {
 
 FailureOr<SmallVector<WeightGradient>>
 appendBackward(FunctionOp function, function_ref<bool(ReadOp)> trains,
-               double seed) {
+               double seed, Value scale) {
   mergeReads(function);
   DenseSet<Value> active = findActive(function, trains);
   auto forward = llvm::to_vector(llvm::make_pointer_range(function.getOps()));
@@ -151,7 +151,7 @@ appendBackward(FunctionOp function, function_ref<bool(ReadOp)> trains,
   followBackward(b, loss.getDefiningOp());
   DenseMap<Value, SmallVector<Value>> terms;
   if (active.contains(loss))
-    terms[loss].push_back(b.like(loss, seed));
+    terms[loss].push_back(scale ? b.mul(scale, seed) : b.like(loss, seed));
 
   SmallVector<WeightGradient> gradients;
   for (Operation *op : llvm::reverse(forward)) {

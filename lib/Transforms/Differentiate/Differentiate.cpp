@@ -2,7 +2,7 @@
 
 #include "Differentiate.h"
 
-#include "epl/Dialect/NN/MathBuilder.h"
+#include "LossScale.h"
 #include "epl/Transforms/Passes.h"
 
 using namespace mlir;
@@ -39,17 +39,44 @@ static void goTo(nn::MathBuilder &b, ReadOp weight) {
   b.setPlace(weight->getDiscardableAttr(nn::placeAttrName));
 }
 
-/// As torch.nn.utils.clip_grad_norm_ does.
-static void clipByGlobalNorm(nn::MathBuilder &b, double limit,
-                             MutableArrayRef<WeightGradient> gradients) {
+static Value sumAll(nn::MathBuilder &b, Value tensor) {
+  return b.sum(tensor, nn::otherDims(nn::rankOf(tensor), {}));
+}
+
+static Value squaredNormOf(nn::MathBuilder &b,
+                           ArrayRef<WeightGradient> gradients) {
   Value total;
   for (auto [weight, gradient] : gradients) {
     goTo(b, weight);
-    Value own =
-        b.sum(b.square(gradient), nn::otherDims(nn::rankOf(gradient), {}));
+    Value own = sumAll(b, b.square(gradient));
     total = total ? b.add(total, own) : own;
   }
-  Value norm = b.sqrt(total);
+  return total;
+}
+
+/// Two numbers by which the runtime can compare each gradient with another
+/// run's: its squared norm, and its product with a random vector.
+static void outputDigests(nn::MathBuilder &b,
+                          ArrayRef<WeightGradient> gradients) {
+  for (auto [weight, gradient] : gradients) {
+    goTo(b, weight);
+    Value key =
+        b.create<nn::KeyOp>(RankedTensorType::get({}, b.getI64Type()), 0);
+    Value probe =
+        b.create<nn::RandomOp>(gradient.getType(), nn::Distribution::Uniform,
+                               key, b.positions(nn::shapeOf(gradient)));
+    b.create<OutputOp>(("gradient_square/" + weight.getParameter()).str(),
+                       sumAll(b, b.square(gradient)));
+    b.create<OutputOp>(("gradient_probe/" + weight.getParameter()).str(),
+                       sumAll(b, b.mul(gradient, b.sub(probe, 0.5))));
+  }
+}
+
+/// As torch.nn.utils.clip_grad_norm_ does.
+static void clipByGlobalNorm(nn::MathBuilder &b, double limit,
+                             Value squaredNorm,
+                             MutableArrayRef<WeightGradient> gradients) {
+  Value norm = b.sqrt(squaredNorm);
   b.create<OutputOp>("grad_norm", norm);
   Value scale = b.binary<nn::MinOp>(b.div(limit, b.add(norm, 1e-6)), 1.0);
   for (auto &[weight, gradient] : gradients) {
@@ -71,18 +98,25 @@ static LogicalResult differentiate(ModelOp model) {
   if (failed(groups) || failed(readConfig(model, config)))
     return failure();
 
+  SymbolTable symbols(model);
+  std::optional<LossScale> scaling;
+  if (LossScale::isNeeded(model, config))
+    scaling.emplace(train, symbols, config);
   bool sums = config.get("communication.gradients_reduce_method") == "sum";
   FailureOr<SmallVector<WeightGradient>> gradients = appendBackward(
       train, [&](ReadOp read) { return groups->contains(read.getParameter()); },
       sums ? static_cast<double>(model.getAxisSize(dataAxis) *
                                  model.getAxisSize(microAxis))
-           : 1);
+           : 1,
+      scaling ? scaling->scale() : Value());
   if (failed(gradients))
     return failure();
   if (gradients->empty())
     return emitError(train.getLoc(),
                      "the loss depends on no weight that an optimizer trains");
 
+  if (scaling)
+    scaling->unscale(*gradients);
   nn::MathBuilder b(optimizers.front());
   b.setInsertionPointToEnd(train.getBody());
   for (auto &[weight, gradient] : *gradients) {
@@ -90,14 +124,20 @@ static LogicalResult differentiate(ModelOp model) {
     gradient = b.create<GradientOp>(weight.getType(), weight.getParameterAttr(),
                                     gradient);
   }
+  if (checksGradients(config))
+    outputDigests(b, *gradients);
+  Value squaredNorm =
+      scaling || model.getClipNorm() ? squaredNormOf(b, *gradients) : Value();
   if (std::optional<APFloat> limit = model.getClipNorm())
-    clipByGlobalNorm(b, limit->convertToDouble(), *gradients);
+    clipByGlobalNorm(b, limit->convertToDouble(), squaredNorm, *gradients);
 
-  SymbolTable symbols(model);
   for (WeightGradient each : *gradients) {
     int64_t group = groups->lookup(each.weight.getParameter());
-    appendUpdate(train, symbols, optimizers[group], group, each);
+    appendUpdate(train, symbols, optimizers[group], group, each,
+                 scaling ? scaling->skippedSteps() : Value());
   }
+  if (scaling)
+    scaling->guard(squaredNorm);
   model.setForm(Form::Global);
   return success();
 }

@@ -1,9 +1,10 @@
-// The two halves of the differentiation pass.
+// The parts of the differentiation pass.
 
 #ifndef EPL_LIB_TRANSFORMS_DIFFERENTIATE_DIFFERENTIATE_H
 #define EPL_LIB_TRANSFORMS_DIFFERENTIATE_DIFFERENTIATE_H
 
 #include "epl/Dialect/EPL/Ops.h"
+#include "epl/Dialect/NN/MathBuilder.h"
 
 namespace epl {
 
@@ -12,15 +13,25 @@ struct WeightGradient {
   mlir::Value gradient;
 };
 
-/// Appends the backward pass of `seed` times the loss. Returns the gradients of
-/// those `weights` that the loss depends on, in the order they are complete.
+mlir::Value findLoss(FunctionOp function);
+
+/// Appends the backward pass of the loss times `seed`, and times `scale` unless
+/// that is null. Returns the gradients of those `weights` that the loss depends
+/// on, in the order they are complete.
 mlir::FailureOr<llvm::SmallVector<WeightGradient>>
 appendBackward(FunctionOp function, llvm::function_ref<bool(ReadOp)> trains,
-               double seed);
+               double seed, mlir::Value scale);
 
 /// Appends one step of `optimizer`, the model's `group`-th, for one weight.
+/// It does not count `skippedSteps`, which may be null.
 void appendUpdate(FunctionOp function, mlir::SymbolTable &symbols,
-                  OptimizerOp optimizer, int64_t group, WeightGradient target);
+                  OptimizerOp optimizer, int64_t group, WeightGradient target,
+                  mlir::Value skippedSteps);
+
+/// Declares optimizer state whose elements all begin at `start`, and reads it.
+ReadOp declareState(nn::MathBuilder &b, mlir::SymbolTable &symbols,
+                    const llvm::Twine &name, mlir::RankedTensorType type,
+                    double start, int64_t stage);
 
 } // namespace epl
 

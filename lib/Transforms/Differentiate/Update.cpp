@@ -13,8 +13,9 @@ namespace {
 class Update {
 public:
   Update(FunctionOp function, SymbolTable &symbols, OptimizerOp optimizer,
-         int64_t group, ReadOp weight)
-      : b(weight), symbols(symbols), optimizer(optimizer), weight(weight) {
+         int64_t group, ReadOp weight, Value skippedSteps)
+      : b(weight), symbols(symbols), optimizer(optimizer), weight(weight),
+        skippedSteps(skippedSteps) {
     b.setLoc(optimizer.getLoc());
     b.setInsertionPointToEnd(function.getBody());
     rate = runValue(RunValue::LearningRate, b.getF32Type(), group);
@@ -45,21 +46,18 @@ private:
     return b.create<RunValueOp>(RankedTensorType::get({}, element), kind,
                                 index);
   }
-  Value stepNumber() { return runValue(RunValue::Step, b.getI64Type()); }
+  Value stepNumber() {
+    Value step = runValue(RunValue::Step, b.getI64Type());
+    return skippedSteps ? b.sub(step, skippedSteps) : step;
+  }
 
   /// Declares state that starts at zero, and replaces it by `next` of it.
   Value advance(StringRef name, function_ref<Value(Value)> next) {
-    OpBuilder detached(b.getContext());
-    FloatAttr zero = b.getF64FloatAttr(0);
-    auto state = detached.create<ParameterOp>(
-        b.getLoc(), ("optimizer." + weight.getParameter() + "." + name).str(),
-        weight.getType(), Role::Optimizer,
-        InitAttr::get(b.getContext(), InitKind::Constant, zero, zero),
-        ArrayAttr(), stageOf(weight), DenseI64ArrayAttr());
-    auto symbol =
-        FlatSymbolRefAttr::get(symbols.insert(state, optimizer->getIterator()));
-    Value value = next(b.create<ReadOp>(weight.getType(), symbol));
-    b.create<WriteOp>(symbol, value);
+    ReadOp state = declareState(
+        b, symbols, "optimizer." + weight.getParameter() + "." + name,
+        weight.getType(), 0, stageOf(weight));
+    Value value = next(state);
+    b.create<WriteOp>(state.getParameterAttr(), value);
     return value;
   }
 
@@ -128,14 +126,30 @@ private:
   SymbolTable &symbols;
   OptimizerOp optimizer;
   ReadOp weight;
-  Value rate;
+  Value skippedSteps, rate;
 };
 
 } // namespace
 
+ReadOp declareState(nn::MathBuilder &b, SymbolTable &symbols, const Twine &name,
+                    RankedTensorType type, double start, int64_t stage) {
+  auto state =
+      OpBuilder(b.getContext())
+          .create<ParameterOp>(
+              b.getLoc(), name.str(), type, Role::Optimizer,
+              InitAttr::get(b.getContext(), InitKind::Constant,
+                            b.getF64FloatAttr(start), b.getF64FloatAttr(0)),
+              ArrayAttr(), stage, DenseI64ArrayAttr(), DenseI64ArrayAttr());
+  OptimizerOp first =
+      *cast<ModelOp>(symbols.getOp()).getOps<OptimizerOp>().begin();
+  return b.create<ReadOp>(type, FlatSymbolRefAttr::get(symbols.insert(
+                                    state, first->getIterator())));
+}
+
 void appendUpdate(FunctionOp function, SymbolTable &symbols,
-                  OptimizerOp optimizer, int64_t group, WeightGradient target) {
-  Update(function, symbols, optimizer, group, target.weight)
+                  OptimizerOp optimizer, int64_t group, WeightGradient target,
+                  Value skippedSteps) {
+  Update(function, symbols, optimizer, group, target.weight, skippedSteps)
       .apply(target.gradient);
 }
 

@@ -1,6 +1,6 @@
 // Merges the gradients' all-reduces into a few buckets.
 
-#include "epl/Dialect/NN/MathBuilder.h"
+#include "epl/Transforms/Dataflow.h"
 #include "epl/Transforms/Passes.h"
 
 using namespace mlir;
@@ -9,29 +9,6 @@ namespace epl {
 
 #define GEN_PASS_DEF_BUCKETGRADIENTS
 #include "epl/Transforms/Passes.h.inc"
-
-/// Merges all-reduces where the last of them stands.
-static void merge(ArrayRef<AllReduceOp> bucket) {
-  SmallVector<Value> inputs;
-  SmallVector<LayoutAttr> layouts;
-  for (AllReduceOp member : bucket) {
-    inputs.push_back(member.getOperand(0));
-    layouts.push_back(layoutOf(member.getResult(0)));
-  }
-  AllReduceOp last = bucket.back();
-  auto merged = nn::MathBuilder(last).create<AllReduceOp>(
-      TypeRange(ValueRange(inputs)), last.getCombiner(), last.getAxisAttr(),
-      inputs);
-  setLayouts(merged, layoutsAttrName, layouts);
-  for (auto [member, result] : llvm::zip(bucket, merged.getResults())) {
-    // The sum over replicas follows that over a stage's devices.
-    for (Operation *user : member->getUsers())
-      if (user->isBeforeInBlock(merged))
-        user->moveBefore(last);
-    member->getResult(0).replaceAllUsesWith(result);
-    member->erase();
-  }
-}
 
 static bool onlyFeedsUpdate(AllReduceOp op) {
   return llvm::all_of(op->getUsers(), [](Operation *user) {
@@ -72,7 +49,7 @@ static void bucketStage(FunctionOp train, int64_t stage, StringRef axis,
       bytes += own;
       ++count;
     }
-    merge(left.take_front(count));
+    mergeAllReduces(left.take_front(count));
     left = left.drop_front(count);
     bytesLeft -= bytes;
   }
@@ -82,10 +59,11 @@ static LogicalResult bucketGradients(ModelOp model) {
   Config config;
   if (failed(readConfig(model, config)))
     return failure();
-  for (int64_t stage = 0; stage < model.getStageCount(); ++stage)
-    for (StringRef axis : {splitAxis, dataAxis})
-      bucketStage(model.getFunction(Purpose::Train), stage, axis,
-                  config.getInteger("communication.max_splits"));
+  for (FunctionOp function : model.getOps<FunctionOp>())
+    for (int64_t stage = 0; stage < model.getStageCount(); ++stage)
+      for (StringRef axis : {splitAxis, dataAxis})
+        bucketStage(function, stage, axis,
+                    config.getInteger("communication.max_splits"));
   return success();
 }
 

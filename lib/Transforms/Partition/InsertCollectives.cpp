@@ -95,7 +95,8 @@ private:
 
   static void remarkOnGather(Value value, Operation *user) {
     constexpr int64_t largeBytes = 1 << 20;
-    if (nn::bytesOf(value) >= largeBytes)
+    // The rows of an embedding's gradient are gathered by choice.
+    if (nn::bytesOf(value) >= largeBytes && !isa<nn::ScatterAddOp>(user))
       emitRemark(user->getLoc())
           << user->getName() << " needs all of a divided tensor, so each step "
           << "gathers its " << nn::bytesOf(value) << " bytes";

@@ -1,6 +1,6 @@
 // Changes every shape to that of one device, along the axis that has layouts.
 
-#include "epl/Dialect/NN/MathBuilder.h"
+#include "Parts.h"
 #include "epl/Transforms/Passes.h"
 
 using namespace mlir;
@@ -25,8 +25,7 @@ struct Whole {
 
 class Localizer {
 public:
-  Localizer(ModelOp model, StringAttr axis)
-      : model(model), symbols(model), axis(axis) {}
+  Localizer(ModelOp model, StringAttr axis) : symbols(model), axis(axis) {}
 
   void localize(FunctionOp function) {
     auto ops = llvm::to_vector(llvm::make_pointer_range(function.getOps()));
@@ -52,13 +51,6 @@ private:
     nn::Shape shape(nn::shapeOf(tensor));
     shape[dim] = size;
     return nn::typeOf(tensor).clone(shape);
-  }
-
-  Value rank(nn::MathBuilder &b) {
-    ArrayRef<StringAttr> axes = model.getMeshAttr().getAxes();
-    return b.create<RunValueOp>(RankedTensorType::get({}, b.getI64Type()),
-                                RunValue::Rank,
-                                llvm::find(axes, axis) - axes.begin());
   }
 
   void localize(Operation *op, ArrayRef<Whole> operands,
@@ -91,15 +83,17 @@ private:
     if (to.placement.isPartial() && !isa<nn::GatherOp>(op))
       for (auto [operand, whole] : llvm::zip(op->getOpOperands(), operands))
         if (whole.isUneven(devices))
-          operand.set(
-              maskPadding(b, operand.get(), whole, to.placement.combiner));
+          operand.set(maskExcess(b, operand.get(), axis, whole.placement.dim,
+                                 whole.size,
+                                 reductionOf(to.placement.combiner)));
     Whole divided = to.placement.isSplit() ? to : from;
     auto dimOf = [](Whole whole) {
       return whole.placement.isSplit() ? whole.placement.dim : -1;
     };
     if (divided.placement.isSplit())
       math.adaptToPart(b, {dimOf(from), dimOf(to), divided.placement.groups,
-                           devices, divided.size, [&] { return rank(b); }});
+                           devices, divided.size,
+                           [&] { return rankAlong(b, axis); }});
   }
 
   /// A reshard along an earlier axis has fewer groups if this one divides them,
@@ -139,19 +133,6 @@ private:
     result.replaceAllUsesExcept(trimmed, trimmed);
   }
 
-  /// Padding may hold anything, NaN too, so it is replaced and not multiplied.
-  Value maskPadding(nn::MathBuilder &b, Value part, Whole whole,
-                    Combiner combiner) {
-    int64_t dim = whole.placement.dim, run = nn::shapeOf(part)[dim];
-    Value first = b.mul(rank(b), static_cast<double>(run));
-    Value index = b.add(b.indexAlong(run, 0), first);
-    Value real =
-        b.compare(nn::Predicate::LT, index, static_cast<double>(whole.size));
-    Value mask = b.broadcast(real, nn::shapeOf(part), dim);
-    return b.select(mask, part, b.identity(part, reductionOf(combiner)));
-  }
-
-  ModelOp model;
   SymbolTable symbols;
   StringAttr axis;
 };

@@ -29,6 +29,35 @@ static void decomposeOverClasses(FunctionOp function) {
       decompose(cast<nn::CompositeOpInterface>(op));
 }
 
+/// Whether a value goes nowhere but into a gradient, with no other term.
+static bool isWholeGradient(Value value) {
+  while (value.hasOneUse()) {
+    OpOperand &use = *value.use_begin();
+    auto math = dyn_cast<nn::MathOpInterface>(use.getOwner());
+    if (!math || !math.isLinearIn(use.getOperandNumber()) ||
+        !math->hasTrait<nn::PerElement>())
+      return isa<GradientOp>(use.getOwner());
+    value = math->getResult(0);
+  }
+  return false;
+}
+
+/// An embedding's gradient is left undivided where gathering its rows sends
+/// less than summing the table. Every replica then adds up all rows.
+static void sendRowsOfTables(AxisPlan &plan, const Config &config) {
+  // An all-reduce sends the table twice, and ZeRO's reduce-scatter once.
+  int64_t halves = config.get("zero.level").empty() ? 4 : 2;
+  if (config.getFlag("communication.fp16"))
+    halves /= 2;
+  for (auto scatter : plan.function.getOps<nn::ScatterAddOp>()) {
+    int64_t rows =
+        nn::bytesOf(scatter.getInput()) + nn::bytesOf(scatter.getIndices());
+    if (plan.placementOf(scatter).isPartial() && isWholeGradient(scatter) &&
+        2 * rows < halves * nn::bytesOf(scatter))
+      plan.setDivision(scatter, std::nullopt);
+  }
+}
+
 static LogicalResult propagateLayouts(ModelOp model, StringRef axis) {
   if (!model.getMesh())
     return emitError(model.getLoc(),
@@ -56,6 +85,8 @@ static LogicalResult propagateLayouts(ModelOp model, StringRef axis) {
     AxisPlan plan(function, axis);
     if (axis == dataAxis) {
       plan.spread(0);
+      if (!config.getFlag("communication.sparse_as_dense"))
+        sendRowsOfTables(plan, config);
       plan.settle();
     } else if (axis == splitAxis) {
       decomposeOverClasses(function);

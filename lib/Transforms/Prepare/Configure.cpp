@@ -55,11 +55,51 @@ static LogicalResult checkSupport(const Config &config, Location loc) {
   return success(supported);
 }
 
+/// Warns of keys that do nothing without another, or without replicas.
+static void noteIdleKeys(ModelOp model, const Config &config) {
+  auto needs = [&](ArrayRef<StringRef> keys, bool isThere, StringRef what) {
+    for (const ConfigKey &key : configKeys())
+      if (!isThere && llvm::is_contained(keys, key.name) &&
+          config.get(key.name) != key.defaultValue)
+        emitWarning(model.getLoc()) << key.name << "=" << config.get(key.name)
+                                    << " changes nothing without " << what;
+  };
+  needs({"amp.dtype", "amp.loss_scale", "amp.debug_log"},
+        !config.get("amp.level").empty(), "amp.level=O1");
+  needs({"gradient_checkpoint.end_taskgraph",
+         "gradient_checkpoint.check_gradients"},
+        !config.get("gradient_checkpoint.type").empty(),
+        "gradient_checkpoint.type");
+  needs({"communication.fp16_scale"}, config.getFlag("communication.fp16"),
+        "communication.fp16");
+  needs({"zero.level", "communication.fp16"}, model.getAxisSize(dataAxis) > 1,
+        "data-parallel replicas; raise devices");
+  needs({"optimizer.num_apply_group"},
+        llvm::is_contained({"v0", "v1"}, config.get("zero.level")),
+        "zero.level=v0 or v1, since each weight is updated alone and in place");
+}
+
+static LogicalResult checkSource(ModelOp model) {
+  WalkResult walk = model.walk([](Operation *op) -> WalkResult {
+    if (llvm::any_of(op->getResults(), nn::isNarrow))
+      return emitError(op->getLoc(), "a model is written in f32; amp.level=O1 "
+                                     "then brings in 16-bit floats");
+    if (isa<RecallOp, ToHostOp, ToDeviceOp>(op) || op->hasAttr("spread") ||
+        op->hasAttr("host") ||
+        (isa<FunctionOp>(op) &&
+         cast<FunctionOp>(op).getPurpose() == Purpose::Check))
+      return emitError(op->getLoc())
+             << "only compilation makes such an " << op->getName();
+    return WalkResult::advance();
+  });
+  return failure(walk.wasInterrupted());
+}
+
 static LogicalResult configure(ModelOp model, Config config) {
   // Values beside the model may form cycles, on which folding never ends.
   if (!llvm::hasSingleElement(*model->getBlock()))
     return emitError(model.getLoc(), "the model must be alone in its file");
-  if (failed(readConfig(model, config)))
+  if (failed(checkSource(model)) || failed(readConfig(model, config)))
     return failure();
   if (llvm::Error error = config.addEnvironment())
     return emitError(UnknownLoc::get(model.getContext()),
@@ -69,7 +109,11 @@ static LogicalResult configure(ModelOp model, Config config) {
 
   if (failed(arrangeDevices(model, config)))
     return failure();
+  noteIdleKeys(model, config);
   storeConfig(model, config);
+  // A mark would stand in the way of folding.
+  if (config.get("gradient_checkpoint.type") != "collection")
+    model.walk([](nn::CheckpointOp mark) { decompose(mark); });
   return success();
 }
 

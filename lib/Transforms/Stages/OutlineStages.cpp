@@ -2,6 +2,7 @@
 // enter a program. Every stage keeps the order of the whole step within each
 // section, and that one order is why none waits for another in a circle.
 
+#include "epl/Transforms/Dataflow.h"
 #include "epl/Transforms/Passes.h"
 #include "mlir/IR/IRMapping.h"
 
@@ -14,16 +15,6 @@ namespace epl {
 
 using Phases = DenseMap<Operation *, Phase>;
 
-static bool readsMicroBatch(Operation *op) {
-  if (auto shard = dyn_cast<ShardOp>(op))
-    return shard.getAxis() == microAxis;
-  auto value = dyn_cast<RunValueOp>(op);
-  return value && value.getKind() == RunValue::Rank &&
-         op->getParentOfType<ModelOp>()
-                 .getMeshAttr()
-                 .getAxes()[value.getIndex()] == microAxis;
-}
-
 static bool isPerMicroBatch(Phase phase) {
   return phase != Phase::Prologue && phase != Phase::Update;
 }
@@ -32,13 +23,15 @@ static bool isPerMicroBatch(Phase phase) {
 /// of its own.
 static Phases choosePhases(FunctionOp function, bool defersWeights) {
   Phases phases;
+  OpSet repeating = repeatingOps(function);
+  // A weight that is fetched again for a use goes wherever that use is.
+  OpSet fetches;
   for (Operation &op : function.getOps()) {
-    bool repeats = readsMicroBatch(&op) || isa<AccumulateOp>(op) ||
-                   llvm::any_of(op.getOperands(), [&](Value operand) {
-                     Operation *source = operand.getDefiningOp();
-                     return isPerMicroBatch(phases.at(source)) &&
-                            !isa<AccumulateOp>(source);
-                   });
+    bool repeats = repeating.contains(&op);
+    if (!repeats && (isa<RecallOp>(op) ||
+                     (isFetchStep(&op) &&
+                      fetches.contains(op.getOperand(0).getDefiningOp()))))
+      fetches.insert(&op);
     Phase backward = defersWeights && !isa<TransferOp>(op) ? Phase::Weights
                                                            : Phase::Backward;
     phases[&op] = !repeats                     ? Phase::Update
@@ -49,7 +42,9 @@ static Phases choosePhases(FunctionOp function, bool defersWeights) {
     Phase phase = phases.at(&op);
     for (Value operand : op.getOperands()) {
       Phase &source = phases[operand.getDefiningOp()];
-      if (source == Phase::Update && phase != Phase::Update)
+      if (fetches.contains(operand.getDefiningOp()))
+        source = std::min(source, phase);
+      else if (source == Phase::Update && phase != Phase::Update)
         source = Phase::Prologue;
       if (source == Phase::Weights && phase == Phase::Backward)
         source = Phase::Backward;
@@ -113,8 +108,7 @@ static void outline(FunctionOp whole, StringRef strategy) {
   for (int64_t stage = 0; stage < count; ++stage)
     stages.emplace_back(whole, stage);
   Phases phases;
-  if (whole.getPurpose() == Purpose::Train &&
-      model.getAxisSize(microAxis) > 1) {
+  if (whole.isStep() && model.getAxisSize(microAxis) > 1) {
     bool defersWeights = strategy == "ZeroBubble" && count > 1;
     phases = choosePhases(whole, defersWeights);
     addSections(stages,

@@ -66,8 +66,9 @@ FailureOr<Timetable> timetableOf(ModelOp model, Purpose purpose) {
   Config config;
   if (failed(readConfig(model, config)))
     return failure();
+  FunctionOp first = model.getFunction(purpose);
   int64_t microBatches =
-      purpose == Purpose::Train ? model.getAxisSize(microAxis) : 1;
+      first && first.isStep() ? model.getAxisSize(microAxis) : 1;
   if (microBatches > mostMicroBatches)
     return emitError(model.getLoc())
            << "a job takes at most " << mostMicroBatches << " micro-batches";

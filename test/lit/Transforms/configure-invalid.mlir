@@ -61,8 +61,8 @@ epl.model version 1 config {device = 2} {
 
 // -----
 
-// expected-error @+1 {{zero.level=v1 is not supported yet; leave the key out}}
-epl.model version 1 config {zero.level = "v1"} {
+// expected-error @+1 {{auto.auto_parallel=true is not supported yet; leave the key out}}
+epl.model version 1 config {auto.auto_parallel = "true"} {
   epl.function train {
     %loss = nn.constant dense<0.0> : tensor<f32>
     epl.output "loss" %loss : tensor<f32>

@@ -21,6 +21,13 @@ inline int64_t bytesOf(mlir::Type type) {
   return shaped.getNumElements() * nn::elementBytes(shaped.getElementType());
 }
 
+inline constexpr llvm::StringLiteral hostSpace = "host";
+
+/// Whether a memref lies in host memory.
+inline bool isOnHost(mlir::Type type) {
+  return llvm::cast<mlir::MemRefType>(type).getMemorySpace() != nullptr;
+}
+
 /// The ranks along a mesh axis, in the stage of an operation.
 int64_t ranksAlong(mlir::Operation *op, llvm::StringRef axis);
 

@@ -55,6 +55,18 @@ inline constexpr llvm::StringLiteral placeAttrName = "epl.place";
 template <typename ConcreteOp>
 class PerElement : public mlir::OpTrait::TraitBase<ConcreteOp, PerElement> {};
 
+mlir::LogicalResult verifyOnePrecision(mlir::Operation *op);
+
+/// Marks an operation that computes in f32 on operands of any one float type.
+template <typename ConcreteOp>
+class OnePrecision : public mlir::OpTrait::TraitBase<ConcreteOp, OnePrecision> {
+public:
+  // After the operation's own verifier, which the accessors rely on.
+  static mlir::LogicalResult verifyRegionTrait(mlir::Operation *op) {
+    return verifyOnePrecision(op);
+  }
+};
+
 inline mlir::RankedTensorType typeOf(mlir::Value tensor) {
   return llvm::cast<mlir::RankedTensorType>(tensor.getType());
 }
@@ -70,6 +82,10 @@ inline mlir::Type elementTypeOf(mlir::Value tensor) {
 }
 inline bool isFloat(mlir::Value tensor) {
   return llvm::isa<mlir::FloatType>(elementTypeOf(tensor));
+}
+/// Whether it holds f16 or bf16.
+inline bool isNarrow(mlir::Value tensor) {
+  return isFloat(tensor) && !elementTypeOf(tensor).isF32();
 }
 inline int64_t elementBytes(mlir::Type element) {
   return (element.getIntOrFloatBitWidth() + 7) / 8;

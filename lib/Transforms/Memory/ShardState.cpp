@@ -1,0 +1,272 @@
+// ZeRO. Whatever a device holds of a weight is flattened, and each replica
+// takes an equal run of it. That needs no dimension to divide, and no knowledge
+// of the other axes.
+
+#include "../Partition/Parts.h"
+#include "RunBuckets.h"
+#include "epl/Dialect/NN/MathBuilder.h"
+#include "epl/Transforms/Dataflow.h"
+#include "epl/Transforms/Passes.h"
+
+using namespace mlir;
+
+namespace epl {
+
+#define GEN_PASS_DEF_SHARDSTATE
+#include "epl/Transforms/Passes.h.inc"
+
+namespace {
+
+enum class Level : uint8_t { Optimizer, Gradients, Weights };
+
+/// Builds right after a value, in its place.
+struct BuilderAfter : nn::MathBuilder {
+  explicit BuilderAfter(Value value) : MathBuilder(value.getDefiningOp()) {
+    setInsertionPointAfterValue(value);
+  }
+};
+
+class Sharder {
+public:
+  Sharder(FunctionOp function, SymbolTable &symbols, Level level)
+      : function(function), symbols(symbols), level(level),
+        replicas(function.getParentOp().getAxisSize(dataAxis)),
+        updating(downstreamOf(function, llvm::IsaPred<GradientOp>)),
+        totals(downstreamOf(function, llvm::IsaPred<AccumulateOp>)) {
+    for (GradientOp gradient : function.getOps<GradientOp>())
+      trained.insert(gradient.getParameterAttr());
+  }
+
+  void rewrite(const Config &config) {
+    SmallVector<Operation *> ops = opsOf(function);
+    for (Operation *op : ops) {
+      if (auto write = dyn_cast<WriteOp>(op))
+        shardWrite(write);
+      else if (isa<nn::ReduceOp>(op) && updating.contains(op))
+        shardSum(cast<nn::ReduceOp>(op));
+    }
+    eraseUnused(function);
+    gatherWeights();
+
+    for (ArrayRef<AllReduceOp> bucket : llvm::make_second_range(normTerms))
+      mergeAllReduces(bucket);
+    bucketRuns(scatters, config.getInteger("communication.max_splits"));
+    bucketRuns(updatedWeights, config.getInteger("optimizer.num_apply_group"));
+  }
+
+private:
+  ParameterOp parameterOf(Operation *access) const {
+    return symbols.lookup<ParameterOp>(
+        access->getAttrOfType<FlatSymbolRefAttr>("parameter").getAttr());
+  }
+
+  RankedTensorType runType(Value whole) const {
+    return nn::typeOf(whole).clone(
+        llvm::divideCeilSigned(nn::countOf(whole), replicas));
+  }
+
+  /// All replicas' runs, one after another.
+  Value flatten(nn::MathBuilder &b, Value whole) const {
+    int64_t count = runType(whole).getNumElements() * replicas;
+    return b.createOrFold<nn::PadOp>(nn::typeOf(whole).clone(count),
+                                     b.reshape(whole, nn::countOf(whole)),
+                                     nn::Shape{0}, nn::Shape{1});
+  }
+
+  std::pair<Value, Operation *> gather(nn::MathBuilder &b, Value run,
+                                       RankedTensorType whole) const {
+    auto runs = b.create<AllGatherOp>(whole.clone(nn::countOf(run) * replicas),
+                                      dataAxis, run, 0, 1);
+    Value flat = b.createOrFold<nn::SliceOp>(
+        whole.clone(whole.getNumElements()), runs, nn::Shape{0}, nn::Shape{1});
+    return {b.reshape(flat, whole.getShape()), runs};
+  }
+
+  /// The same operation on other forms of its operands.
+  Value redo(Value whole, function_ref<Value(Value)> formOf) {
+    Operation *op = whole.getDefiningOp();
+    SmallVector<Value> operands =
+        llvm::map_to_vector(op->getOperands(), formOf);
+    Operation *copy = BuilderAfter(whole).clone(*op);
+    copy->setOperands(operands);
+    copy->getResult(0).setType(runType(whole));
+    return copy->getResult(0);
+  }
+
+  /// The replica's run of the sum of all replicas' `term`. The sum moves up
+  /// through other sums, so that those work on runs.
+  Value scatter(Value term) {
+    Operation *op = term.getDefiningOp();
+    auto within = dyn_cast<AllReduceOp>(op);
+    bool commutes = within ? within.getCombiner() == Combiner::Sum &&
+                                 op->getNumResults() == 1
+                           : level > Level::Optimizer && totals.contains(op) &&
+                                 isa<AccumulateOp, nn::AddOp, TransferOp>(op);
+    if (commutes && term.hasOneUse())
+      return redo(term, [&](Value operand) { return scatter(operand); });
+    BuilderAfter b(term);
+    auto run = b.create<ReduceScatterOp>(runType(term), dataAxis,
+                                         flatten(b, term), 0, 1);
+    scatters.push_back(run);
+    return run;
+  }
+
+  /// The replica's run of a value that is the same in all of them.
+  Value runOf(Value whole) {
+    if (Value known = runs.lookup(whole))
+      return known;
+    Value run = makeRun(whole);
+    return runs[whole] = run;
+  }
+
+  Value makeRun(Value whole) {
+    Operation *op = whole.getDefiningOp();
+    auto toRun = [&](Value operand) { return runOf(operand); };
+    if (isa<GradientOp>(op)) {
+      Value run = redo(whole, toRun);
+      run.getDefiningOp<GradientOp>().setRun(true);
+      return run;
+    }
+    if (isa<ReadOp>(op) && parameterOf(op).getSpread()) {
+      Value run = redo(whole, toRun);
+      runReads.insert(run.getDefiningOp());
+      return run;
+    }
+    auto sum = dyn_cast<AllReduceOp>(op);
+    if (sum && sum.getAxis() == dataAxis && sum->hasOneUse() &&
+        sum.getCombiner() == Combiner::Sum && sum.getNumOperands() == 1)
+      return scatter(sum.getOperand(0));
+
+    bool isPerElement =
+        op->hasTrait<nn::PerElement>() || isa<TransferOp>(op) ||
+        (sum && sum.getAxis() != dataAxis && sum.getNumOperands() == 1) ||
+        (isa<AccumulateOp>(op) && level > Level::Optimizer);
+    if (isPerElement && (updating.contains(op) || whole.hasOneUse()))
+      return redo(whole, toRun);
+
+    BuilderAfter b(whole);
+    if (auto literal = dyn_cast<nn::ConstantOp>(op);
+        literal && literal.getValue().isSplat())
+      return b.create<nn::ConstantOp>(
+          runType(whole), cast<DenseElementsAttr>(literal.getValue())
+                              .resizeSplat(runType(whole)));
+    if (isa<nn::BroadcastOp>(op) && nn::rankOf(op->getOperand(0)) == 0)
+      return b.broadcast(op->getOperand(0), runType(whole).getShape(), {});
+    return b.create<ShardOp>(runType(whole), dataAxis, flatten(b, whole), 0, 1);
+  }
+
+  void shardWrite(WriteOp write) {
+    Value value = write.getValue();
+    if (parameterOf(write).getSpread())
+      return write.getValueMutable().assign(runOf(value));
+    if (nn::rankOf(value) == 0 || !trained.contains(write.getParameterAttr()))
+      return;
+    nn::MathBuilder b(write);
+    auto [whole, collective] = gather(b, runOf(value), nn::typeOf(value));
+    write.getValueMutable().assign(whole);
+    updatedWeights.push_back(collective);
+  }
+
+  /// A gradient's term of the norm.
+  void shardSum(nn::ReduceOp sum) {
+    Value whole = sum.getInput(), run = runOf(whole);
+    nn::MathBuilder b(sum);
+    if (nn::countOf(run) * replicas != nn::countOf(whole))
+      run = maskExcess(b, run, dataAxis, 0, nn::countOf(whole),
+                       nn::Reduction::Sum);
+    auto total = b.create<AllReduceOp>(sum.getType(), Combiner::Sum, dataAxis,
+                                       b.sum(run, 0));
+    sum.replaceAllUsesWith(total.getResult(0));
+    normTerms[stageOf(sum)].push_back(total);
+  }
+
+  /// Replaces a whole weight, also in the stages that borrow it.
+  void gatherWeight(Value whole, Value run) {
+    for (Operation *user : llvm::to_vector(whole.getUsers()))
+      if (auto transfer = dyn_cast<TransferOp>(user))
+        gatherWeight(transfer, redo(transfer, [&](Value) { return run; }));
+    if (!whole.use_empty()) {
+      BuilderAfter b(run);
+      auto [gathered, collective] = gather(b, run, nn::typeOf(whole));
+      whole.replaceAllUsesWith(gathered);
+      if (run.getDefiningOp<ReadOp>())
+        readWeights[stageOf(collective)].push_back(collective);
+    }
+    whole.getDefiningOp()->erase();
+  }
+
+  void gatherWeights() {
+    for (ReadOp read : llvm::to_vector(function.getOps<ReadOp>())) {
+      if (runReads.contains(read) || !parameterOf(read).getSpread())
+        continue;
+      read->moveBefore(&function.getBody()->front());
+      gatherWeight(read, redo(read, nullptr));
+    }
+
+    // Biases and the like are gathered together, once in a step.
+    constexpr int64_t mostKeptBytes = 64 << 10, keptShare = 16;
+    for (auto &[stage, gathers] : readWeights) {
+      int64_t largest = 0;
+      for (Operation *op : gathers)
+        largest = std::max(largest, nn::bytesOf(op->getResult(0)));
+      llvm::erase_if(gathers, [&](Operation *op) {
+        return nn::bytesOf(op->getResult(0)) >
+               std::min(mostKeptBytes, largest / keptShare);
+      });
+      std::ranges::reverse(gathers);
+      if (!gathers.empty())
+        mergeRuns(gathers);
+    }
+  }
+
+  FunctionOp function;
+  SymbolTable &symbols;
+  Level level;
+  int64_t replicas;
+  OpSet updating, totals, runReads;
+  DenseSet<Attribute> trained;
+  DenseMap<Value, Value> runs;
+  SmallVector<Operation *> scatters, updatedWeights;
+  std::map<int64_t, SmallVector<AllReduceOp>> normTerms;
+  std::map<int64_t, SmallVector<Operation *>> readWeights;
+};
+
+} // namespace
+
+static LogicalResult shardState(ModelOp model, const Config &config) {
+  StringRef name = config.get("zero.level");
+  int64_t replicas = model.getAxisSize(dataAxis);
+  if (name.empty() || replicas == 1)
+    return success();
+  Level level = name == "v0"   ? Level::Optimizer
+                : name == "v1" ? Level::Gradients
+                               : Level::Weights;
+  for (ParameterOp parameter : model.getOps<ParameterOp>())
+    if (parameter.getSpread())
+      return emitError(parameter.getLoc(), "the state is already sharded");
+  for (ParameterOp parameter : bulkState(model)) {
+    RankedTensorType type = parameter.getType();
+    // A lone number would be no smaller as a run.
+    if (type.getRank() == 0 ||
+        (parameter.getRole() != Role::Optimizer && level != Level::Weights))
+      continue;
+    parameter.setSpread(type.getShape());
+    parameter.setType(
+        type.clone(llvm::divideCeilSigned(type.getNumElements(), replicas)));
+  }
+  SymbolTable symbols(model);
+  for (FunctionOp function : model.getOps<FunctionOp>())
+    Sharder(function, symbols, level).rewrite(config);
+  return success();
+}
+
+namespace {
+struct ShardState : impl::ShardStateBase<ShardState> {
+  void runOnOperation() override {
+    if (failed(transformLocalModel(getOperation(), getArgument(), shardState)))
+      signalPassFailure();
+  }
+};
+} // namespace
+
+} // namespace epl

@@ -1,0 +1,186 @@
+// Gives products 16-bit operands, and keeps their results in 16 bits.
+//
+// Everything else computes in f32 between casts, which fusion folds into its
+// loads and stores. The pass sees one device's whole step, so it can leave in
+// f32 whatever is still to be summed, over devices or micro-batches.
+
+#include "epl/Dialect/NN/MathBuilder.h"
+#include "epl/Transforms/Dataflow.h"
+#include "epl/Transforms/Passes.h"
+
+using namespace mlir;
+
+namespace epl {
+
+#define GEN_PASS_DEF_MIXPRECISION
+#include "epl/Transforms/Passes.h.inc"
+
+namespace {
+
+/// Rounding keeps a sign, so such a test can read a 16-bit copy.
+bool testsSign(Operation *op) {
+  auto compare = dyn_cast<nn::CompareOp>(op);
+  return compare && nn::splatValue(compare.getRhs()) == 0.0;
+}
+
+nn::Precision precisionOf(Operation *op) {
+  auto math = dyn_cast<nn::MathOpInterface>(op);
+  return math ? math.getPrecision() : nn::Precision::Any;
+}
+
+class PrecisionMixer {
+public:
+  PrecisionMixer(FunctionOp function, Type narrow)
+      : function(function), narrow(narrow) {
+    findReducedOps();
+    findDemands();
+  }
+
+  void rewrite() {
+    for (Operation *op : opsOf(function)) {
+      bool narrows = reduced.contains(op) || movesNarrow(op);
+      for (OpOperand &operand : op->getOpOperands()) {
+        Value value = operand.get();
+        bool rounds = narrows ? canNarrow(op, value)
+                              : testsSign(op) && wantedNarrow.contains(value);
+        if (rounds)
+          value = convert(value, narrow);
+        if (nn::isNarrow(value) && !(narrows && rounds))
+          value = convert(value, Float32Type::get(op->getContext()));
+        operand.set(value);
+      }
+      // Only products can give f32 from 16-bit operands.
+      bool mustMatch =
+          op->getNumResults() > 1 || precisionOf(op) != nn::Precision::Reduced;
+      for (Value result : op->getResults())
+        if (narrows && canNarrow(op, result) &&
+            (mustMatch || !summed.contains(result)))
+          result.setType(nn::typeOf(result).clone(narrow));
+    }
+  }
+
+  void explain() {
+    DenseSet<std::pair<Location, OperationName>> told;
+    for (Operation &op : function.getOps()) {
+      if ((!reduced.contains(&op) && precisionOf(&op) != nn::Precision::Full) ||
+          !nn::isFloat(op.getResult(0)) ||
+          !told.insert({op.getLoc(), op.getName()}).second)
+        continue;
+      InFlightDiagnostic remark = emitRemark(op.getLoc()) << op.getName();
+      if (!reduced.contains(&op))
+        remark << " stays in f32, whose range or precision it needs";
+      else if (nn::isNarrow(op.getResult(0)))
+        remark << " takes and gives " << narrow;
+      else
+        remark << " takes " << narrow << " and gives f32, to be summed";
+    }
+  }
+
+private:
+  static bool canNarrow(Operation *op, Value tensor) {
+    auto math = dyn_cast<nn::MathOpInterface>(op);
+    return nn::isFloat(tensor) && !(math && math.staysWide(tensor));
+  }
+
+  /// Products, and the routines that follow one with nothing between that needs
+  /// 32 bits.
+  void findReducedOps() {
+    OpSet following = downstreamOf(
+        function,
+        [](Operation *op) { return precisionOf(op) == nn::Precision::Reduced; },
+        [](Operation *op) { return precisionOf(op) != nn::Precision::Full; });
+    for (Operation &op : function.getOps())
+      if (precisionOf(&op) == nn::Precision::Reduced ||
+          (op.hasTrait<nn::OnePrecision>() &&
+           following.contains(op.getOperand(0).getDefiningOp())))
+        reduced.insert(&op);
+  }
+
+  void findDemands() {
+    for (Operation &op : llvm::reverse(*function.getBody())) {
+      for (Value value : op.getResults()) {
+        auto takesNarrow = [&](Operation *user) {
+          return reduced.contains(user)
+                     ? canNarrow(user, value)
+                     : isMovement(user) &&
+                           onlyWantedNarrow.contains(user->getResult(0));
+        };
+        if (nn::isFloat(value) && llvm::any_of(value.getUsers(), takesNarrow)) {
+          wantedNarrow.insert(value);
+          if (llvm::all_of(value.getUsers(), [&](Operation *user) {
+                return takesNarrow(user) || testsSign(user);
+              }))
+            onlyWantedNarrow.insert(value);
+        }
+        if (llvm::any_of(value.getUsers(), [&](Operation *user) {
+              return isa<AllReduceOp, ReduceScatterOp, AccumulateOp,
+                         GradientOp>(user) ||
+                     ((isMovement(user) || user->hasTrait<nn::PerElement>()) &&
+                      summed.contains(user->getResult(0)));
+            }))
+          summed.insert(value);
+      }
+    }
+  }
+
+  /// Rounding comes before a move, to halve its bytes, unless the move takes a
+  /// part of something that others need whole.
+  bool movesNarrow(Operation *op) const {
+    if (!isMovement(op))
+      return false;
+    if (llvm::all_of(op->getOperands(), nn::isNarrow))
+      return true;
+    return onlyWantedNarrow.contains(op->getResult(0)) &&
+           (!isa<nn::SliceOp, ShardOp>(op) ||
+            onlyWantedNarrow.contains(op->getOperand(0)));
+  }
+
+  /// Right after the value is made, so that the other form can be dropped.
+  Value convert(Value value, Type element) {
+    if (nn::elementTypeOf(value) == element)
+      return value;
+    Value &cast = casts[value];
+    if (!cast) {
+      nn::MathBuilder b(value.getDefiningOp());
+      b.setInsertionPointAfterValue(value);
+      cast = b.cast(value, element);
+    }
+    return cast;
+  }
+
+  FunctionOp function;
+  Type narrow;
+  OpSet reduced;
+  ValueSet wantedNarrow, onlyWantedNarrow, summed;
+  DenseMap<Value, Value> casts;
+};
+
+} // namespace
+
+static LogicalResult mixPrecision(ModelOp model, const Config &config) {
+  if (config.get("amp.level").empty())
+    return success();
+  Builder b(model);
+  Type narrow =
+      config.get("amp.dtype") == "f16" ? b.getF16Type() : b.getBF16Type();
+  for (FunctionOp function : model.getOps<FunctionOp>()) {
+    PrecisionMixer mixer(function, narrow);
+    mixer.rewrite();
+    if (config.getFlag("amp.debug_log") &&
+        function.getPurpose() == Purpose::Train)
+      mixer.explain();
+  }
+  return success();
+}
+
+namespace {
+struct MixPrecision : impl::MixPrecisionBase<MixPrecision> {
+  void runOnOperation() override {
+    if (failed(
+            transformLocalModel(getOperation(), getArgument(), mixPrecision)))
+      signalPassFailure();
+  }
+};
+} // namespace
+
+} // namespace epl
