@@ -42,7 +42,8 @@ dependencies:
   - transformers=5.17
   - scikit-learn=1.9
   - pip
-  # conda-forge's builds of these need another Protobuf than its PyTorch does.
+  # conda-forge lacks these, or builds them with another Protobuf than its PyTorch.
   - pip:
+      - expecttest==0.3.*  # PyTorch's test samples import it.
       - onnx==1.24.*
       - tensorboard==2.22.*

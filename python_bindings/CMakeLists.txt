@@ -14,6 +14,8 @@ set_target_properties(epl_python PROPERTIES
 
 # The package in the build tree links to the sources, so that an edit needs no build.
 file(MAKE_DIRECTORY ${package})
-foreach(entry __init__.py _core.pyi config.py errors.py scopes.py py.typed graph pytorch)
+file(GLOB entries CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/epl epl/*)
+list(REMOVE_ITEM entries __pycache__)
+foreach(entry ${entries})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/epl/${entry} ${package}/${entry} SYMBOLIC)
 endforeach()

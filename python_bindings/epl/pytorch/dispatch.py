@@ -79,6 +79,8 @@ class Dispatcher:
         return self._apply_functional(op, args, kwargs, examples)
 
     def _apply_functional(self, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any], examples: Any) -> Any:
+        if op is aten.as_strided.default:
+            args, kwargs = _in_storage_order(self, *lowering_arguments(op, args, kwargs)), {}
         if op in LOWERINGS:
             return self._lower(op, args, kwargs, examples)
         return self._decompose(op, args, kwargs)
@@ -201,6 +203,20 @@ def is_data_dependent(examples: object) -> bool:
     sizes = [size for tensor in leaves(examples, torch.Tensor) for size in tensor.shape]
     numbers = [*sizes, *pytree.tree_leaves(examples)]
     return any(isinstance(number, torch.SymInt | torch.SymFloat | torch.SymBool) for number in numbers)
+
+
+def _in_storage_order(
+    dispatcher: Dispatcher, x: Variable, sizes: Sequence[int], strides: Sequence[int], start: int | None
+) -> list[Any]:
+    """The arguments of `as_strided`, changed so that its strides count the row-major elements of the first."""
+    example = x.example
+    order = sorted(range(example.dim()), key=lambda axis: -example.stride(axis))
+    ordered = example.permute(order)
+    start = 0 if start is None else start - int(example.storage_offset())
+    last = start + sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))
+    if not ordered.is_contiguous() or start < 0 or last >= example.numel():
+        raise Unsupported("it reads memory that its tensor skips; call contiguous() first")
+    return [dispatcher.apply(aten.permute.default, [x, order], {}, ordered), sizes, strides, start]
 
 
 def _empty(example: torch.Tensor) -> Variable:

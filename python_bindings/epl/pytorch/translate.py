@@ -142,7 +142,13 @@ def translate(captured: Capture, batch: Mapping[str, torch.Tensor], state: State
 
     effects = walker.failed_effects
     rows = len(next(iter(batch.values())))
-    effects += [_output(name, result.read(), rows) for name, result in zip(captured.outputs, results, strict=True)]
+    for name, result in zip(captured.outputs, results, strict=True):
+        value = result.read()
+        # Libraries nest their caches and memories among the outputs.
+        if "." in name and value.rank and value.shape[0] != rows:
+            warnings.warn(f"the output '{name}' has no row for each example, so it is left out", stacklevel=3)
+        else:
+            effects.append(_output(name, value, rows))
     for stored, variable in variables.items():
         if (value := variable.read()) == before[stored]:
             continue

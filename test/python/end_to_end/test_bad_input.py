@@ -90,14 +90,14 @@ def test_bad_options(job, refusal, options, message):
 def test_unsupported_operations_are_all_listed(tmp_path):
     class Special(Tagger):
         def forward(self, x):
-            first = torch.lgamma(self.dense(x))
-            return torch.digamma(first).mean()
+            first = torch.i0(self.dense(x))
+            return torch.erfinv(first).mean()
 
     model, line = Special(), Special.forward.__code__.co_firstlineno
     with pytest.raises(epl.ExportError) as raised:
         epl.export(model, {"x": torch.rand(BATCH, 4)}, sgd(model), tmp_path)
-    assert re.search(rf"test_bad_input.py:{line + 1}:.*lgamma", str(raised.value))
-    assert re.search(rf"test_bad_input.py:{line + 2}:.*digamma", str(raised.value))
+    assert re.search(rf"test_bad_input.py:{line + 1}:.*i0", str(raised.value))
+    assert re.search(rf"test_bad_input.py:{line + 2}:.*erfinv", str(raised.value))
     assert list(tmp_path.iterdir()) == []
 
 

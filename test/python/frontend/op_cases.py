@@ -1,6 +1,7 @@
 """Compares many small functions with PyTorch in float64, through one export.
 
-A case is a function whose parameters name tensors of `TENSORS`. It gets copies of its own, as weights.
+A case is a function whose parameters name tensors of `TENSORS`. It gets copies of its own, as weights. A case
+may also be a module that takes nothing and returns a list of tensors.
 """
 
 import inspect
@@ -62,10 +63,13 @@ class _Case(torch.nn.Module):
 class _Bundle(torch.nn.Module):
     def __init__(self, cases):
         super().__init__()
-        self.cases = torch.nn.ModuleDict({f"case_{name}": _Case(function) for name, function in cases.items()})
+        self.offset = torch.nn.Parameter(torch.zeros(1))  # Something to train, whatever the cases.
+        self.cases = torch.nn.ModuleDict(
+            {f"case_{name}": case if isinstance(case, torch.nn.Module) else _Case(case) for name, case in cases.items()}
+        )
 
     def forward(self, row):
-        outputs, loss = {}, row.sum()
+        outputs, loss = {}, (row + self.offset).sum()
         for name, case in self.cases.items():
             for place, result in enumerate(case()):
                 flat = outputs[f"cases.{name}.{place}"] = result.reshape(1, -1)
@@ -85,7 +89,7 @@ def _reference(model):
     expected = {f"output/{name}": value.detach()[None] for name, value in outputs.items()}
     for name, weight in model.named_parameters():
         expected[f"gradient/{name}"] = torch.zeros_like(weight) if weight.grad is None else weight.grad
-    return {name: tensor.numpy() for name, tensor in expected.items()}
+    return {name: tensor.numpy(force=True) for name, tensor in expected.items()}
 
 
 class Comparison:
@@ -98,7 +102,7 @@ class Comparison:
         self.got |= interpret(source, *files, function="evaluate")
         self.expected = _reference(model)
 
-    def check(self, case):
+    def check(self, case, tolerance=2e-6):
         names = [name for name in self.expected if f"/cases.case_{case}." in name]
         assert names
         for name in names:
@@ -107,4 +111,4 @@ class Comparison:
             got = self.got.get(name, np.zeros_like(expected)) if name.startswith("gradient/") else self.got[name]
             assert (got.dtype.kind == "f") == (expected.dtype.kind == "f"), name
             # The module's constants are rounded to float32.
-            np.testing.assert_allclose(got, expected, rtol=2e-6, atol=2e-6, err_msg=name)
+            np.testing.assert_allclose(got, expected, rtol=tolerance, atol=tolerance, err_msg=name)

@@ -24,15 +24,15 @@ def place(function, offset=0):
 
 def test_unsupported_operations_are_reported_together(tmp_path):
     def forward(self, x):
-        y = torch.lgamma(self.dense(x))
+        y = torch.i0(self.dense(x))
         if not self.training:
-            y = torch.digamma(y)
-        return y.sort().values.sum()
+            y = torch.erfinv(y)
+        return y.mode().values.sum()
 
     assert refusal(tmp_path, Job(forward)).splitlines() == [
-        place(forward, 1) + "13: aten.lgamma.default is not supported",
-        place(forward, 4) + "16: aten.sort.default is not supported",
-        place(forward, 3) + "17: aten.digamma.default is not supported",
+        place(forward, 1) + "13: aten.i0.default is not supported",
+        place(forward, 4) + "16: aten.mode.default is not supported",
+        place(forward, 3) + "17: aten.erfinv.default is not supported",
     ]
 
 
@@ -55,7 +55,7 @@ def hooked(y):
 
 
 def write_through_windows(y):
-    y[:, :2].unfold(1, 1, 1).lgamma_()
+    y[:, :2].unfold(1, 1, 1).i0_()
     return y
 
 
@@ -66,12 +66,11 @@ BAD_CODE = {
     "float64": (lambda y: y.double().exp().float(), "it computes in torch.float64; use float32"),
     "autocast": (autocast, "torch.autocast is not supported; set amp.level instead"),
     "masked_assignment": (masked_assignment, "a mask can only assign one value"),
-    "pool_indices": (lambda y: y[:, :1] * F.max_pool1d(y, 3, return_indices=True)[1], "the indices of max pooling"),
     "frequency": (lambda y: F.embedding(y.long(), y, scale_grad_by_freq=True), "scale_grad_by_freq must be False"),
     "wide_range": (lambda y: y * torch.randint(2**30, ()), "at most 2**24 integers"),
-    "indirect": (lambda y: y.argsort() * y, "aten.argsort.default is not supported: it needs aten.sort"),
+    "indirect": (lambda y: y[:3].matrix_exp(), "matrix_exp.default is not supported: it needs aten.linalg_matrix_exp"),
     "empty": (lambda y: y[:, :0].prod(1), "an empty tensor is not supported here"),
-    "in_place": (write_through_windows, "aten.lgamma_.default is not supported"),
+    "in_place": (write_through_windows, "aten.i0_.default is not supported"),
     "hook": (hooked, "a gradient hook cannot be exported"),
     "mistake": (lambda y: y.view(5, 5), "cannot capture the training graph: RuntimeError: shape '[5, 5]' is invalid"),
 }
@@ -224,7 +223,7 @@ def test_a_failed_export_keeps_the_earlier_files(tmp_path):
     export(Job(), tmp_path)
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     with pytest.raises(epl.ExportError):
-        export(Job(lambda self, x: self.dense(x).lgamma().sum()), tmp_path)
+        export(Job(lambda self, x: self.dense(x).i0().sum()), tmp_path)
     with pytest.raises(epl.ExportError, match=r"cannot write to .*model\.mlir: File exists"):
         export(Job(), tmp_path / "model.mlir")
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before

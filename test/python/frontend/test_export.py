@@ -193,3 +193,13 @@ def test_the_manuals_example(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1], {"__name__": "example"})
     assert 'epl.output "logits"' in (tmp_path / "out" / "model.mlir").read_text()
+
+
+def test_a_nested_output_without_rows_is_left_out(tmp_path):
+    def forward(self, x):
+        return {"loss": self.dense(x).sum(), "memories": [x.T, x]}
+
+    with pytest.warns(UserWarning, match="'memories.0' has no row for each example"):
+        text = export(Job(forward), tmp_path)
+    assert '"memories.1"' in text
+    assert '"memories.0"' not in text

@@ -32,6 +32,9 @@ DRAWS = {
     "dropout": (lambda ones: F.dropout(ones, 0.2), 1, 0.5),
     "dropout_in_place": (lambda ones: F.dropout(ones.clone(), 0.2, inplace=True), 1, 0.5),
     "channel_dropout": (lambda ones: F.dropout1d(ones.view(2, -1, 1).expand(-1, -1, 2), 0.5).mean(2), 1, 1),
+    "shuffled": (lambda ones: torch.randperm(COUNT).float().diff(prepend=ones[0, :1]) / COUNT, 0, 6**-0.5),
+    "multinomial": (lambda ones: torch.multinomial(ones[:, :2] * torch.tensor([1, 4]), COUNT // 2, True), 0.8, 0.4),
+    "rrelu": (lambda ones: F.rrelu(-ones, 0.2, 0.8, training=True), -0.5, 0.03**0.5),
     "attention": (_attention, 1, 0.5),
 }
 

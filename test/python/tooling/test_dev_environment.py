@@ -84,6 +84,36 @@ def test_a_half_made_environment_is_made_again(checkout):
     assert not (prefix / "debris").exists()
 
 
+WITH_PIP = "dependencies:\n  - cmake=4.4\n  - pip:\n      - onnx==1.*  # A comment\n      - six\n"
+
+
+def mock_environment_pip(checkout, status=0):
+    script(checkout.prefix / "bin/python", f'echo "python $*" >> "$CALLS"; exit {status}')
+    mock_manager(checkout.bin / "micromamba")
+
+
+def test_the_pip_list_is_installed_last_and_from_wheels(checkout):
+    mock_environment_pip(checkout)
+    checkout.write("environment.yml", WITH_PIP)
+    checkout.dev("run", "greet")
+    checkout.dev("run", "greet")
+    create, install = calls(checkout)
+    assert create.endswith("conda-forge cmake=4.4")
+    assert install == "python -m pip install --only-binary=:all: onnx==1.* six"
+    checkout.write("environment.yml", WITH_PIP.replace("1.*", "2.*"))
+    checkout.dev("run", "greet")
+    assert len(environments(checkout)) == 2
+
+
+def test_an_environment_whose_pip_failed_is_made_again(checkout):
+    checkout.write("environment.yml", WITH_PIP)
+    mock_environment_pip(checkout, status=1)
+    assert "pip could not install onnx==1.*, six" in checkout.dev("run", "greet", status=1)[1]
+    mock_environment_pip(checkout)
+    assert checkout.dev("run", "greet")[0] == "hello\n"
+    assert len(calls(checkout)) == 4
+
+
 def test_other_packages_get_another_environment_but_other_comments_do_not(checkout):
     mock_manager(checkout.bin / "micromamba")
     checkout.dev("build")

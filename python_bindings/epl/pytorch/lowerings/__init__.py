@@ -8,14 +8,18 @@ from . import (
     losses,
     movement,
     norms,
+    ordering,
     products,
     reductions,
+    segments,
     sources,
+    special,
     windows,
 )
 from .registry import LOWERINGS, Unsupported, WithUpdates, lowering_arguments
 
 __all__ = [
     "LOWERINGS", "Unsupported", "WithUpdates", "activations", "attention", "elementwise", "indexing", "losses",
-    "lowering_arguments", "movement", "norms", "products", "reductions", "sources", "windows",
+    "lowering_arguments", "movement", "norms", "ordering", "products", "reductions", "segments", "sources",
+    "special", "windows",
 ]  # fmt: skip

@@ -1,11 +1,12 @@
 """Activations that stay whole, and those whose decomposition has the wrong gradient at a corner or overflows."""
 
+import math
 from functools import partial
 
-from ...graph.arithmetic import add, binary, cast, compare, div, mul, select, sub, unary
+from ...graph.arithmetic import add, binary, cast, compare, div, mul, reduce, select, sub, unary
 from ...graph.shapes import reshape
 from ...graph.value import Scalar, Type, Value, make
-from .registry import axis_of, lowers
+from .registry import axes_of, axis_of, lowers
 
 
 @lowers("relu")
@@ -34,6 +35,13 @@ def _softmax(name: str, out: Type, x: Value, dim: int, half_to_float: bool = Fal
 
 lowers("softmax.int _softmax")(partial(_softmax, "softmax"))
 lowers("log_softmax.int _log_softmax")(partial(_softmax, "log_softmax"))
+
+
+@lowers("_safe_softmax")
+def _safe_softmax(out: Type, x: Value, dim: int) -> Value:
+    """A row that is all -inf gives zeros."""
+    hidden = compare("eq", reduce("max", x, axes_of(x, dim), keep=True), -math.inf)
+    return select(hidden, 0, softmax("softmax", select(hidden, 0, x), dim))
 
 
 @lowers("hardtanh")

@@ -102,7 +102,7 @@ def _rounded_up(a: Value, b: Value, quotient: Value) -> Value:
 
 
 @lowers("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode")
-def _div(out: Type, a: Operand, b: Operand, rounding: str | None = None) -> Value:
+def divide(out: Type, a: Operand, b: Operand, rounding: str | None = None) -> Value:
     a, b = cast(a, out.element), cast(b, out.element)
     quotient = div(a, b)
     if out.element == "f32" and rounding:
@@ -110,11 +110,11 @@ def _div(out: Type, a: Operand, b: Operand, rounding: str | None = None) -> Valu
     return sub(quotient, cast(_rounded_up(a, b, quotient), out.element)) if rounding == "floor" else quotient
 
 
-lowers("floor_divide floor_divide.Scalar")(partial(_div, rounding="floor"))
+lowers("floor_divide floor_divide.Scalar")(partial(divide, rounding="floor"))
 
 
 def _remainder(rounding: str, out: Type, a: Operand, b: Operand) -> Value:
-    return _promoted("sub", out, a, _promoted("mul", out, _div(out, a, b, rounding), b))
+    return _promoted("sub", out, a, _promoted("mul", out, divide(out, a, b, rounding), b))
 
 
 lowers("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor")(partial(_remainder, "floor"))
@@ -136,6 +136,20 @@ def _pow(out: Type, base: Operand, exponent: Operand) -> Value:
     if isinstance(exponent, Value):
         return select(binary("and", compare("lt", exponent, 0), compare("ne", mul(base, base), 1)), 0, result)
     return result
+
+
+def _shift(left: bool, out: Type, x: Operand, bits: Operand) -> Value:
+    x, bits = cast(x, out.element), cast(bits, out.element)
+    # In two halves, since a power of two that fills the type is negative.
+    for half in (div(bits, 2), sub(bits, div(bits, 2))):
+        factor = _pow(out, 2, half)
+        x = mul(x, factor) if left else divide(out, x, factor, "floor")
+    return x
+
+
+for _side, _operator in (("left", "__lshift__"), ("right", "__rshift__")):
+    _forms = f"bitwise_{_side}_shift.Tensor bitwise_{_side}_shift.Tensor_Scalar {_operator}.Tensor {_operator}.Scalar"
+    lowers(_forms)(partial(_shift, _side == "left"))
 
 
 @lowers("sign sgn")
@@ -169,7 +183,7 @@ def _clamp_max(out: Type, x: Value, high: Operand) -> Value:
 
 
 @lowers("logaddexp")
-def _logaddexp(out: Type, a: Value, b: Value) -> Value:
+def logaddexp(out: Type, a: Value, b: Value) -> Value:
     shift = detach(binary("max", a, b))
     shift = select(compare("eq", unary("abs", shift), math.inf), 0, shift)
     return add(unary("log", add(unary("exp", sub(a, shift)), unary("exp", sub(b, shift)))), shift)

@@ -4,21 +4,21 @@ import math
 from collections.abc import Hashable, Sequence
 from functools import partial
 
-from ...graph.arithmetic import Operand, add, binary, cast, compare, detach, mul, select
+from ...graph.arithmetic import Operand, add, along, binary, cast, compare, detach, mul, select
 from ...graph.einsum import Term, arrange
 from ...graph.shapes import common_shape, expand, gather, move_axis, reshape, resized, slice_axis, unbroadcast
-from ...graph.value import Scalar, Type, Value
+from ...graph.value import Scalar, Type, Value, splat
 from ...graph.writes import add_into, write_into
 from .registry import Unsupported, axis_of, lowers
 
 
-def _progression(index: Value) -> tuple[int, int] | None:
+def progression(index: Value) -> tuple[int, int] | None:
     """The start and step of a vector that comes from `arange`."""
     node = index.node
     if node.name == "nn.iota":
         return 0, node.attributes["steps"][0]
     number = node.operands[1].fill if node.name in ("nn.add", "nn.mul") else None
-    if number is None or (found := _progression(node.operands[0])) is None:
+    if number is None or (found := progression(node.operands[0])) is None:
         return None
     start, step = found
     return (start + int(number), step) if node.name == "nn.add" else (start * int(number), step * int(number))
@@ -27,7 +27,7 @@ def _progression(index: Value) -> tuple[int, int] | None:
 def _as_slice(index: Value, size: int) -> tuple[int, range] | None:
     """For an index that counts upwards along one of its axes: that axis, and what it takes of `size` entries."""
     core, dims = unbroadcast(index)
-    if core.rank == 1 and (found := _progression(core)) and found[1] > 0:
+    if core.rank == 1 and (found := progression(core)) and found[1] > 0:
         taken = range(found[0], found[0] + core.size * found[1], found[1])
         if taken[0] >= 0 and taken[-1] < size:
             return dims[0], taken
@@ -119,7 +119,7 @@ def _index_select(out: Type, x: Value, dim: int, index: Value) -> Value:
 
 
 @lowers("embedding")
-def _embedding(out: Type, table: Value, index: Value, padding: int, by_frequency: bool, sparse: bool) -> Value:
+def embedding(out: Type, table: Value, index: Value, padding: int, by_frequency: bool, sparse: bool) -> Value:
     if by_frequency:
         raise Unsupported("scale_grad_by_freq must be False")
     rows = _take(table, index, 0)
@@ -128,7 +128,7 @@ def _embedding(out: Type, table: Value, index: Value, padding: int, by_frequency
     return select(reshape(compare("eq", index, padding), (*index.shape, 1)), detach(rows), rows)
 
 
-def _crop(x: Value, shape: Sequence[int], but: int | None = None) -> Value:
+def crop(x: Value, shape: Sequence[int], but: int | None = None) -> Value:
     for axis, size in enumerate(shape):
         x = x if axis == but else slice_axis(x, axis, 0, size)
     return x
@@ -138,7 +138,7 @@ def take_along(x: Value, index: Value, dim: int) -> Value:
     """`torch.gather`: every other dimension is a batch."""
     axis = axis_of(x, dim)
     places = reshape(index, index.shape or (1,))
-    table = move_axis(_crop(reshape(x, x.shape or (1,)), places.shape, but=axis), axis, -1)
+    table = move_axis(crop(reshape(x, x.shape or (1,)), places.shape, but=axis), axis, -1)
     taken = gather(table, move_axis(places, axis, -1), table.rank - 1, table.rank - 1)
     return reshape(move_axis(taken, -1, axis), index.shape)
 
@@ -151,7 +151,7 @@ def _gather(out: Type, x: Value, dim: int, index: Value, sparse: bool) -> Value:
 def _scatter(accumulate: bool, out: Type, x: Value, dim: int, index: Value, source: Operand) -> Value:
     if index.size == 0:
         return x
-    source = _crop(source, index.shape) if isinstance(source, Value) and source.rank else cast(source, x.element)
+    source = crop(source, index.shape) if isinstance(source, Value) and source.rank else cast(source, x.element)
     return (add_into if accumulate else write_into)(x, partial(take_along, index=index, dim=dim), source)
 
 
@@ -164,6 +164,22 @@ def _index_add(out: Type, x: Value, dim: int, index: Value, source: Value, alpha
     axis, table = axis_of(x, dim), reshape(x, x.shape or (1,))
     source = reshape(mul(source, alpha), resized(x.shape, axis, index.size))
     return reshape(add_into(table, partial(_take, index=reshape(index, [index.size]), axis=axis), source), x.shape)
+
+
+@lowers("index_fill.int_Scalar index_fill.int_Tensor")
+def _index_fill(out: Type, x: Value, dim: int, index: Value, fill: Operand) -> Value:
+    chosen = splat(False, [x.shape[dim] if x.rank else 1], "i1")
+    if index.size:
+        chosen = write_into(chosen, partial(_index, indices=[index]), cast(True, "i1"))
+    return select(along(chosen, axis_of(x, dim), x.rank) if x.rank else reshape(chosen, ()), cast(fill, x.element), x)
+
+
+@lowers("put")
+def _put(out: Type, x: Value, index: Value, source: Value, accumulate: bool) -> Value:
+    flat = _index_put(
+        out, reshape(x, [x.size]), [reshape(index, [index.size])], reshape(source, [index.size]), accumulate
+    )
+    return reshape(flat, x.shape)
 
 
 @lowers("take")

@@ -17,7 +17,7 @@ from ...graph.shapes import (
     slice_axis,
     transpose,
 )
-from ...graph.value import Scalar, Type, Value
+from ...graph.value import Scalar, Type, Value, make
 from ...graph.writes import write_into
 from .registry import axis_of, lowers
 
@@ -92,6 +92,12 @@ def _unfold(out: Type, x: Value, dim: int, size: int, step: int) -> Value:
     axis = axis_of(x, dim)
     places = add(along(mul(arange(out.shape[axis]), step), 0, 2), arange(size))
     return move_axis(gather(x, places, axis), axis + 1, -1)
+
+
+@lowers("as_strided")
+def _as_strided(out: Type, x: Value, sizes: Sequence[int], strides: Sequence[int], start: int) -> Value:
+    """The dispatcher has put `x` in the order of its memory."""
+    return gather(reshape(x, [x.size]), add(make("nn.iota", [], sizes, "i64", steps=list(strides)), start), 0)
 
 
 @lowers("slice_scatter")

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
-from ...graph.arithmetic import add, along, div, mul, reduce, sub, unary
+from ...graph.arithmetic import add, along, detach, div, mul, reduce, sub, unary
 from ...graph.shapes import reshape
 from ...graph.value import Case, Type, Value, make_several
 from .reductions import moments
@@ -38,6 +39,21 @@ def _layer_norm(
     return _affine(_normalize("layer", x, x.shape[: -len(shape)], epsilon), weight, bias)
 
 
+def _with_statistics(result: Value, x: Value, axes: Sequence[int], epsilon: float, keep: bool) -> list[Value]:
+    """The `native` forms also give the mean and the reciprocal deviation, which have no gradient."""
+    mean, _, variance = moments(detach(x), axes)
+    shape = mean.shape if keep else [size for axis, size in enumerate(x.shape) if axis not in axes]
+    return [result, reshape(mean, shape), reshape(div(1, unary("sqrt", add(variance, epsilon))), shape)]
+
+
+@lowers("native_layer_norm")
+def _native_layer_norm(
+    out: Type, x: Value, shape: Sequence[int], weight: Value | None, bias: Value | None, epsilon: float
+) -> list[Value]:
+    result = _layer_norm(out, x, shape, weight, bias, epsilon, cudnn=False)
+    return _with_statistics(result, x, range(x.rank - len(shape), x.rank), epsilon, keep=True)
+
+
 @lowers("rms_norm")
 def _rms_norm(out: Type, x: Value, shape: Sequence[int], weight: Value | None, epsilon: float | None) -> Value:
     epsilon = torch.finfo(torch.float32).eps if epsilon is None else epsilon
@@ -61,7 +77,7 @@ def _channel_norm(
     measure: bool,
     momentum: float,
     epsilon: float,
-    cudnn: bool,
+    cudnn: bool = False,
 ) -> WithUpdates:
     updates = {}
     if measure:
@@ -81,4 +97,17 @@ def _channel_norm(
 
 
 lowers("batch_norm")(lambda out, x, *rest: _channel_norm([0, *range(2, x.rank)], x, *rest))
+
+
+@lowers("native_batch_norm _native_batch_norm_legit")
+def _native_batch_norm(out: Type, x: Value, *rest: Any) -> WithUpdates:
+    axes = [0, *range(2, x.rank)]
+    normalized = _channel_norm(axes, x, *rest)
+    assert isinstance(normalized.result, Value)
+    return WithUpdates(_with_statistics(normalized.result, x, axes, rest[-1], keep=False), normalized.updates)
+
+
+lowers("_native_batch_norm_legit.no_stats")(
+    lambda out, x, weight, bias, *rest: _native_batch_norm(out, x, weight, bias, None, None, *rest)
+)
 lowers("instance_norm")(lambda out, x, *rest: _channel_norm(range(2, x.rank), x, *rest))

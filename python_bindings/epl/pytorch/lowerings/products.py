@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 
-from ...graph.arithmetic import add, cast, mul
+from ...graph.arithmetic import add, cast, mul, reduce
 from ...graph.einsum import Term, einsum
 from ...graph.value import Scalar, Type, Value
 from .registry import lowers
@@ -39,6 +39,12 @@ def _bilinear(out: Type, a: Value, b: Value, weight: Value, bias: Value | None) 
 @lowers("addmm baddbmm addmv")
 def _addmm(out: Type, bias: Value, a: Value, b: Value, beta: Scalar, alpha: Scalar) -> Value:
     product = mul(_matmul(out, a, b), alpha)
+    return add(product, mul(bias, beta)) if beta else product
+
+
+@lowers("addbmm")
+def _addbmm(out: Type, bias: Value, a: Value, b: Value, beta: Scalar, alpha: Scalar) -> Value:
+    product = mul(reduce("sum", _matmul(out, a, b), [0]), alpha)
     return add(product, mul(bias, beta)) if beta else product
 
 

@@ -1,13 +1,16 @@
 """Sums, means, extremes, variances, norms and running sums."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from functools import partial
 
 from ...graph.arithmetic import add, along, arange, binary, cast, compare, detach, mul, reduce, select, sub, unary
-from ...graph.shapes import concat, pad_axis, reshape, resized, slice_axis
-from ...graph.value import Scalar, Type, Value, make
+from ...graph.shapes import concat, gather, pad_axis, reshape, resized, slice_axis
+from ...graph.value import Scalar, Type, Value, constant, make
+from .elementwise import logaddexp
 from .indexing import take_along
+from .ordering import order_of
 from .registry import axes_of, axis_of, lowers
 
 Dims = Sequence[int] | int | None
@@ -54,9 +57,12 @@ for _kind in ("max", "min"):
 
 @lowers("topk")
 def _topk(out: Type, x: Value, count: int, dim: int, largest: bool, ordered: bool) -> list[Value]:
-    """A pass for each entry taken. Of equal entries the first comes first."""
+    """A pass for each entry taken, or a sort if they are many. Of equal entries the first comes first."""
     x = reshape(x, x.shape or (1,))
     axis, kind = axis_of(x, dim), "max" if largest else "min"
+    if count > 16 and count * 16 > x.shape[axis]:
+        indices = slice_axis(order_of(x, axis, largest), axis, 0, count)
+        return [take_along(x, indices, axis), indices]
     places = along(arange(x.shape[axis]), axis, x.rank)
     worst = reduce("min" if largest else "max", x, [axis], keep=True)
     chosen, free = [], cast(True, "i1")
@@ -84,8 +90,16 @@ def _cumprod(out: Type, x: Value, dim: int) -> Value:
     return x
 
 
+@lowers("logcumsumexp")
+def _logcumsumexp(out: Type, x: Value, dim: int) -> Value:
+    axis = axis_of(x, dim)
+    for level in range((x.shape[dim] - 1).bit_length() if x.rank else 0):
+        x = logaddexp(out, x, pad_axis(x, axis, 1 << level, -(1 << level), -math.inf))
+    return x
+
+
 @lowers("prod prod.dim_int")
-def _prod(out: Type, x: Value, dim: int | None = None, keep: bool = False) -> Value:
+def product(out: Type, x: Value, dim: int | None = None, keep: bool = False) -> Value:
     for axis in axes_of(x, dim):
         x = slice_axis(_cumprod(out, x, axis), axis, x.shape[axis] - 1, 1)
     return reshape(x, out.shape)
@@ -138,6 +152,13 @@ def _cdist(out: Type, a: Value, b: Value, order: Scalar, mode: int | None) -> Va
     rows = reshape(a, (*a.shape[:-1], 1, a.shape[-1]))
     columns = reshape(b, (*b.shape[:-2], 1, *b.shape[-2:]))
     return _vector_norm(out, sub(rows, columns), order, -1, keep=False)
+
+
+@lowers("_pdist_forward pdist")
+def _pdist(out: Type, x: Value, order: Scalar) -> Value:
+    pairs = zip(*itertools.combinations(range(x.shape[0]), 2), strict=True)
+    first, second = (gather(x, constant(rows, out.shape, "i64"), 0) for rows in pairs)
+    return _vector_norm(out, sub(first, second), order, -1, keep=False)
 
 
 @lowers("logsumexp")

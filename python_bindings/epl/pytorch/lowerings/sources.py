@@ -2,8 +2,10 @@
 
 from functools import partial
 
-from ...graph.arithmetic import Operand, add, arange, binary, cast, compare, detach, div, mul, unary
+from ...graph.arithmetic import Operand, add, arange, binary, cast, compare, detach, div, mul, select, unary
+from ...graph.shapes import expand, reshape, slice_axis
 from ...graph.value import Case, FreshStream, Scalar, Shape, Type, Value, make, positions, random_key, splat
+from .ordering import order_of
 from .registry import Unsupported, lowers
 
 
@@ -84,6 +86,25 @@ lowers("randint")(lambda out, high, shape: _integers(out, 0, high))
 lowers("randint.low")(lambda out, low, high, shape: _integers(out, low, high))
 lowers("randint_like")(lambda out, x, high: _integers(out, 0, high))
 lowers("randint_like.low_dtype")(lambda out, x, low, high: _integers(out, low, high))
+
+
+lowers("randperm randperm.generator")(lambda out, count: order_of(_random("uniform", out.shape), 0))
+
+
+@lowers("multinomial")
+def _multinomial(out: Type, weights: Value, count: int, replacement: bool) -> Value:
+    """A race of exponential clocks, each as fast as its weight."""
+    weights, last = detach(weights), weights.rank - 1
+    if replacement or count == 1:
+        weights = expand(reshape(weights, (*weights.shape[:-1], 1, weights.shape[-1])), (*out.shape, weights.shape[-1]))
+        return make("nn.argmax", [div(weights, _exponential(weights.type, weights, 1))], *out, axis=last + 1)
+    speeds = div(weights, _exponential(weights.type, weights, 1))
+    return slice_axis(order_of(speeds, last, descending=True), last, 0, count)
+
+
+@lowers("rrelu")
+def _rrelu(out: Type, x: Value, low: float, high: float, training: bool) -> Value:
+    return select(compare("gt", x, 0), x, mul(x, _uniform(out, x, low, high) if training else (low + high) / 2))
 
 
 @lowers("dropout")
