@@ -58,10 +58,12 @@ static Value squaredNormOf(nn::MathBuilder &b,
 /// run's: its squared norm, and its product with a random vector.
 static void outputDigests(nn::MathBuilder &b,
                           ArrayRef<WeightGradient> gradients) {
+  // Shared random numbers would tie the weights' layouts together.
+  int64_t stream = 0;
   for (auto [weight, gradient] : gradients) {
     goTo(b, weight);
-    Value key =
-        b.create<nn::KeyOp>(RankedTensorType::get({}, b.getI64Type()), 0);
+    Value key = b.create<nn::KeyOp>(RankedTensorType::get({}, b.getI64Type()),
+                                    stream++);
     Value probe =
         b.create<nn::RandomOp>(gradient.getType(), nn::Distribution::Uniform,
                                key, b.positions(nn::shapeOf(gradient)));

@@ -45,6 +45,7 @@ public:
       else if (isa<nn::ReduceOp>(op) && updating.contains(op))
         shardSum(cast<nn::ReduceOp>(op));
     }
+    gatherWholeGradients();
     eraseUnused(function);
     gatherWeights();
 
@@ -178,6 +179,18 @@ private:
                                        b.sum(run, 0));
     sum.replaceAllUsesWith(total.getResult(0));
     normTerms[stageOf(sum)].push_back(total);
+  }
+
+  /// For work on a gradient that no run can do, such as a change of its layout.
+  /// Without any, the gather goes unused.
+  void gatherWholeGradients() {
+    for (GradientOp mark : llvm::to_vector(function.getOps<GradientOp>())) {
+      if (mark.getRun() || nn::rankOf(mark) == 0)
+        continue;
+      Value run = runOf(mark);
+      BuilderAfter b(run);
+      mark.replaceAllUsesWith(gather(b, run, mark.getType()).first);
+    }
   }
 
   /// Replaces a whole weight, also in the stages that borrow it.

@@ -2,6 +2,7 @@ add_executable(routine_tests
   AttentionTest.cpp
   Harness.cpp
   MatmulTest.cpp
+  NarrowProductTest.cpp
   RefusalTest.cpp
   WindowTest.cpp)
 target_include_directories(routine_tests PRIVATE ${PROJECT_SOURCE_DIR}/lib/Runtime/CPU)

@@ -37,6 +37,7 @@ module {
   }
   epl.model version 1 form local mesh <data = 1, split = 4, micro = 2> widths [4, 2] splits [false, true] {
     epl.parameter @w : tensor<4x2xf32> stage 1 shard [1, 1, 3]
+    epl.parameter @v : tensor<8xf32> spread [4, 2] host
     epl.function train {
       epl.section prologue
       %0 = epl.input "x" : tensor<4x8xf32>
@@ -54,6 +55,9 @@ module {
       %2 = epl.all_to_all over "split" %0 dim 0 groups 1 to 1 groups 2 : tensor<4x8xf32> -> tensor<8x4xf32>
       epl.section weights chunk 1
       %3 = epl.accumulate max %2 : tensor<8x4xf32>
+      %4 = epl.recall %2 round 1 : tensor<8x4xf32>
+      %5 = epl.to_host %4 : tensor<8x4xf32>
+      %6 = epl.to_device %5 : tensor<8x4xf32>
     }
   }
 }

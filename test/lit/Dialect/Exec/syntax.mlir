@@ -44,6 +44,9 @@ module {
       exec.wait %4
       exec.send %2 peer 0 tag 4 : memref<4xf32>
       exec.section
+      %5 = exec.buffer : memref<4xf32, "host">
+      %6 = exec.copy %1 into %5 : memref<4xf32>, memref<4xf32, "host">
+      exec.wait %6
     }
   }
 }

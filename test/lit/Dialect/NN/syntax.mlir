@@ -66,6 +66,7 @@ module {
     %result_1, %lse_2 = nn.attention %arg7, %arg7, %arg7 scale 5.000000e-01 causal bias %arg7 dropout 5.000000e-01(%arg3, %arg8) : (tensor<1x2x2x2xf32>, tensor<1x2x2x2xf32>, tensor<1x2x2x2xf32>, tensor<1x2x2x2xf32>, tensor<i64>, tensor<1x2xi64>) -> (tensor<1x2x2x2xf32>, tensor<1x2x2xf32>)
     %queryGrad, %keyGrad, %valueGrad = nn.attention_grad %arg7, %arg7, %arg7, %arg7, %arg6, %arg7 scale 5.000000e-01 : (tensor<1x2x2x2xf32>, tensor<1x2x2x2xf32>, tensor<1x2x2x2xf32>, tensor<1x2x2x2xf32>, tensor<1x2x2xf32>, tensor<1x2x2x2xf32>) -> (tensor<1x2x2x2xf32>, tensor<1x2x2x2xf32>, tensor<1x2x2x2xf32>)
     %56 = nn.in_range "label" %arg2 below 10 : tensor<2xi64>
+    %57 = nn.checkpoint %arg0 : tensor<2x4xf32>
     return
   }
 }

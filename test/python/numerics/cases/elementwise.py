@@ -34,6 +34,7 @@ add("gelu_tanh_tails", unary("gelu tanh"), partial(F.gelu, approximate="tanh"), 
 add("tanh_tails", unary("tanh"), torch.tanh, SPECIAL[3:])
 add("sigmoid_tails", unary("sigmoid"), torch.sigmoid, SPECIAL[3:])
 add("detach", unary("detach"), torch.detach, floats(5), differentiable=False)
+add("checkpoint", unary("checkpoint"), torch.clone, floats(5))
 add("scalar", lambda g, x, y: g.unary("tanh", x) * y, lambda x, y: x.tanh() * y, floats(), floats())
 
 ARITHMETIC = {"add": torch.add, "sub": torch.sub, "mul": torch.mul, "max": torch.maximum, "min": torch.minimum}

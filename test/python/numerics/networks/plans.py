@@ -18,6 +18,13 @@ class Plan:
     # Such as ("replicate(2)", "split(3)"), in place of `split` and `stages`.
     scopes: tuple = ()
     colocate: bool = False
+    # Further options, such as "zero.level=v1".
+    more: str = ""
+
+    @property
+    def rounds(self):
+        """Whether anything is held or sent in 16 bits."""
+        return "amp.level" in self.more or ("communication.fp16=true" in self.more and self.data > 1)
 
     @property
     def widths(self):
@@ -37,7 +44,7 @@ class Plan:
         else:
             keys |= {"split.device_count": self.split, "pipeline.num_stages": self.stages}
         keys["split.sequence_parallel"] = self.sequence_parallel
-        return " ".join(f"{key}={value}" for key, value in keys.items())
+        return " ".join([*(f"{key}={value}" for key, value in keys.items()), self.more]).strip()
 
     def __str__(self):
         return " ".join([*self.scopes, self.options])

@@ -1,0 +1,1 @@
+"""ZeRO, mixed precision, recomputation and offload."""
