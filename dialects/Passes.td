@@ -25,6 +25,14 @@ def DeriveEvaluation : EPL_Pass<"epl-derive-evaluation"> {
   }];
 }
 
+def DivideBatchNorm : EPL_Pass<"epl-divide-batch-norm"> {
+  let summary = "Settle over which rows each batch norm measures";
+  let description = [{
+    With `batch_norm.statistics=local`, the training function's batch norms get a
+    run of rows for each shard and micro-batch. Otherwise micro-batches are an error.
+  }];
+}
+
 def AssignStages : EPL_Pass<"epl-assign-stages"> {
   let summary = "Give every operation and weight its chunk of the pipeline";
   let description = [{

@@ -43,5 +43,6 @@ include "NN/Movement.td"
 include "NN/Reductions.td"
 include "NN/Products.td"
 include "NN/Composites.td"
+include "NN/BatchNorm.td"
 
 #endif // EPL_NN_OPS

@@ -6,6 +6,7 @@ epl_add_library(epl_dialects
   EPL/Parallel.cpp
   Exec/Dialect.cpp
   NN/Attention.cpp
+  NN/BatchNorm.cpp
   NN/Composites.cpp
   NN/Contraction.cpp
   NN/Dialect.cpp

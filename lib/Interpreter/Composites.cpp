@@ -79,6 +79,37 @@ void run(nn::NormOp op, Frame &frame) {
   }
 }
 
+void run(nn::BatchNormOp op, Frame &frame) {
+  const Tensor &input = frame[op.getInput()];
+  const Tensor &weight = frame[op.getWeight()];
+  Tensor &result = frame.define(op.getResult());
+  Tensor &means = frame.define(op.getMean());
+  Tensor &variances = frame.define(op.getVariance());
+  auto runs = static_cast<int64_t>(op.getRuns());
+  int64_t rows = input.shape()[0] / runs, channels = input.shape()[1];
+  int64_t inner = product(input.shape().drop_front(2));
+  auto count = static_cast<double>(rows * inner);
+  for (int64_t group = 0; group < runs * channels; ++group) {
+    int64_t channel = group % channels;
+    Offsets places =
+        stridedOffsets({rows, inner}, {channels * inner, 1},
+                       ((group - channel) * rows + channel) * inner);
+    double mean = 0, squares = 0;
+    for (int64_t place : places)
+      mean += input.reals[place] / count;
+    for (int64_t place : places)
+      squares += (input.reals[place] - mean) * (input.reals[place] - mean);
+    double deviation =
+        std::sqrt(squares / count + op.getEpsilon().convertToDouble());
+    for (int64_t place : places)
+      result.reals[place] =
+          (input.reals[place] - mean) / deviation * weight.reals[channel];
+    means.reals[channel] += mean / static_cast<double>(runs);
+    variances.reals[channel] +=
+        squares / (count - 1) / static_cast<double>(runs);
+  }
+}
+
 void run(nn::CrossEntropyOp op, Frame &frame) {
   const Tensor &input = frame[op.getInput()];
   const Tensor &labels = frame[op.getLabels()];
@@ -95,7 +126,7 @@ void run(nn::CrossEntropyOp op, Frame &frame) {
 } // namespace
 
 bool runComposite(Operation *op, Frame &frame) {
-  return dispatch<nn::SoftmaxOp, nn::LogSoftmaxOp, nn::NormOp,
+  return dispatch<nn::SoftmaxOp, nn::LogSoftmaxOp, nn::NormOp, nn::BatchNormOp,
                   nn::CrossEntropyOp>(op,
                                       [&](auto typed) { run(typed, frame); });
 }

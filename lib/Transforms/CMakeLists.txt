@@ -25,6 +25,7 @@ epl_add_library(epl_transforms
   Prepare/Configure.cpp
   Prepare/Decompose.cpp
   Prepare/DeriveEvaluation.cpp
+  Prepare/DivideBatchNorm.cpp
   Prepare/Scopes.cpp
   Stages/AssignStages.cpp
   Stages/Deadlock.cpp

@@ -18,6 +18,8 @@ void buildPartitionPipeline(OpPassManager &passes, Config options) {
   passes.addPass(createConfigure(std::move(options)));
   // Needs dropout whole, to leave it out.
   passes.addPass(createDeriveEvaluation());
+  // Needs batch norm whole, and leaves evaluation alone.
+  passes.addPass(createDivideBatchNorm());
   passes.addPass(createDecompose({nn::KeptUntil::Differentiation}));
   // Folds transposes into products, so that gradients inherit none.
   addCleanup(passes);

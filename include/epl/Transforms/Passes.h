@@ -50,6 +50,10 @@ inline bool isHeavy(mlir::Operation *op) {
          (math && math.getPrecision() == nn::Precision::Reduced);
 }
 
+/// The runs of rows that stages hand to their devices. A micro-batch takes a
+/// part of each, so that every device has its share of it.
+int64_t countRunsOfRows(ModelOp model, bool colocated);
+
 /// Adds the keys that are stored in the model to `config`.
 mlir::LogicalResult readConfig(ModelOp model, Config &config);
 

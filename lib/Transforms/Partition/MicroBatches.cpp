@@ -2,6 +2,7 @@
 // each other, and their sums are known only after the last.
 
 #include "AxisPlan.h"
+#include "epl/Transforms/Passes.h"
 
 #include <numeric>
 
@@ -50,13 +51,11 @@ static LogicalResult needsWholeBatch(const AxisPlan &plan, Operation *op) {
         << "pipeline.num_micro_batch=" << plan.devicesAt(op) << " divides it";
   error.attachNote(op->getLoc())
       << "set pipeline.num_micro_batch=1, or use operations that treat each "
-         "example alone, such as layer norm in place of batch norm";
+         "example alone";
   return error;
 }
 
-/// The runs of rows that stages hand to their devices. A micro-batch takes a
-/// part of each, so that every device has its share of it.
-static int64_t countRunsOfRows(ModelOp model, bool colocated) {
+int64_t countRunsOfRows(ModelOp model, bool colocated) {
   int64_t runs = 1;
   for (int64_t stage = 0; model.getWidths() && stage < model.getStageCount();
        ++stage)

@@ -8,7 +8,7 @@ import torch
 
 from ...graph.arithmetic import add, along, detach, div, mul, reduce, sub, unary
 from ...graph.shapes import reshape
-from ...graph.value import Case, Type, Value, make_several
+from ...graph.value import Case, Type, Value, make_several, splat
 from .reductions import moments
 from .registry import WithUpdates, lowers
 
@@ -67,6 +67,24 @@ def _group_norm(
     return _affine_by_channel(_normalize("layer", x, [x.shape[0], groups], epsilon), weight, bias)
 
 
+def _batch_statistics(x: Value, weight: Value | None, epsilon: float) -> list[Value]:
+    """The normalised and weighted tensor, and each channel's mean and unbiased variance."""
+    weight = weight or splat(1, [x.shape[1]], "f32")
+    result = make_several("nn.batch_norm", [x, weight], [x.type, weight.type, weight.type], epsilon=float(epsilon))
+    return [Value(result.node, index) for index in range(3)]
+
+
+def _instance_statistics(x: Value, weight: Value | None, epsilon: float) -> list[Value]:
+    mean, centred, variance = moments(x, range(2, x.rank))
+    scale = div(along(weight, 1, x.rank) if weight else 1, unary("sqrt", add(variance, epsilon)))
+    count, others = x.size // mean.size, [0, *range(2, x.rank)]
+    return [
+        mul(centred, scale),
+        reduce("mean", mean, others),
+        mul(reduce("mean", variance, others), count / (count - 1)),
+    ]
+
+
 def _channel_norm(
     axes: Sequence[int],
     x: Value,
@@ -79,21 +97,18 @@ def _channel_norm(
     epsilon: float,
     cudnn: bool = False,
 ) -> WithUpdates:
-    updates = {}
-    if measure:
-        mean, centred, variance = moments(x, axes)
-        if running_mean and running_variance:
-            count = x.size // mean.size
-            unbiased = mul(variance, count / (count - 1))
-            for place, running, measured in ((3, running_mean, mean), (4, running_variance, unbiased)):
-                if 0 not in axes:
-                    measured = reduce("mean", measured, [0])
-                updates[place] = add(mul(running, 1 - momentum), mul(reshape(measured, running.shape), momentum))
-    else:
+    if not measure:
         assert running_mean and running_variance
         centred, variance = sub(x, along(running_mean, 1, x.rank)), along(running_variance, 1, x.rank)
-    scale = div(along(weight, 1, x.rank) if weight else 1, unary("sqrt", add(variance, epsilon)))
-    return WithUpdates(_affine_by_channel(mul(centred, scale), None, bias), updates)
+        scale = div(along(weight, 1, x.rank) if weight else 1, unary("sqrt", add(variance, epsilon)))
+        return WithUpdates(_affine_by_channel(mul(centred, scale), None, bias), {})
+    result, *measured = (_batch_statistics if 0 in axes else _instance_statistics)(x, weight, epsilon)
+    updates = {
+        place: add(mul(running, 1 - momentum), mul(fresh, momentum))
+        for place, running, fresh in zip((3, 4), (running_mean, running_variance), measured, strict=True)
+        if running
+    }
+    return WithUpdates(_affine_by_channel(result, None, bias), updates)
 
 
 lowers("batch_norm")(lambda out, x, *rest: _channel_norm([0, *range(2, x.rank)], x, *rest))

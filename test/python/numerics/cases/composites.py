@@ -108,3 +108,19 @@ add_attention("hidden_rows", 6, 6, bias=HIDING)
 add_attention("lowest_rows", 6, 6, bias=np.nan_to_num(HIDING), differentiable=False)
 add_attention("dropout", 6, 7, rate=0.25)
 add_attention("everything", 6, 6, causal=True, bias=HIDING, rate=0.25)
+
+
+def batch_norm(x, weight, runs):
+    parts = x.chunk(runs)
+    result = torch.cat([F.batch_norm(part, None, None, weight, training=True, eps=EPSILON) for part in parts])
+    return result, x.mean((0, 2)), torch.stack([part.var((0, 2)) for part in parts]).mean(0)
+
+
+def build_batch_norm(g, x, weight, runs):
+    text = f"nn.batch_norm {x}, {weight} epsilon {EPSILON:.1e} runs {runs} : {x.type}, {weight.type}"
+    return g.emit_many(text, (x.shape, "f32"), (weight.shape, "f32"), (weight.shape, "f32"))
+
+
+for runs in (1, 3):
+    functions = partial(build_batch_norm, runs=runs), partial(batch_norm, runs=runs)
+    add(f"batch_norm_{runs}", *functions, floats(6, 4, 5), floats(4))
