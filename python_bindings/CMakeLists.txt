@@ -8,6 +8,8 @@ set(package ${PROJECT_BINARY_DIR}/python/epl)
 
 nanobind_add_module(epl_python NB_SUPPRESS_WARNINGS Core.cpp)
 target_link_libraries(epl_python PRIVATE epl_capi)
+# So that whatever builds the Python package leaves a build that can be installed.
+add_dependencies(epl_python epl_shared)
 # Without the rpath, an import before torch's would load the system's older libstdc++.
 set_target_properties(epl_python PROPERTIES
   OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package} BUILD_RPATH ${LLVM_LIBRARY_DIR})

@@ -1,5 +1,6 @@
 """EPL: a compiler for parallel training. Importing it does not import torch."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from .config import Cluster, Config, Env, init
@@ -7,6 +8,7 @@ from .errors import ConfigError, Error, ExportError, ScopeError
 from .scopes import Scope, annotate, replicate, set_default_strategy, split
 
 if TYPE_CHECKING:
+    from .pytorch.checkpoints import checkpoint
     from .pytorch.export import export
 
 __all__ = [
@@ -19,6 +21,7 @@ __all__ = [
     "Scope",
     "ScopeError",
     "annotate",
+    "checkpoint",
     "export",
     "init",
     "replicate",
@@ -27,10 +30,9 @@ __all__ = [
 ]
 
 if not TYPE_CHECKING:
+    _NEEDING_TORCH = {"checkpoint": "checkpoints", "export": "export"}
 
     def __getattr__(name: str) -> object:
-        if name == "export":
-            from .pytorch.export import export
-
-            return export
+        if name in _NEEDING_TORCH:
+            return getattr(import_module(f".pytorch.{_NEEDING_TORCH[name]}", __name__), name)
         raise AttributeError(f"module 'epl' has no attribute '{name}'")

@@ -1,5 +1,9 @@
 """The package's exceptions, and the places in the user's code that they name."""
 
+import contextlib
+import os
+import sys
+import traceback
 from typing import NamedTuple
 
 
@@ -26,6 +30,15 @@ class Location(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}:{self.column}"
+
+
+def calling_line() -> Location:
+    """The innermost line outside this package."""
+    ours = (os.path.dirname(__file__) + os.sep, contextlib.__file__)
+    frame, line = next(
+        each for each in traceback.walk_stack(sys._getframe()) if not each[0].f_code.co_filename.startswith(ours)
+    )
+    return Location(frame.f_code.co_filename, line, 1)
 
 
 def located(location: Location | None, message: str) -> str:

@@ -88,6 +88,8 @@ class Dispatcher:
     def _apply_in_place(self, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any], examples: Any) -> Any:
         form = op if op in LOWERINGS else _functional_form(op)
         returned = op._schema.returns
+        if form is op and not any(result.alias_info for result in returned):
+            return self._lower(op, args, kwargs, examples)
         if form is None or len(returned) != 1 or returned[0].alias_info is None:
             return self._decompose(op, args, kwargs)
         if torch.Tag.inplace_view in op.tags:
@@ -210,7 +212,7 @@ def _in_storage_order(
 ) -> list[Any]:
     """The arguments of `as_strided`, changed so that its strides count the row-major elements of the first."""
     example = x.example
-    order = sorted(range(example.dim()), key=lambda axis: -example.stride(axis))
+    order = sorted(range(example.dim()), key=lambda axis: -example.stride()[axis])
     ordered = example.permute(order)
     start = 0 if start is None else start - int(example.storage_offset())
     last = start + sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))

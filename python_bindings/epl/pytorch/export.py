@@ -3,17 +3,16 @@
 import math
 import numbers
 import os
-import tempfile
-import traceback
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
-import safetensors
 import safetensors.torch
 import torch
 
 from ..config import Env
-from ..errors import ExportError, Location, located
+from ..errors import ExportError, Location, calling_line, located
+from ..files import write_model
 from ..graph.emit import ModelWriter
 from ..graph.regions import Region
 from ..graph.value import Case, Node, Symbol, needed_nodes
@@ -57,16 +56,9 @@ def export(
     _refuse_unsupported(nodes)
     parameters = _choose_parameters(state, nodes)
     text = _print_model(
-        _caller(), parameters, groups, functions, find_regions(functions, annotations, state), clip_norm
+        calling_line(), parameters, groups, functions, find_regions(functions, annotations, state), clip_norm
     )
-    _write_files(Path(folder), text, parameters if has_values else None)
-
-
-def _caller() -> Location:
-    """The innermost line outside this package."""
-    package = Path(__file__).parents[1]
-    frame = next(f for f in reversed(traceback.extract_stack()) if not Path(f.filename).is_relative_to(package))
-    return Location(frame.filename, frame.lineno or 0, 1)
+    write_model(Path(folder), text, partial(_save_weights, parameters) if has_values else None)
 
 
 def _check_model(model: object) -> None:
@@ -145,23 +137,8 @@ def _print_model(
     return writer.finish()
 
 
-def _write_files(folder: Path, text: str, parameters: list[Stored] | None) -> None:
-    """Both files are complete before either takes its name."""
-    model, weights = "model.mlir", "weights.safetensors"
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder, prefix=".export-") as name:
-            scratch = Path(name)
-            (scratch / model).write_text(text, encoding="utf-8")
-            if parameters is None:
-                (folder / weights).unlink(missing_ok=True)
-            else:
-                safetensors.torch.save_file({each.name: _unshared(each) for each in parameters}, scratch / weights)
-                (scratch / weights).chmod((scratch / model).stat().st_mode)
-                (scratch / weights).replace(folder / weights)
-            (scratch / model).replace(folder / model)
-    except (OSError, safetensors.SafetensorError) as error:
-        raise ExportError(f"cannot write to {folder}: {getattr(error, 'strerror', None) or error}") from None
+def _save_weights(parameters: list[Stored], path: Path) -> None:
+    safetensors.torch.save_file({each.name: _unshared(each) for each in parameters}, path)
 
 
 def _unshared(entry: Stored) -> torch.Tensor:

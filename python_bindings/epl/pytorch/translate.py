@@ -14,6 +14,7 @@ from torch.utils import _pytree as pytree
 from ..errors import ExportError, located
 from ..graph.shapes import reshape
 from ..graph.value import Node, Symbol, Type, Value, at, made_by, make, unsupported
+from . import checkpoints
 from .calls import Call, call_of
 from .capture import Capture
 from .dispatch import DATA_DEPENDENT, Dispatcher, is_data_dependent, leaves
@@ -61,6 +62,8 @@ class _Walker:
             return results
         if leaves((args, kwargs), _Unknown):
             return self._fail(None, (args, kwargs), examples)
+        if op is checkpoints.MARK:
+            return checkpoints.mark(args[0])
         try:
             if is_data_dependent(examples):
                 raise Unsupported(DATA_DEPENDENT)

@@ -20,6 +20,10 @@ class Variable:
     def write(self, value: Value) -> None:
         self._value = value
 
+    def replace(self, value: Value) -> None:
+        """Later reads get this value, which has the same numbers. So no other view needs to hear of it."""
+        self._value = value
+
     def write_without_gradient(self, value: Value) -> None:
         """Autograd does not see such a write, so the gradient still goes where it went before."""
         self.write(with_gradient_of(self.read(), value))
