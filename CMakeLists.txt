@@ -1,5 +1,16 @@
 cmake_minimum_required(VERSION 3.28)
-project(epl VERSION 0.1.0 LANGUAGES C CXX)
+project(epl VERSION 0.1.0 LANGUAGES NONE)
+
+# A wheel keeps everything inside its package. With EPL_BUILT, it packs that build folder instead of compiling.
+if(SKBUILD)
+  install(CODE "set(EPL_PACKAGE_DIR .)")
+  if(EPL_BUILT)
+    install(SCRIPT ${EPL_BUILT}/cmake_install.cmake)
+    return()
+  endif()
+endif()
+
+enable_language(C CXX)
 
 option(EPL_BUILD_TESTS "Build the unit tests" ON)
 
@@ -37,7 +48,9 @@ add_subdirectory(dialects)
 add_subdirectory(lib)
 add_subdirectory(tools)
 add_subdirectory(python_bindings)
+include(cmake/Install.cmake)
 
 if(EPL_BUILD_TESTS)
   add_subdirectory(test/unit)
+  add_subdirectory(examples/c_api)
 endif()

@@ -1,5 +1,7 @@
 // Turns a parallelised model into an executable, or reports on it.
 
+#include "Bundle.h"
+#include "OnnxCommand.h"
 #include "epl/Codegen/Codegen.h"
 #include "epl/Support/Files.h"
 #include "mlir/IR/AsmState.h"
@@ -47,7 +49,13 @@ struct Options {
       cl::cat(category),
       cl::values(clEnumValN(ReportFormat::Text, "text", "for people"),
                  clEnumValN(ReportFormat::Json, "json", "for programs"))};
+  cl::opt<std::string> bundle{
+      "bundle", cl::ValueOptional, cl::value_desc("folder"), cl::cat(category),
+      cl::desc("Write a folder, by default that of -o, with the executable and "
+               "the libraries that it needs")};
+  epl::OnnxCommand onnx;
 
+  bool bundles() const { return bundle.getNumOccurrences() > 0; }
   bool reports() const { return format.getNumOccurrences() > 0; }
 };
 
@@ -55,12 +63,21 @@ struct Options {
 
 static LogicalResult check(const Options &options) {
   const char *problem = nullptr;
-  if (options.reports() && options.level.getNumOccurrences() > 0)
+  if (options.onnx.isRequested()) {
+    if (options.reports() || options.bundles() ||
+        options.target.getNumOccurrences() > 0)
+      problem = "import first, then run epl-opt --parallelize, then compile";
+  } else if (options.bundles() &&
+             (options.reports() || options.level != Level::Executable ||
+              options.bundle.empty() == (options.output == "-")))
+    problem =
+        "--bundle takes a --target and one folder, and no --report or --emit";
+  else if (options.reports() && options.level.getNumOccurrences() > 0)
     problem = "give --report or --emit, not both";
   else if (!options.reports() && options.target.getNumOccurrences() == 0)
     problem = "say what to make: --target=cpu or --report=text";
   else if (!options.reports() && options.level >= Level::Object &&
-           options.output.getNumOccurrences() == 0)
+           options.output.getNumOccurrences() == 0 && !options.bundles())
     problem = "name the file to make with -o";
   if (problem)
     llvm::WithColor::error() << problem << "\n";
@@ -74,6 +91,8 @@ static std::string libraryFolder(const char *argv0) {
 }
 
 static LogicalResult translate(const Options &options, const char *argv0) {
+  if (options.onnx.isRequested())
+    return options.onnx.run(options.input, options.output);
   std::unique_ptr<llvm::MemoryBuffer> input = epl::readInput(options.input);
   if (!input)
     return failure();
@@ -94,6 +113,10 @@ static LogicalResult translate(const Options &options, const char *argv0) {
                                                   libraryFolder(argv0)});
   if (failed(result))
     return failure();
+  if (options.bundles())
+    return epl::writeBundle(options.bundle.empty() ? options.output
+                                                   : options.bundle,
+                            std::move(*result));
   return epl::writeOutput(options.output, *result,
                           /*executable=*/!options.reports() &&
                               options.level == Level::Executable);
@@ -103,7 +126,7 @@ int main(int argc, char **argv) {
   llvm::InitLLVM init(argc, argv);
   Options options;
   registerAsmPrinterCLOptions();
-  cl::HideUnrelatedOptions(options.category);
+  cl::HideUnrelatedOptions({&options.category, &options.onnx.category});
   cl::ParseCommandLineOptions(argc, argv, "EPL's code generator\n");
   return failed(check(options)) || failed(translate(options, argv[0]))
              ? EXIT_FAILURE
