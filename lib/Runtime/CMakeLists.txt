@@ -1,6 +1,7 @@
 find_package(nlohmann_json REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(CLI11 REQUIRED)
+find_program(EPL_PROTOC protoc REQUIRED)
 
 # Open MPI is loaded at run time, so only its header and its whereabouts are needed.
 find_path(EPL_MPI_INCLUDE_DIR mpi.h PATH_SUFFIXES openmpi REQUIRED)
@@ -22,48 +23,92 @@ set_source_files_properties(Ranks/Mpirun.cpp PROPERTIES
 set_source_files_properties(Ranks/MpiLibrary.cpp PROPERTIES
   COMPILE_DEFINITIONS "EPL_MPI_LIBRARY_DIR=\"${mpi_library_dir}\"")
 
+set(proto_dir ${CMAKE_CURRENT_BINARY_DIR}/Proto)
+file(MAKE_DIRECTORY ${proto_dir})
+foreach(name Checkpoint Event Example)
+  set(proto ${PROJECT_SOURCE_DIR}/dialects/Proto/${name}.proto)
+  add_custom_command(
+    OUTPUT ${proto_dir}/${name}.pb.cc ${proto_dir}/${name}.pb.h
+    COMMAND ${EPL_PROTOC} -I ${PROJECT_SOURCE_DIR}/dialects/Proto --cpp_out ${proto_dir} ${proto}
+    DEPENDS ${proto}
+    VERBATIM)
+  list(APPEND proto_sources ${proto_dir}/${name}.pb.cc)
+endforeach()
+
 # Everything but main(), which tests bring themselves.
 add_library(epl_runtime_core OBJECT
+  ${proto_sources}
+  Checkpoint/Folder.cpp
+  Checkpoint/Manifest.cpp
+  Checkpoint/Restore.cpp
+  Checkpoint/Write.cpp
   Data/Dataset.cpp
+  Data/DatasetFeed.cpp
+  Data/Formats.cpp
+  Data/NumpyArchive.cpp
+  Data/NumpyHeader.cpp
+  Data/NumpySource.cpp
+  Data/RecordIndex.cpp
   Data/SafetensorsReader.cpp
   Data/SafetensorsSource.cpp
   Data/SafetensorsWriter.cpp
   Data/Save.cpp
   Data/State.cpp
+  Data/TextSource.cpp
+  Data/TextSyntax.cpp
+  Data/TfRecordSource.cpp
+  Driver/Agreement.cpp
+  Driver/Board.cpp
   Driver/Commands.cpp
+  Driver/Evaluate.cpp
   Driver/Job.cpp
   Driver/Log.cpp
+  Driver/Metrics.cpp
   Driver/Options.cpp
+  Driver/Predict.cpp
   Driver/Progress.cpp
+  Driver/Rates.cpp
   Driver/Run.cpp
   Driver/Session.cpp
+  Driver/Tally.cpp
+  Driver/Train.cpp
   Execution/CpuDevice.cpp
   Execution/Executor.cpp
   Execution/Host.cpp
   Execution/Manifest.cpp
   Execution/ManifestBody.cpp
+  Execution/ManifestReporting.cpp
   Execution/Profile.cpp
   Execution/Program.cpp
+  Ranks/Hosts.cpp
+  Ranks/HostsSupervisor.cpp
   Ranks/LocalLaunch.cpp
   Ranks/MpiCommunicator.cpp
   Ranks/MpiLibrary.cpp
   Ranks/Mpirun.cpp
   Ranks/Network.cpp
   Ranks/Reducers.cpp
+  Ranks/RollCall.cpp
   Ranks/SharedMemoryCommunicator.cpp
   Ranks/SoloCommunicator.cpp
   Ranks/Supervisor.cpp
   Ranks/SupervisorLink.cpp
+  Ranks/TwoLevelCommunicator.cpp
   Ranks/World.cpp
+  Support/Checksum.cpp
   Support/ElementType.cpp
   Support/File.cpp
   Support/Messages.cpp
-  Support/Signals.cpp)
+  Support/Signals.cpp
+  Support/Threads.cpp)
 add_dependencies(epl_runtime_core epl_loopback_only)
 target_include_directories(epl_runtime_core PUBLIC .)
-target_include_directories(epl_runtime_core SYSTEM PRIVATE ${EPL_MPI_INCLUDE_DIR})
+target_include_directories(epl_runtime_core SYSTEM PRIVATE ${EPL_MPI_INCLUDE_DIR} ${proto_dir})
 target_link_libraries(epl_runtime_core
   PUBLIC epl_cpu_routines nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS}
+         # Codegen/CPU/Link.cpp names these too.
+         protobuf-lite absl_crc32c absl_log_internal_check_op absl_log_internal_message
+         absl_log_internal_nullguard z
   PRIVATE CLI11::CLI11)
 
 add_library(epl_runtime STATIC Main.cpp)

@@ -5,6 +5,7 @@
 
 #include "epl/Runtime/ElementType.h"
 
+#include <functional>
 #include <memory>
 
 namespace epl::runtime {
@@ -30,10 +31,18 @@ public:
   virtual void read(int64_t first, int64_t count, std::byte *target) = 0;
 };
 
+using ReadRow = std::function<void(int64_t row, std::byte *target)>;
+
+std::unique_ptr<ColumnReader> readerOfRows(int64_t rows, const ColumnType &type,
+                                           ReadRow readRow);
+
 /// Its methods throw std::runtime_error for a missing or misshapen column.
 class ColumnSource {
 public:
   virtual ~ColumnSource() = default;
+
+  /// If so, all columns of a row are best read before the next row.
+  virtual bool storesRows() const { return false; }
 
   /// The type in which the column is stored.
   virtual ColumnType storedType(const std::string &column) const = 0;

@@ -48,8 +48,8 @@ struct LostValue {
   std::string text;
 };
 
-/// Converts `count` elements to a program's type, or copies them if the types
-/// are equal. Floats may be rounded to f32; any other change stops it.
+/// Converts `count` elements to a program's type or f64, or copies them if the
+/// types are equal. Floats may be rounded to f32; any other change stops it.
 std::optional<LostValue> convertElements(ElementType from,
                                          const std::byte *source,
                                          ElementType to, std::byte *target,

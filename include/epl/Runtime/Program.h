@@ -5,6 +5,7 @@
 
 #include "epl/Runtime/Abi.h"
 #include "epl/Runtime/ElementType.h"
+#include "epl/Runtime/Reporting.h"
 #include "epl/Runtime/Routine.h"
 
 #include <map>
@@ -202,6 +203,9 @@ struct Program {
   std::string cpu;
   std::vector<std::string> cpuFeatures;
   std::vector<double> learningRates;
+  /// One for each of those.
+  std::vector<RateTable> rateTables;
+  Reporting reporting;
   std::vector<Stage> stages;
 
   int ranks() const { return rankAt({replicas, 0, 0}); }

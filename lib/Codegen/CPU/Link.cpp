@@ -39,7 +39,9 @@ Expected<std::string> link(StringRef object, StringRef libraryFolder) {
   int status = sys::ExecuteAndWait(
       EPL_CXX_COMPILER,
       {EPL_CXX_COMPILER, "-fuse-ld=lld", input, runtime, routines, "-fopenmp",
-       "-ldnnl", "-ldl", "-o", output},
+       "-ldnnl", "-ldl", "-lprotobuf-lite", "-labsl_crc32c",
+       "-labsl_log_internal_check_op", "-labsl_log_internal_message",
+       "-labsl_log_internal_nullguard", "-lz", "-o", output},
       /*Env=*/std::nullopt, {StringRef(), StringRef(log), StringRef(log)},
       /*SecondsToWait=*/0, /*MemoryLimit=*/0, &problem);
   if (status == 0)

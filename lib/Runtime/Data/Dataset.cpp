@@ -7,21 +7,50 @@
 #include <algorithm>
 
 namespace epl::runtime {
+namespace {
+
+class RowReader final : public ColumnReader {
+public:
+  RowReader(int64_t rows, int64_t rowBytes, ReadRow readRow)
+      : rows(rows), rowBytes(rowBytes), readRow(std::move(readRow)) {}
+
+  int64_t rowCount() const override { return rows; }
+
+  void read(int64_t first, int64_t count, std::byte *target) override {
+    for (int64_t i = 0; i < count; ++i)
+      readRow(first + i, target + i * rowBytes);
+  }
+
+private:
+  int64_t rows;
+  int64_t rowBytes;
+  ReadRow readRow;
+};
+
+} // namespace
+
+std::unique_ptr<ColumnReader> readerOfRows(int64_t rows, const ColumnType &type,
+                                           ReadRow readRow) {
+  return std::make_unique<RowReader>(rows, type.rowBytes(), std::move(readRow));
+}
 
 Dataset::Dataset(const std::vector<std::string> &paths,
-                 const std::vector<Request> &columns) {
+                 const std::vector<Request> &columns,
+                 const TextOptions &options) {
   if (columns.empty())
     fail("the model reads no column, so its examples cannot be counted");
-  for (const std::string &path : paths) {
-    Part &part = parts.emplace_back(Part{openSafetensorsSource(path)});
+  std::vector<Table> tables = openTables(paths, columns, options);
+  for (auto &[path, source] : tables) {
+    Part &part = parts.emplace_back(Part{std::move(source)});
     for (size_t i = 0; i < columns.size(); ++i) {
       const Request &column = columns[i];
-      ColumnType stored = part.source->storedType(column.name);
+      ColumnType type =
+          column.type ? *column.type : part.source->storedType(column.name);
       if (types.size() == i)
-        types.push_back(column.type.value_or(stored));
-      if (!column.type && stored.element != types[i].element)
+        types.push_back(type);
+      if (type.element != types[i].element)
         fail("column ", quote(column.name), " is ", nameOf(types[i].element),
-             " in ", quote(paths.front()), " but ", nameOf(stored.element),
+             " in ", quote(tables.front().path), " but ", nameOf(type.element),
              " in ", quote(path));
 
       part.readers.push_back(part.source->open(column.name, types[i]));
@@ -31,6 +60,10 @@ Dataset::Dataset(const std::vector<std::string> &paths,
              counted(count, "row"), ", but column ",
              quote(columns.front().name), " has ",
              part.readers.front()->rowCount());
+      // Such a file shows its shapes only in its rows.
+      if (count > 0 && part.source->storesRows())
+        part.readers.back()->read(
+            0, 1, std::vector<std::byte>(types[i].rowBytes()).data());
     }
     part.firstRow = rows;
     rows += part.readers.front()->rowCount();
@@ -38,21 +71,23 @@ Dataset::Dataset(const std::vector<std::string> &paths,
   }
 }
 
-void Dataset::gather(size_t column, std::span<const int64_t> wanted,
-                     std::byte *target) {
-  int64_t rowBytes = types[column].rowBytes();
-  while (!wanted.empty()) {
-    int64_t first = wanted.front();
+void Dataset::gather(std::span<const int64_t> wanted,
+                     std::span<const Target> targets) {
+  for (int64_t done = 0; done < std::ssize(wanted);) {
+    int64_t first = wanted[done];
     Part &part = *std::ranges::upper_bound(parts, first, {}, &Part::endRow);
     // Neighbouring rows take one read.
     int64_t longest =
-        std::min<int64_t>(std::ssize(wanted), part.endRow - first);
+        part.source->storesRows()
+            ? 1
+            : std::min(std::ssize(wanted) - done, part.endRow - first);
     int64_t count = 1;
-    while (count < longest && wanted[count] == first + count)
+    while (count < longest && wanted[done + count] == first + count)
       ++count;
-    part.readers[column]->read(first - part.firstRow, count, target);
-    target += count * rowBytes;
-    wanted = wanted.subspan(count);
+    for (auto [column, bytes] : targets)
+      part.readers[column]->read(first - part.firstRow, count,
+                                 bytes + done * types[column].rowBytes());
+    done += count;
   }
 }
 

@@ -3,30 +3,28 @@
 #ifndef EPL_RUNTIME_DATA_DATASET_H
 #define EPL_RUNTIME_DATA_DATASET_H
 
-#include "epl/Runtime/ColumnSource.h"
-
-#include <span>
+#include "Data/Formats.h"
 
 namespace epl::runtime {
 
 class Dataset {
 public:
-  struct Request {
-    std::string name;
-    /// Without one, the column is read as it is stored, alike in all files.
-    std::optional<ColumnType> type;
-  };
+  using Request = ColumnRequest;
 
   /// Fails unless every file has every column, with equally many rows.
   Dataset(const std::vector<std::string> &paths,
-          const std::vector<Request> &columns);
+          const std::vector<Request> &columns, const TextOptions &options = {});
 
   int64_t rowCount() const { return rows; }
   const ColumnType &type(size_t column) const { return types[column]; }
 
-  /// Reads the listed rows of a column, in that order.
-  void gather(size_t column, std::span<const int64_t> wanted,
-              std::byte *target);
+  struct Target {
+    size_t column;
+    std::byte *bytes;
+  };
+
+  /// Reads the listed rows of some columns, in that order.
+  void gather(std::span<const int64_t> wanted, std::span<const Target> targets);
 
 private:
   struct Part {

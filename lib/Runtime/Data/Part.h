@@ -6,6 +6,8 @@
 #include "epl/Runtime/Program.h"
 
 #include <algorithm>
+#include <cstring>
+#include <span>
 
 namespace epl::runtime {
 
@@ -71,6 +73,31 @@ void forEachPiece(const StateTensor &tensor, Place place, Visit visit) {
         !runs.empty())
       visit(runs);
 }
+
+/// The stretch of a rank's part that has the runs, with any padding between
+/// them, and room for it in `buffer`.
+struct Stretch {
+  Stretch(const StateTensor &tensor, const std::vector<Run> &runs,
+          std::vector<std::byte> &buffer)
+      : runs(runs), width(byteWidth(tensor.type)),
+        offset(runs.front().inPart * width) {
+    buffer.resize((runs.back().inPart + runs.back().count) * width - offset);
+    bytes = buffer;
+  }
+
+  /// Puts the runs into the piece that starts at element `first`.
+  void copyTo(std::span<std::byte> piece, int64_t first) const {
+    for (const Run &run : runs)
+      std::memcpy(&piece[(run.inWhole - first) * width],
+                  &bytes[run.inPart * width - offset], run.count * width);
+  }
+
+  const std::vector<Run> &runs;
+  int64_t width;
+  /// In bytes, from the start of the part.
+  int64_t offset;
+  std::span<std::byte> bytes;
+};
 
 /// Whether that rank is the first to hold its part: the others have copies.
 inline bool isFirstHolder(const StateTensor &tensor, Place place) {

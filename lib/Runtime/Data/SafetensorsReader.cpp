@@ -77,9 +77,7 @@ std::string readHeaderText(const InputFile &file) {
   if (std::cmp_greater(8 + length, file.size()))
     reject(file.path(), "it is truncated: its header ends at byte ", 8 + length,
            ", and it has ", file.size());
-  std::string text(length, ' ');
-  file.read(8, std::as_writable_bytes(std::span(text)));
-  return text;
+  return file.readText(8, length);
 }
 
 std::optional<Shape> parseSizes(const json &entry, const char *key) {
@@ -117,18 +115,15 @@ StoredTensor parseTensor(const std::string &path, const std::string &name,
 
   StoredTensor tensor;
   tensor.typeName = entry["dtype"].get<std::string>();
-  std::string lowerCase = tensor.typeName;
-  for (char &letter : lowerCase)
-    letter =
-        static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  tensor.type = parseElementType(lowerCase);
+  std::string typeName = lowerCase(tensor.typeName);
+  tensor.type = parseElementType(typeName);
   tensor.shape = *shape;
   tensor.offset = dataStart + range->front();
   tensor.bytes = range->back() - range->front();
   if (tensor.type &&
       tensor.bytes != elementCount(*shape) * byteWidth(*tensor.type))
     reject(path, quote(name), " has ", tensor.bytes,
-           " bytes, which does not fit ", lowerCase, " of shape ",
+           " bytes, which does not fit ", typeName, " of shape ",
            toString(*shape));
   return tensor;
 }

@@ -4,8 +4,6 @@
 
 #include "Data/Part.h"
 
-#include <cstring>
-
 namespace epl::runtime {
 namespace {
 
@@ -21,27 +19,11 @@ void forEachWeight(const Program &program, Visit visit) {
         visit(stage, tensor);
 }
 
-/// The stretch of a rank's part that has the runs, with any padding between
-/// them.
-struct Stretch {
-  Stretch(const StateTensor &tensor, const std::vector<Run> &runs,
-          std::vector<std::byte> &buffer) {
-    int64_t width = byteWidth(tensor.type);
-    buffer.resize(
-        (runs.back().inPart + runs.back().count - runs.front().inPart) * width);
-    offset = tensor.offset + runs.front().inPart * width;
-    bytes = buffer;
-  }
-
-  int64_t offset;
-  std::span<std::byte> bytes;
-};
-
 void sendPart(const StateTensor &tensor, Device &device, Network &network) {
   std::vector<std::byte> buffer;
   forEachPiece(tensor, network.place(), [&](const std::vector<Run> &runs) {
     Stretch stretch(tensor, runs, buffer);
-    device.read(stretch.offset, stretch.bytes);
+    device.read(tensor.offset + stretch.offset, stretch.bytes);
     Messenger &messenger = network.messenger();
     network.wait(messenger, messenger.startSend(0, tag, stretch.bytes));
   });
@@ -63,21 +45,20 @@ public:
       std::vector<Run> runs = runsInPiece(tensor, place, first);
       if (runs.empty())
         continue;
-      fetch(program.rankAt(place), Stretch(tensor, runs, buffer));
-      for (const Run &run : runs)
-        std::memcpy(&piece[(run.inWhole - first) * width],
-                    &buffer[(run.inPart - runs.front().inPart) * width],
-                    run.count * width);
+      Stretch stretch(tensor, runs, buffer);
+      fetch(program.rankAt(place), tensor.offset + stretch.offset,
+            stretch.bytes);
+      stretch.copyTo(piece, first);
     }
     return piece;
   }
 
 private:
-  void fetch(int rank, const Stretch &stretch) {
+  void fetch(int rank, int64_t offset, std::span<std::byte> bytes) {
     if (rank == 0)
-      return device.read(stretch.offset, stretch.bytes);
+      return device.read(offset, bytes);
     Messenger &messenger = network.messenger();
-    network.wait(messenger, messenger.startReceive(rank, tag, stretch.bytes));
+    network.wait(messenger, messenger.startReceive(rank, tag, bytes));
   }
 
   const Program &program;

@@ -2,8 +2,10 @@
 
 #include "Driver/Job.h"
 
+#include "Checkpoint/Folder.h"
 #include "Data/Save.h"
 #include "Driver/Log.h"
+#include "Driver/Rates.h"
 #include "Support/Messages.h"
 
 #include <algorithm>
@@ -15,15 +17,12 @@ namespace {
 
 namespace fs = std::filesystem;
 
-const Function &findFunction(const Program &program, const Options &options) {
+const Function &findFunction(const Program &program, const std::string &name) {
   const auto &functions = program.stages.front().functions;
-  if (auto found = functions.find(options.commandName);
-      found != functions.end())
+  if (auto found = functions.find(name); found != functions.end())
     return found->second;
-  fail("this model was compiled without ", quote(options.commandName),
-       options.command == Command::Predict
-           ? ": it must return more than its loss"
-           : "");
+  fail("this model was compiled without ", quote(name),
+       name == "predict" ? ": it must return more than its loss" : "");
 }
 
 std::vector<Dataset::Request> neededColumns(const std::vector<Tensor> &inputs,
@@ -39,21 +38,37 @@ std::vector<Dataset::Request> neededColumns(const std::vector<Tensor> &inputs,
   return columns;
 }
 
-std::vector<double> scaledRates(std::vector<double> rates,
-                                std::optional<double> wanted) {
-  if (!wanted)
-    return rates;
-  if (rates.empty())
-    fail("--learning-rate has nothing to replace: the model has no parameter "
-         "group");
-  double base = rates.front();
-  for (double &rate : rates) {
-    if (base == 0 && rate != 0)
-      fail("--learning-rate cannot scale the other parameter groups, because "
-           "the model's base rate is 0");
-    rate = rate == base ? *wanted : *wanted * (rate / base);
+void checkExampleCount(const Task &task, const char *subject) {
+  int64_t rows = task.dataset.rowCount();
+  int64_t batch = task.program.batchSize;
+  if (task.function == "train") {
+    if (rows < batch)
+      fail(subject, " has ", counted(rows, "example"),
+           ", fewer than one batch of ", batch);
+    return;
   }
-  return rates;
+  if (rows == 0)
+    fail(subject, " has no examples");
+  bool wholeBatches =
+      std::ranges::any_of(task.program.stages, [&](const Stage &stage) {
+        return stage.functions.at(task.function).wholeBatches;
+      });
+  if (wholeBatches && rows % batch != 0)
+    fail(subject, " has ", counted(rows, "example"), ", but this model can ",
+         task.function, " only whole batches of ", batch,
+         ", because padding would change its results; give it a multiple of ",
+         batch);
+}
+
+void checkPredictions(const Job &job) {
+  std::set<std::string> names;
+  for (const SafetensorsWriter::Entry &entry : job.predictedEntries())
+    if (!names.insert(entry.name).second)
+      fail("--keep-columns would put ", quote(entry.name),
+           " into the output twice");
+  if (names.size() == job.options.keptColumns.size())
+    fail("the model has no output with one row for each example, so there is "
+         "nothing to predict");
 }
 
 bool isSameFile(const fs::path &a, const fs::path &b) {
@@ -73,75 +88,95 @@ void checkApart(const char *flag, const std::optional<std::string> &path,
 
 } // namespace
 
+Task::Task(const Program &program, const Options &options, std::string function,
+           const std::vector<std::string> &patterns)
+    : program(program), function(std::move(function)),
+      outputs(findFunction(program, this->function).outputs),
+      inputs(program.inputsOf(this->function)), paths(expandGlobs(patterns)),
+      keptColumns(options.keptColumns.size()),
+      dataset(paths, neededColumns(inputs, options), options.text) {}
+
+std::unique_ptr<BatchFeed> Task::openFeed(Place place, FeedPlan plan) {
+  plan.batchSize = program.batchSize;
+  plan.replicas = program.replicas;
+  plan.replica = place.replica;
+  plan.columnCount = inputs.size() + keptColumns;
+  for (const Tensor &input :
+       program.stages[place.stage].functions.at(function).inputs)
+    plan.ownColumns.push_back(
+        std::ranges::find(inputs, input.name, &Tensor::name) - inputs.begin());
+  for (size_t i = 0; i < keptColumns && program.rankAt(place) == 0; ++i)
+    plan.wholeColumns.push_back(inputs.size() + i);
+  return createDatasetFeed(dataset, std::move(plan));
+}
+
+std::unique_ptr<BatchFeed> Task::openPass(Place place) {
+  return openFeed(place, {.batches = batchesInPass()});
+}
+
+int64_t Task::batchesInPass() const {
+  return (dataset.rowCount() + program.batchSize - 1) / program.batchSize;
+}
+
 Job::Job(const Program &program, const Options &options)
     : program(program), options(options),
-      outputs(findFunction(program, options).outputs),
-      inputs(program.inputsOf(options.commandName)),
-      dataset(options.data, neededColumns(inputs, options)),
-      state(program, options.weights),
-      learningRates(scaledRates(program.learningRates, options.learningRate)) {
-  int64_t rows = dataset.rowCount();
-  int64_t batch = program.batchSize;
-  if (options.command == Command::Train) {
-    batchesPerEpoch = rows / batch;
-    if (batchesPerEpoch == 0)
-      fail("the data has ", counted(rows, "example"),
-           ", fewer than one batch of ", batch);
-    if (options.steps)
-      steps = *options.steps;
-    else if (__builtin_mul_overflow(options.epochs, batchesPerEpoch, &steps))
-      fail("--epochs ", options.epochs,
-           " makes more steps than can be counted");
-    return;
+      task(program, options, options.commandName, options.data) {
+  if (!options.evalData.empty())
+    evaluation.emplace(program, options, "evaluate", options.evalData);
+  bool isTraining = options.command == Command::Train;
+  if (!options.checkpointDir ||
+      CheckpointFolder(*options.checkpointDir).steps().empty()) {
+    if (options.checkpointDir && !isTraining)
+      fail(quote(*options.checkpointDir), " has no checkpoint");
+    state.emplace(program, options.weights, options.weightRules);
   }
-
-  if (rows == 0)
-    fail("the data has no examples");
-  bool wholeBatches =
-      std::ranges::any_of(program.stages, [&](const Stage &stage) {
-        return stage.functions.at(options.commandName).wholeBatches;
-      });
-  if (wholeBatches && rows % batch != 0)
-    fail("the data has ", counted(rows, "example"), ", but this model can ",
-         options.commandName, " only whole batches of ", batch,
-         ", because padding would change its results; give it a multiple of ",
-         batch);
-  steps = batchesPerEpoch = (rows + batch - 1) / batch;
-
-  if (options.command == Command::Predict) {
-    std::set<std::string> names;
-    for (const SafetensorsWriter::Entry &entry : predictedEntries())
-      if (!names.insert(entry.name).second)
-        fail("--keep-columns would put ", quote(entry.name),
-             " into the output twice");
-    if (names.size() == options.keptColumns.size())
-      fail("the model has no output with one row for each example, so there is "
-           "nothing to predict");
-  }
+  if (isTraining)
+    LearningRates(program, options, options.steps.value_or(0));
+  checkExampleCount(task, "the data");
+  if (evaluation)
+    checkExampleCount(*evaluation, "--eval-data");
+  if (options.command == Command::Predict)
+    checkPredictions(*this);
 }
 
 std::vector<SafetensorsWriter::Entry> Job::predictedEntries() const {
   std::vector<SafetensorsWriter::Entry> entries;
-  for (const Output &output : outputs) {
+  int64_t rows = task.dataset.rowCount();
+  for (const Output &output : task.outputs) {
     if (output.perExample) {
       entries.push_back({output.name, output.type, output.shape});
-      entries.back().shape.front() = dataset.rowCount();
+      entries.back().shape.front() = rows;
     }
   }
   for (size_t i = 0; i < options.keptColumns.size(); ++i) {
-    auto [element, shape] = dataset.type(inputs.size() + i);
-    shape.insert(shape.begin(), dataset.rowCount());
+    auto [element, shape] = task.dataset.type(task.inputs.size() + i);
+    shape.insert(shape.begin(), rows);
     entries.push_back({options.keptColumns[i], element, shape});
   }
   return entries;
 }
 
+std::vector<std::string> Job::inputPaths() const {
+  std::vector<std::string> paths = task.paths;
+  if (evaluation)
+    paths.insert(paths.end(), evaluation->paths.begin(),
+                 evaluation->paths.end());
+  if (state)
+    paths.insert(paths.end(), options.weights.begin(), options.weights.end());
+  return paths;
+}
+
 void Job::checkOutputs() const {
-  for (const std::string &data : options.data) {
-    checkApart("--save", options.save, "--data", data);
-    checkApart("--output", options.output, "--data", data);
-    checkApart("--log", options.log, "--data", data);
-  }
+  auto protect = [&](const Task &reader, const char *flag) {
+    for (const std::string &data : reader.paths) {
+      checkApart("--save", options.save, flag, data);
+      checkApart("--output", options.output, flag, data);
+      checkApart("--log", options.log, flag, data);
+    }
+  };
+  protect(task, "--data");
+  if (evaluation)
+    protect(*evaluation, "--eval-data");
   // --save may replace --weights: that is how training goes on.
   for (const std::string &weights : options.weights) {
     checkApart("--output", options.output, "--weights", weights);
@@ -150,6 +185,11 @@ void Job::checkOutputs() const {
   checkApart("--log", options.log, "--save", options.save);
   checkApart("--log", options.log, "--output", options.output);
 
+  // The other outputs may lie in these.
+  for (const auto &folder : {options.checkpointDir, options.tensorboard})
+    if (std::error_code error;
+        folder && (fs::create_directories(*folder, error), error))
+      fail("cannot create ", quote(*folder), ": ", error.message());
   if (options.save)
     OutputFile::checkWritable(
         *options.save, SafetensorsWriter::dataBytes(savedEntries(program)));

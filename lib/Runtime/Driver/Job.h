@@ -3,11 +3,36 @@
 #ifndef EPL_RUNTIME_DRIVER_JOB_H
 #define EPL_RUNTIME_DRIVER_JOB_H
 
-#include "Data/Dataset.h"
+#include "Data/BatchFeed.h"
 #include "Data/State.h"
 #include "Driver/Options.h"
+#include "Ranks/Network.h"
 
 namespace epl::runtime {
+
+/// A function of the program, and the data that it runs on.
+struct Task {
+  Task(const Program &program, const Options &options, std::string function,
+       const std::vector<std::string> &patterns);
+
+  /// This rank's batches. `plan` says how many, and in which order.
+  std::unique_ptr<BatchFeed> openFeed(Place place, FeedPlan plan);
+
+  /// Every example once, in order.
+  std::unique_ptr<BatchFeed> openPass(Place place);
+  int64_t batchesInPass() const;
+
+  const Program &program;
+  std::string function;
+  /// Those of stage 0, which alone has any.
+  const std::vector<Output> &outputs;
+  /// What any stage reads.
+  std::vector<Tensor> inputs;
+  std::vector<std::string> paths;
+  size_t keptColumns;
+  /// The inputs, then the kept columns.
+  Dataset dataset;
+};
 
 struct Job {
   /// Opens the input files and checks them against the program.
@@ -20,20 +45,16 @@ struct Job {
   /// What `predict` writes: the per-example outputs, then the kept columns.
   std::vector<SafetensorsWriter::Entry> predictedEntries() const;
 
+  /// The files of data and of weights.
+  std::vector<std::string> inputPaths() const;
+
   const Program &program;
   const Options &options;
-  /// Those of stage 0, which alone has any.
-  const std::vector<Output> &outputs;
-  /// What any stage reads.
-  std::vector<Tensor> inputs;
-  /// The inputs, then the kept columns.
-  Dataset dataset;
-  StateLoader state;
-  std::vector<double> learningRates;
-  /// Training leaves out a short last batch; the other commands pad it.
-  int64_t batchesPerEpoch = 0;
-  /// How many batches run in all.
-  int64_t steps = 0;
+  Task task;
+  /// During training.
+  std::optional<Task> evaluation;
+  /// None if the state is to come from a checkpoint.
+  std::optional<StateLoader> state;
 };
 
 } // namespace epl::runtime

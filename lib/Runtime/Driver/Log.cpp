@@ -1,4 +1,4 @@
-// The log of --log, in JSON Lines.
+// The records of a run: for --log in JSON Lines, and for --tensorboard.
 
 #include "Driver/Log.h"
 
@@ -14,15 +14,14 @@
 
 namespace epl::runtime {
 
-Log::Log(const std::optional<std::string> &path) : path(path.value_or("")) {
-  line.reserve(4096);
-  if (!path)
-    return;
-  file = Descriptor(open(path->c_str(),
-                         O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_CLOEXEC,
-                         DEFFILEMODE));
+void Log::openFile(const std::string &filePath, bool appends) {
+  path = filePath;
+  file = Descriptor(
+      open(path.c_str(),
+           O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | (appends ? 0 : O_TRUNC),
+           DEFFILEMODE));
   if (!file)
-    failWithErrno("cannot write", *path);
+    failWithErrno("cannot write", path);
 }
 
 void Log::checkWritable(const std::string &path) {
@@ -43,32 +42,55 @@ std::string Log::keyFor(const std::string &outputName) {
   return inQuotes.substr(1, inQuotes.size() - 2);
 }
 
-Log &Log::begin(std::string_view event) {
+Log &Log::begin(std::string_view event, std::optional<int64_t> step) {
   line.assign(R"({"event": ")").append(event).append("\"");
-  return *this;
+  scalars.clear();
+  tagPrefix.assign(event == "step" ? "train" : event).append("/");
+  boardStep = step.value_or(0);
+  return step ? add("step", *step) : *this;
+}
+
+void Log::appendKey(std::string_view key) {
+  line.append(", \"").append(key).append("\": ");
 }
 
 template <typename T>
-Log &Log::addNumber(std::string_view key, T value) {
+void Log::appendNumber(T value) {
   std::array<char, 32> digits{"null"};
   char *end = digits.data() + 4;
   if (std::isfinite(value))
     end = std::to_chars(digits.begin(), digits.end(), value).ptr;
-  line.append(", \"").append(key).append("\": ").append(digits.data(),
-                                                        end - digits.data());
-  return *this;
+  line.append(digits.data(), end - digits.data());
 }
 
 Log &Log::add(std::string_view key, int64_t value) {
-  return addNumber(key, value);
+  appendKey(key);
+  appendNumber(value);
+  return *this;
 }
 
 Log &Log::add(std::string_view key, double value) {
-  return addNumber(key, value);
+  appendKey(key);
+  appendNumber(value);
+  if (board)
+    scalars.emplace_back(concat(tagPrefix, key), value);
+  return *this;
 }
 
 Log &Log::addFlag(std::string_view key, bool value) {
-  line.append(", \"").append(key).append(value ? "\": true" : "\": false");
+  appendKey(key);
+  line += value ? "true" : "false";
+  return *this;
+}
+
+Log &Log::addList(std::string_view key, std::span<const double> values) {
+  appendKey(key);
+  line += '[';
+  for (size_t i = 0; i < values.size(); ++i) {
+    line += i == 0 ? "" : ", ";
+    appendNumber(values[i]);
+  }
+  line += ']';
   return *this;
 }
 
@@ -76,6 +98,13 @@ void Log::end() {
   line += "}\n";
   if (file && !writeAll(file.get(), std::as_bytes(std::span(line))))
     failWithErrno("cannot write", path);
+  if (board && !scalars.empty())
+    board->write(boardStep, scalars);
+}
+
+void Log::forgetFrom(int64_t step) {
+  if (board)
+    board->forgetFrom(step);
 }
 
 } // namespace epl::runtime

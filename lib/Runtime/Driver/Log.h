@@ -1,41 +1,51 @@
-// The log of --log, in JSON Lines.
+// The records of a run: for --log in JSON Lines, and for --tensorboard.
 
 #ifndef EPL_RUNTIME_DRIVER_LOG_H
 #define EPL_RUNTIME_DRIVER_LOG_H
 
-#include "Support/File.h"
+#include "Driver/Board.h"
 
 #include <optional>
 #include <string_view>
 
 namespace epl::runtime {
 
+/// Records go nowhere until something is opened.
 class Log {
 public:
-  /// Starts the file anew. Without a path, records go nowhere.
-  explicit Log(const std::optional<std::string> &path);
+  void openFile(const std::string &filePath, bool appends);
+  void openBoard(const std::string &folder) { board.emplace(folder); }
 
-  /// Fails now if the constructor would, but changes nothing.
+  /// Fails now if `openFile` would, but changes nothing.
   static void checkWritable(const std::string &path);
 
   /// The key for a model's output: escaped, and apart from the log's own keys.
   static std::string keyFor(const std::string &outputName);
 
-  Log &begin(std::string_view event);
+  Log &begin(std::string_view event, std::optional<int64_t> step = {});
   Log &add(std::string_view key, int64_t value);
-  /// JSON has no infinity or NaN; they become null.
+  /// JSON has no infinity or NaN; they become null. Only these reach the board.
   Log &add(std::string_view key, double value);
   Log &addFlag(std::string_view key, bool value);
-  /// Writes the line at once.
+  Log &addList(std::string_view key, std::span<const double> values);
+  /// Writes the record at once.
   void end();
 
+  /// Tells the board that the steps from this one on are run anew.
+  void forgetFrom(int64_t step);
+
 private:
+  void appendKey(std::string_view key);
   template <typename T>
-  Log &addNumber(std::string_view key, T value);
+  void appendNumber(T value);
 
   std::string path;
   Descriptor file;
   std::string line;
+  std::optional<Board> board;
+  std::string tagPrefix;
+  int64_t boardStep = 0;
+  Board::Scalars scalars;
 };
 
 } // namespace epl::runtime

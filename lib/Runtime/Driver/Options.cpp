@@ -12,6 +12,8 @@
 namespace epl::runtime {
 namespace {
 
+constexpr int64_t longestRun = 1'000'000'000'000;
+
 /// CLI11's own conversion reads 010 as eight, and lets a NaN through a range.
 template <typename T, typename Target>
 CLI::Option *addNumber(CLI::App &command, const std::string &flag,
@@ -31,14 +33,180 @@ CLI::Option *addNumber(CLI::App &command, const std::string &flag,
       ->type_name(std::is_integral_v<T> ? "N" : "X");
 }
 
-void addFile(CLI::App &command, const std::string &flag,
-             std::optional<std::string> &target, const std::string &help) {
+CLI::Option *addFile(CLI::App &command, const std::string &flag,
+                     std::optional<std::string> &target,
+                     const std::string &help) {
   auto keep = [flag, &target](const std::string &path) {
     if (path.empty())
       fail(flag, " takes a file name, and got an empty one");
     target = path;
   };
-  command.add_option_function<std::string>(flag, keep, help)->type_name("FILE");
+  return command.add_option_function<std::string>(flag, keep, help)
+      ->type_name("FILE");
+}
+
+void addCharacter(CLI::App &command, const std::string &flag,
+                  std::optional<char> &target, const std::string &help) {
+  auto keep = [flag, &target](const std::string &text) {
+    target = text == "\\t" || text == "tab" ? '\t' : text[0];
+    bool isValid = text.size() == 1 || target == '\t';
+    if (text.size() > 1 && text[0] == '\\' && !isValid) {
+      bool isHex = text[1] == 'x';
+      const char *end = text.data() + text.size();
+      auto [stop, error] =
+          std::from_chars(&text[isHex ? 2 : 1], end, *target, isHex ? 16 : 8);
+      isValid = error == std::errc() && stop == end;
+    }
+    if (!isValid ||
+        std::string_view("\"\r\n").find(*target) != std::string::npos)
+      fail(flag, R"( takes one character, \t, or a code such as \x01, not )",
+           quote(text));
+  };
+  command.add_option_function<std::string>(flag, keep, help)->type_name("C");
+}
+
+void addTextFlags(CLI::App &command, TextOptions &text) {
+  command.option_defaults()->group("CSV and TSV");
+  addCharacter(command, "--delimiter", text.delimiter,
+               "What divides cells (default: found from the header)");
+  addCharacter(
+      command, "--list-separator", text.listSeparator,
+      "What divides the values of a cell (default: found from the cell)");
+  addCharacter(command, "--decimal-mark", text.decimalMark,
+               "A point or a comma (default: found from the first rows)");
+  command
+      .add_option("--column-names", text.columnNames,
+                  "The columns of files without a header, in order")
+      ->type_name("NAME")
+      ->delimiter(',');
+}
+
+void addWeightFlags(CLI::App &command, Options &options) {
+  command.option_defaults()->group("Starting values");
+  CLI::Option *weights =
+      command
+          .add_option(
+              "--weights", options.weights,
+              "Starting values, by name, each from the first file that has "
+              "it (default: the model's initialisers)")
+          ->type_name("FILE");
+  command
+      .add_flag("--partial-weights", options.weightRules.isPartial,
+                "Take only what fits in name and shape, and list what was "
+                "loaded, initialised and ignored")
+      ->needs(weights);
+  auto keepRenames = [&options](const std::vector<std::string> &rules) {
+    for (const std::string &rule : rules) {
+      size_t sign = rule.find('=');
+      if (sign == std::string::npos)
+        fail("--rename-weights takes OLD=NEW, not ", quote(rule));
+      options.weightRules.renames.emplace_back(rule.substr(0, sign),
+                                               rule.substr(sign + 1));
+    }
+  };
+  command
+      .add_option_function<std::vector<std::string>>(
+          "--rename-weights", keepRenames,
+          "Read names in the first file that start with OLD as starting with "
+          "NEW")
+      ->type_name("OLD=NEW")
+      ->needs(weights);
+}
+
+void addRankFlags(CLI::App &command, Options &options) {
+  command.option_defaults()->group("Ranks");
+  addNumber(command, "--threads", options.threads, 1, 1024,
+            "Threads per rank (default: the cores, divided among the ranks of "
+            "the machine)");
+  command
+      .add_option(
+          "--hosts", options.hosts,
+          "Start the ranks on these machines, through ssh: a,b or a:4,b:2")
+      ->type_name("LIST");
+  addNumber<double>(command, "--timeout", options.timeout, 0.1, 1e9,
+                    "Seconds to wait for a silent rank (default: 600)");
+}
+
+void addScheduleFlags(CLI::App &train, Options &options) {
+  train.option_defaults()->group("Learning rate");
+  addNumber<double>(
+      train, "--learning-rate", options.learningRate, 0,
+      std::numeric_limits<float>::max(),
+      "Replace the base rate; other parameter groups keep their ratio to it");
+  ScheduleOptions &schedule = options.schedule;
+  auto keepKind = [&schedule](const std::string &text) {
+    constexpr std::array names{"constant", "linear", "cosine", "step"};
+    const auto *found = std::ranges::find(names, lowerCase(text));
+    if (found == names.end())
+      fail("--lr-schedule takes constant, linear, cosine or step, not ",
+           quote(text));
+    schedule.kind = static_cast<ScheduleOptions::Kind>(found - names.begin());
+  };
+  train
+      .add_option_function<std::string>(
+          "--lr-schedule", keepKind,
+          "Replace the model's schedule by constant, linear, cosine or step")
+      ->type_name("NAME");
+  addNumber<int64_t>(train, "--warmup-steps", schedule.warmupSteps, 0,
+                     longestRun,
+                     "Raise the rate from 0 over the first N steps");
+  addNumber<int64_t>(train, "--decay-steps", schedule.decaySteps, 1, longestRun,
+                     "The length of the decay (default: the rest of the run); "
+                     "for step, of each stair");
+  addNumber<double>(train, "--decay-factor", schedule.decayFactor, 0, 1,
+                    "The share of the rate that is left after the decay "
+                    "(default: 0), or after each stair (default: 0.1)");
+}
+
+void addLongRunFlags(CLI::App &train, Options &options) {
+  train.option_defaults()->group("Long runs");
+  CLI::Option *folder =
+      train.get_option("--checkpoint-dir")->group("Long runs");
+  addNumber<int64_t>(train, "--checkpoint-every", options.checkpointEvery, 1,
+                     longestRun,
+                     "Save every N steps, and at the end (default: 1000)")
+      ->needs(folder);
+  addNumber<int64_t>(train, "--keep", options.keep, 1, longestRun,
+                     "Keep the N newest checkpoints (default: 3)")
+      ->needs(folder);
+  addNumber(train, "--max-restarts", options.maxRestarts, 0, 1'000'000,
+            "When a rank dies or freezes, resume from the last checkpoint, up "
+            "to N times")
+      ->needs(folder);
+  CLI::Option *data = train
+                          .add_option("--eval-data", options.evalData,
+                                      "Evaluate on these files at the end")
+                          ->type_name("FILE");
+  addNumber<int64_t>(train, "--eval-every", options.evalEvery, 1, longestRun,
+                     "Also evaluate every N steps")
+      ->needs(data);
+}
+
+void checkCombinations(const Options &options) {
+  using enum ScheduleOptions::Kind;
+  if (options.commandName.empty())
+    fail("name a command: train, evaluate or predict; see --help");
+  if (std::ranges::count(options.weights, "") > 0)
+    fail("--weights takes a file name, and got an empty one");
+  const ScheduleOptions &schedule = options.schedule;
+  if (schedule.kind == Step && !schedule.decaySteps)
+    fail("--lr-schedule step needs --decay-steps");
+  if (schedule.kind.value_or(Constant) == Constant &&
+      (schedule.decaySteps || schedule.decayFactor))
+    fail("--decay-steps and --decay-factor need --lr-schedule linear, cosine "
+         "or step");
+  if (char mark = options.text.decimalMark.value_or('.');
+      mark != '.' && mark != ',')
+    fail("--decimal-mark takes a point or a comma");
+}
+
+std::string describeSharedFlags(const CLI::App &command) {
+  std::string text = command.get_name();
+  for (const CLI::Option *option : command.get_options())
+    for (const std::string &value : option->results())
+      if (!option->check_lname("threads") && !option->check_lname("profile"))
+        text += option->get_name() + '\0' + value + '\0';
+  return text;
 }
 
 std::string describeColumns(const Program &program, const std::string &name) {
@@ -62,15 +230,10 @@ CLI::App &addCommand(CLI::App &app, const Program &program, Options &options,
   });
   command
       .add_option("--data", options.data,
-                  "Safetensors files with one column for each model input, and "
-                  "examples along the first axis")
+                  "Files or patterns, with a column for each model input: "
+                  "safetensors, .npy, .npz, TFRecord, CSV or TSV")
       ->type_name("FILE")
       ->required();
-  command
-      .add_option("--weights", options.weights,
-                  "Starting values, by name, each from the first file that has "
-                  "it (default: the model's initialisers)")
-      ->type_name("FILE");
   addFile(command, "--log", options.log, "Write a log in JSON Lines");
   addNumber<uint64_t>(
       command, "--seed", options.seed, 0, UINT64_MAX,
@@ -80,11 +243,23 @@ CLI::App &addCommand(CLI::App &app, const Program &program, Options &options,
       kind == Command::Train
           ? "Take the examples in file order"
           : "Take the examples in file order, as this command always does");
-  addNumber(command, "--threads", options.threads, 1, 1024,
-            "Threads per rank (default: the cores, divided among the ranks of "
-            "the machine)");
+  addFile(command, "--checkpoint-dir", options.checkpointDir,
+          kind == Command::Train
+              ? "Save all state in this folder, and resume from its newest "
+                "checkpoint"
+              : "Take the weights of the newest checkpoint in this folder")
+      ->type_name("DIR");
+  if (kind != Command::Predict)
+    addFile(command, "--tensorboard", options.tensorboard,
+            "Write an event file for TensorBoard into this folder")
+        ->type_name("DIR");
   command.add_flag("--profile", options.profile,
                    "At the end, print the time of each kernel and routine");
+  std::string usualGroup = command.option_defaults()->get_group();
+  addWeightFlags(command, options);
+  addTextFlags(command, options.text);
+  addRankFlags(command, options);
+  command.option_defaults()->group(usualGroup);
   return command;
 }
 
@@ -103,19 +278,16 @@ Options parseOptions(const Program &program,
 
   CLI::App &train = addCommand(app, program, options, Command::Train, "train",
                                "Train the model");
-  constexpr int64_t longestRun = 1'000'000'000'000;
   CLI::Option *steps = addNumber<int64_t>(
       train, "--steps", options.steps, 0, longestRun,
-      "Train for N steps, passing over the data as often as that takes");
+      "Train until step N, passing over the data as often as that takes");
   addNumber<int64_t>(train, "--epochs", options.epochs, 0, longestRun,
                      "Train for N passes over the data (default: 1)")
       ->excludes(steps);
-  addNumber<double>(
-      train, "--learning-rate", options.learningRate, 0,
-      std::numeric_limits<float>::max(),
-      "Replace the base rate; other parameter groups keep their ratio to it");
   addFile(train, "--save", options.save,
           "Write the final weights as safetensors");
+  addScheduleFlags(train, options);
+  addLongRunFlags(train, options);
 
   addCommand(app, program, options, Command::Evaluate, "evaluate",
              "Print the loss and other metrics over all examples");
@@ -141,10 +313,8 @@ Options parseOptions(const Program &program,
   } catch (const CLI::ParseError &error) {
     fail(error.what(), "; see --help");
   }
-  if (options.commandName.empty())
-    fail("name a command: train, evaluate or predict; see --help");
-  if (std::ranges::count(options.weights, "") > 0)
-    fail("--weights takes a file name, and got an empty one");
+  checkCombinations(options);
+  options.sharedArguments = describeSharedFlags(*app.get_subcommands().front());
   return options;
 }
 

@@ -3,11 +3,21 @@
 #ifndef EPL_RUNTIME_DRIVER_OPTIONS_H
 #define EPL_RUNTIME_DRIVER_OPTIONS_H
 
-#include "epl/Runtime/Program.h"
+#include "Data/Formats.h"
+#include "Data/State.h"
 
 namespace epl::runtime {
 
 enum class Command : uint8_t { Train, Evaluate, Predict };
+
+struct ScheduleOptions {
+  enum class Kind : uint8_t { Constant, Linear, Cosine, Step };
+  /// Without one, the model's own schedule holds.
+  std::optional<Kind> kind;
+  int64_t warmupSteps = 0;
+  std::optional<int64_t> decaySteps;
+  std::optional<double> decayFactor;
+};
 
 struct Options {
   Command command = Command::Train;
@@ -15,18 +25,35 @@ struct Options {
   std::string commandName;
 
   std::vector<std::string> weights;
+  WeightRules weightRules;
   std::vector<std::string> data;
+  TextOptions text;
   std::optional<int64_t> steps;
   int64_t epochs = 1;
   bool fileOrder = false;
-  uint64_t seed = 0;
+  std::optional<uint64_t> seed;
   std::optional<double> learningRate;
+  ScheduleOptions schedule;
   std::optional<int> threads;
   std::optional<std::string> save;
   std::optional<std::string> log;
   std::optional<std::string> output;
   std::vector<std::string> keptColumns;
   bool profile = false;
+  std::optional<std::string> tensorboard;
+
+  std::vector<std::string> evalData;
+  std::optional<int64_t> evalEvery;
+  std::optional<std::string> checkpointDir;
+  int64_t checkpointEvery = 1000;
+  int64_t keep = 3;
+
+  std::optional<std::string> hosts;
+  double timeout = 600;
+  int maxRestarts = 0;
+
+  /// The flags on which all ranks must agree, as one text.
+  std::string sharedArguments;
 
   /// If not empty, the user asked for this text and for nothing else.
   std::string help;

@@ -61,13 +61,13 @@ void drawBar(const Text &text, double fraction, bool isLast) {
 
 } // namespace
 
-Progress::Progress(const char *unit, int64_t total)
-    : unit(unit), total(total), isBar(canRedraw()) {}
+Progress::Progress(const char *unit, int64_t total, int64_t doneBefore)
+    : unit(unit), total(total), doneBefore(doneBefore), isBar(canRedraw()) {}
 
 void Progress::update(int64_t done, int64_t examples,
                       std::optional<double> loss) {
   double now = stopwatch.seconds();
-  bool isFirst = done == 1;
+  bool isFirst = done == doneBefore + 1;
   bool isLast = done == total;
   if (isFirst) {
     firstSeconds = now;
@@ -81,7 +81,8 @@ void Progress::update(int64_t done, int64_t examples,
   double rate =
       static_cast<double>(isFirst ? examples : examples - firstExamples) /
       seconds;
-  double left = seconds / static_cast<double>(isFirst ? 1 : done - 1) *
+  double left = seconds /
+                static_cast<double>(isFirst ? 1 : done - doneBefore - 1) *
                 static_cast<double>(total - done);
   Text lossText{};
   if (loss)

@@ -13,13 +13,14 @@ namespace epl::runtime {
 class Progress {
 public:
   /// `unit` names what is counted: "step" or "batch".
-  Progress(const char *unit, int64_t total);
+  Progress(const char *unit, int64_t total, int64_t doneBefore = 0);
 
   void update(int64_t done, int64_t examples, std::optional<double> loss);
 
 private:
   const char *unit;
   int64_t total;
+  int64_t doneBefore;
   bool isBar;
   Stopwatch stopwatch;
   double lastShown = 0;

@@ -3,6 +3,7 @@
 
 #include "epl/Runtime/Run.h"
 
+#include "Driver/Agreement.h"
 #include "Driver/Commands.h"
 #include "Ranks/LocalLaunch.h"
 #include "Ranks/SupervisorLink.h"
@@ -13,6 +14,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <fcntl.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 namespace epl::runtime {
@@ -25,73 +27,156 @@ void fillClosedStreams() {
       open("/dev/null", O_RDWR);
 }
 
-int run(const ProgramImage &image, const std::vector<std::string> &arguments,
-        const Launcher &launcher,
-        const std::optional<SupervisorLink> &supervisor) {
-  Program program = parseProgram(image);
-  Options options = parseOptions(program, arguments);
-  if (!options.help.empty()) {
-    if (launcher.rank == 0)
-      std::fputs(options.help.c_str(), stdout);
-    return 0;
+/// Every data file stays open.
+void allowManyFiles() {
+  constexpr rlim_t plenty = 1 << 17;
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = std::max(limit.rlim_cur, std::min(limit.rlim_max, plenty));
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+class Process {
+public:
+  Process(const ProgramImage &image, std::vector<std::string> arguments)
+      : image(image), arguments(std::move(arguments)) {}
+
+  int main() {
+    handleSignals(/*announce=*/launcher.kind == Launcher::Kind::None);
+    try {
+      supervisor = SupervisorLink::connect(launcher.rank);
+      if (supervisor)
+        arguments = supervisor->arguments();
+      return run();
+    } catch (const std::bad_alloc &) {
+      return reportFailure(Report::Failed, "out of memory");
+    } catch (const LostRank &error) {
+      return reportFailure(Report::Lost, error.what());
+    } catch (const std::exception &error) {
+      return reportFailure(Report::Failed, error.what());
+    }
   }
-  launcher.check(program.ranks());
-  checkCpuFeatures(program.cpu, program.cpuFeatures);
-  Job job(program, options);
-  if (launcher.rank == 0)
-    job.checkOutputs();
-  if (program.ranks() > 1 && launcher.kind == Launcher::Kind::None &&
-      !supervisor)
-    return launchLocalRanks(program.ranks(), arguments);
 
-  std::unique_ptr<World> world = joinWorld(program, options.threads);
-  if (supervisor)
-    supervisor->adoptStandardError();
-  if (world->lacksSharedMemory() && launcher.rank == 0)
-    printNote("no shared-memory window can be had (is /dev/shm full?), so the "
-              "ranks use MPI's slower collectives");
-  startThreads(world->threadPlan());
-  runCommand(job, world->network());
-  world->leave();
-  if (supervisor)
-    supervisor->send(Report::Done);
-  return 0;
-}
+private:
+  int run() {
+    program = parseProgram(image);
+    options = parseOptions(program, arguments);
+    if (!options.help.empty()) {
+      if (launcher.rank == 0)
+        std::fputs(options.help.c_str(), stdout);
+      return 0;
+    }
+    launcher.check(program.ranks());
+    if (supervisor)
+      return runRank();
+    if (launcher.kind == Launcher::Kind::None)
+      return launch();
+    if (options.hosts || options.maxRestarts > 0)
+      fail(options.hosts ? "--hosts" : "--max-restarts",
+           " needs the executable to start the ranks; run it without a "
+           "launcher, or leave out the flag");
+    return runRank();
+  }
 
-void reportFailure(std::string_view message, const Launcher &launcher,
-                   const std::optional<SupervisorLink> &supervisor) {
-  if (supervisor)
-    return supervisor->send(Report::Failed, message);
-  // The supervisor is gone, or could not be reached: no one else will speak.
-  if (std::getenv(jobFolderVariable) != nullptr)
-    return printError(message);
-  // Other ranks may have met the same error. The launcher ends the job when one
-  // exits, so if each waits its turn, usually only the first gets to speak.
-  if (launcher.kind == Launcher::Kind::Joinable)
-    sleep(2 * std::clamp(launcher.rank, 0, 3));
-  if (launcher.kind != Launcher::Kind::Foreign || launcher.rank == 0)
-    printError(message);
-}
+  int launch() {
+    refuseSeparateWorkers(program.ranks(), arguments);
+    LocalJob job{.ranks = program.ranks(),
+                 .arguments = arguments,
+                 .savesOnStop = options.command == Command::Train &&
+                                options.checkpointDir.has_value(),
+                 .restarts = options.maxRestarts,
+                 .timeout = options.timeout};
+    if (options.hosts) {
+      job.hosts = parseHosts(*options.hosts, program.ranks());
+      return launchRanks(job);
+    }
+    if (program.ranks() > 1) {
+      // An error then comes before any rank has started.
+      openJob();
+      return launchRanks(job);
+    }
+    if (options.maxRestarts > 0)
+      if (std::optional<int> status = forkUntilDone(options.maxRestarts))
+        return *status;
+    return runRank();
+  }
+
+  std::unique_ptr<Job> openJob() const {
+    checkCpuFeatures(program.cpu, program.cpuFeatures);
+    auto job = std::make_unique<Job>(program, options);
+    if (launcher.rank == 0)
+      job->checkOutputs();
+    return job;
+  }
+
+  int runRank() {
+    std::unique_ptr<World> world =
+        joinWorld(program, {options.threads, options.timeout,
+                            [this](const std::string &why) {
+                              _exit(reportFailure(Report::Lost, why));
+                            }});
+    if (supervisor)
+      supervisor->adoptStandardError();
+    Network &network = world->network();
+    checkSameProgram(image, options, network);
+    std::unique_ptr<Job> job;
+    network.together([&] { job = openJob(); });
+    checkSameFiles(*job, network);
+    if (world->lacksSharedMemory() && launcher.rank == 0)
+      printNote(
+          "no shared-memory window can be had (is /dev/shm full?), so the "
+          "ranks use MPI's slower collectives");
+    startThreads(world->threadPlan());
+    int stopSignal = runCommand(*job, network);
+    world->leave();
+
+    if (supervisor) {
+      supervisor->send(stopSignal != 0 ? Report::Stopped : Report::Done,
+                       concat(stopSignal));
+      return 0;
+    }
+    if (stopSignal == 0)
+      return 0;
+    if (launcher.rank == 0)
+      printError("stopped by " + signalName(stopSignal));
+    if (launcher.kind == Launcher::Kind::None)
+      dieBySignal(stopSignal);
+    return 128 + stopSignal;
+  }
+
+  /// Returns the exit status.
+  int reportFailure(Report kind, std::string_view message) const {
+    if (supervisor) {
+      supervisor->send(kind, message);
+      return 1;
+    }
+    // Other ranks may have met the same error. The launcher ends the job when
+    // one exits, so if each waits its turn, usually only the first gets to
+    // speak. If a supervisor is gone, or could not be reached, no one else will
+    // speak.
+    if (launcher.kind == Launcher::Kind::Joinable &&
+        std::getenv(jobFolderVariable) == nullptr)
+      sleep(2 * std::clamp(launcher.rank, 0, 3));
+    if (launcher.kind != Launcher::Kind::Foreign || launcher.rank == 0)
+      printError(message);
+    return 1;
+  }
+
+  const ProgramImage &image;
+  std::vector<std::string> arguments;
+  Launcher launcher = Launcher::detect();
+  std::optional<SupervisorLink> supervisor;
+  Program program;
+  Options options;
+};
 
 } // namespace
 
 int runExecutable(const ProgramImage &image,
                   std::vector<std::string> arguments) {
   fillClosedStreams();
-  Launcher launcher = Launcher::detect();
-  handleSignals(/*announce=*/launcher.kind == Launcher::Kind::None);
-  std::optional<SupervisorLink> supervisor;
-  try {
-    supervisor = SupervisorLink::connect(launcher.rank);
-    if (supervisor)
-      arguments = supervisor->arguments();
-    return run(image, arguments, launcher, supervisor);
-  } catch (const std::bad_alloc &) {
-    reportFailure("out of memory", launcher, supervisor);
-  } catch (const std::exception &error) {
-    reportFailure(error.what(), launcher, supervisor);
-  }
-  return 1;
+  allowManyFiles();
+  return Process(image, std::move(arguments)).main();
 }
 
 } // namespace epl::runtime

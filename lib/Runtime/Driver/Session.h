@@ -1,58 +1,69 @@
-// One rank's part of a job: its device, and the running of one batch.
+// One rank's part of a job: its device and state, and the running of a batch.
 
 #ifndef EPL_RUNTIME_DRIVER_SESSION_H
 #define EPL_RUNTIME_DRIVER_SESSION_H
 
+#include "Checkpoint/Checkpoints.h"
 #include "Driver/Job.h"
 #include "Execution/Executor.h"
 
 namespace epl::runtime {
 
-class Session {
-public:
-  /// Loads the state and prepares the job's function.
+struct Session {
+  /// Loads the state: from the newest checkpoint, if there is one.
   Session(Job &job, Network &network);
 
   /// The first rank alone prints and writes.
-  bool isLeader() const { return job.program.rankAt(network.place()) == 0; }
+  bool isLeader() const { return network.rank() == 0; }
 
-  /// Runs the job's batch `index`, counted from 0 and across epochs.
-  const StepValues &runBatch(int64_t index);
+  Job &job;
+  Network &network;
+  const std::unique_ptr<Device> device;
+  std::optional<Checkpoints> checkpoints;
+  /// Where the checkpoint left off.
+  std::optional<TrainingPoint> resumed;
+  uint64_t seed = 0;
+};
+
+/// Runs one function of the program on this rank.
+class Runner {
+public:
+  /// `name` may differ from the task's, for a function with the same inputs.
+  Runner(Session &session, const Task &task, const std::string &name);
+  Runner(Session &session, const Task &task)
+      : Runner(session, task, task.function) {}
+
+  /// `step` is 0 outside training.
+  void run(const Batch &batch, int64_t step = 0,
+           std::span<const double> learningRates = {});
 
   /// Marks, for the profile, that the batch's outputs have been dealt with.
   void endBatch();
 
-  /// A single-valued output of the last batch. Only stage 0 has any.
-  struct Scalar {
-    const Output *output;
-    std::string logKey;
-    double value = 0;
-  };
-  const std::vector<Scalar> &scalars() const { return lastScalars; }
-  std::optional<double> loss() const;
-  /// Whether loss scaling left the last step without an update.
-  bool wasSkipped() const;
+  /// Those of stage 0 on its first rank in each replica, and otherwise none.
+  std::span<const Output> outputs() const;
 
+  double readScalar(const Output &output) const {
+    return executor.readScalar(output);
+  }
+
+  /// The whole batch's rows of a per-example output. All ranks that have it in
+  /// `outputs` must ask. Valid until the next call.
+  std::span<const std::byte> gather(const Output &output);
+
+  const StepValues &lastValues() const { return values; }
   void printProfile() const;
 
-  Job &job;
-  Network &network;
-  /// The job's function in this rank's stage.
-  const Function &function;
-  const std::unique_ptr<Device> device;
+  Session &session;
 
 private:
-  void chooseRows(int64_t index);
-  void readScalars();
-
+  const Function &function;
   Executor executor;
   std::unique_ptr<Profile> profile;
   StepValues values;
-  /// For each of the function's inputs, its column of the dataset.
+  /// For each of the function's inputs, its column of a batch.
   std::vector<size_t> columns;
-  std::vector<int64_t> rows;
-  std::vector<std::byte> staging;
-  std::vector<Scalar> lastScalars;
+  std::vector<std::byte> gathered;
 };
 
 } // namespace epl::runtime

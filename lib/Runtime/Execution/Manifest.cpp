@@ -139,6 +139,7 @@ Program parseManifest(const ProgramImage &image) {
   program.cpu = manifest.value("cpu", "");
   optionalList(manifest, "cpu_features").get_to(program.cpuFeatures);
   optionalList(manifest, "learning_rates").get_to(program.learningRates);
+  parseReporting(manifest, program);
   const json &stages = manifest.at("stages");
   if (stages.empty())
     fail("there is no stage");

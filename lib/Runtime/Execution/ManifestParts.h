@@ -48,6 +48,9 @@ Function parseFunctionBody(const nlohmann::json &entry,
                            const ProgramImage &image, const Program &program,
                            const Stage &stage);
 
+/// The program has its learning rates already.
+void parseReporting(const nlohmann::json &manifest, Program &program);
+
 } // namespace epl::runtime
 
 #endif // EPL_RUNTIME_EXECUTION_MANIFESTPARTS_H

@@ -4,10 +4,11 @@
 #include "Ranks/LocalLaunch.h"
 
 #include "Ranks/Mpirun.h"
-#include "Ranks/Supervisor.h"
+#include "Ranks/Network.h"
 #include "Support/Messages.h"
 #include "Support/Signals.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 #include <sys/prctl.h>
@@ -42,6 +43,11 @@ void cleanUp(const LocalJob &job) {
   std::filesystem::remove_all(job.folder, ignored);
 }
 
+void noteRestart(const std::string &cause, int restarts) {
+  printNote(concat(cause, "; restarting, with ",
+                   counted(restarts - 1, "more restart"), " left"));
+}
+
 [[noreturn]] void runSupervisor(const LocalJob &job, sigset_t signals,
                                 pid_t launcher) {
   // In a session of its own, it survives the killing of the process group.
@@ -51,14 +57,23 @@ void cleanUp(const LocalJob &job) {
   std::signal(SIGTERM, SIG_DFL);
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   prctl(PR_SET_PDEATHSIG, SIGTERM);
-  int status = getppid() == launcher ? supervise(job, signals) : 1;
+  Outcome outcome{1};
+  try {
+    if (getppid() == launcher)
+      outcome = job.hosts.empty() ? supervise(job, signals)
+                                  : superviseHosts(job, signals);
+  } catch (const std::exception &error) {
+    outcome.message = error.what();
+  }
+  if (outcome.status == lostRankStatus && job.restarts > 0)
+    noteRestart(outcome.message, job.restarts);
+  else if (!outcome.message.empty())
+    printError(outcome.message);
   cleanUp(job);
-  _exit(status);
+  _exit(outcome.status);
 }
 
-} // namespace
-
-int launchLocalRanks(int ranks, const std::vector<std::string> &arguments) {
+sigset_t blockSignals() {
   sigset_t signals;
   sigemptyset(&signals);
   for (int signal : stopSignals)
@@ -68,33 +83,76 @@ int launchLocalRanks(int ranks, const std::vector<std::string> &arguments) {
     sigaddset(&signals, signal);
   std::signal(SIGCHLD, SIG_DFL);
   sigprocmask(SIG_BLOCK, &signals, nullptr);
+  return signals;
+}
 
-  LocalJob job{findMpirun(), ranks, arguments, createJobFolder(ranks)};
-  prctl(PR_SET_CHILD_SUBREAPER, 1);
-  pid_t launcher = getpid();
-  pid_t supervisor = fork();
-  if (supervisor == 0)
-    runSupervisor(job, signals, launcher);
-  if (supervisor < 0) {
-    rmdir(job.folder.c_str());
-    fail("cannot start the ranks: the system allows no more processes");
-  }
-
+/// Passes signals on to the child until it ends, and returns its status. After
+/// a stop signal, no restarts are left.
+int relaySignals(pid_t child, const sigset_t &signals, int &restarts) {
   int status = 0;
-  while (waitpid(supervisor, &status, WNOHANG) == 0) {
+  while (waitpid(child, &status, WNOHANG) == 0) {
     int signal = sigwaitinfo(&signals, nullptr);
     if (signal > 0 && signal != SIGCHLD)
-      kill(supervisor, signal);
+      kill(child, signal);
     if (signal == SIGTSTP)
       raise(SIGSTOP);
+    if (std::ranges::count(stopSignals, signal) > 0)
+      restarts = 0;
   }
-  if (WIFSIGNALED(status)) {
-    cleanUp(job);
-    fail("the ranks' supervisor was killed by ", signalName(WTERMSIG(status)));
+  return status;
+}
+
+} // namespace
+
+int launchRanks(LocalJob job) {
+  sigset_t signals = blockSignals();
+  job.mpirun = findMpirun();
+  prctl(PR_SET_CHILD_SUBREAPER, 1);
+  pid_t launcher = getpid();
+  for (;; --job.restarts) {
+    job.folder = createJobFolder(job.hosts.empty() ? job.ranks : 1);
+    pid_t supervisor = fork();
+    if (supervisor == 0)
+      runSupervisor(job, signals, launcher);
+    if (supervisor < 0) {
+      rmdir(job.folder.c_str());
+      fail("cannot start the ranks: the system allows no more processes");
+    }
+    int status = relaySignals(supervisor, signals, job.restarts);
+    if (WIFSIGNALED(status)) {
+      cleanUp(job);
+      fail("the ranks' supervisor was killed by ",
+           signalName(WTERMSIG(status)));
+    }
+    if (WEXITSTATUS(status) > 128)
+      dieBySignal(WEXITSTATUS(status) - 128);
+    if (WEXITSTATUS(status) != lostRankStatus || job.restarts == 0)
+      return std::min(WEXITSTATUS(status), 1);
   }
-  if (WEXITSTATUS(status) > 128)
-    dieBySignal(WEXITSTATUS(status) - 128);
-  return WEXITSTATUS(status);
+}
+
+std::optional<int> forkUntilDone(int restarts) {
+  sigset_t signals = blockSignals();
+  pid_t launcher = getpid();
+  for (;; --restarts) {
+    pid_t rank = fork();
+    if (rank < 0)
+      fail("cannot start the rank: the system allows no more processes");
+    if (rank == 0) {
+      prctl(PR_SET_PDEATHSIG, SIGKILL);
+      sigprocmask(SIG_UNBLOCK, &signals, nullptr);
+      return getppid() == launcher ? std::nullopt : std::optional(1);
+    }
+    int status = relaySignals(rank, signals, restarts);
+    if (!WIFSIGNALED(status))
+      return WEXITSTATUS(status);
+    if (std::ranges::count(stopSignals, WTERMSIG(status)) > 0)
+      dieBySignal(WTERMSIG(status));
+    std::string cause = "rank 0 was killed by " + signalName(WTERMSIG(status));
+    if (restarts == 0)
+      fail(cause);
+    noteRestart(cause, restarts);
+  }
 }
 
 } // namespace epl::runtime

@@ -38,9 +38,9 @@ public:
       return false;
     finished.resize(requests.size());
     int count = 0;
-    mpi.check(mpi.testSome(static_cast<int>(requests.size()), requests.data(),
-                           &count, finished.data(), MPI_STATUSES_IGNORE),
-              "finish a transfer");
+    mpi.checkTransfer(mpi.testSome(static_cast<int>(requests.size()),
+                                   requests.data(), &count, finished.data(),
+                                   MPI_STATUSES_IGNORE));
     if (count == 0)
       return false;
     size_t kept = 0;

@@ -2,6 +2,7 @@
 
 #include "Ranks/MpiLibrary.h"
 
+#include "Ranks/Network.h"
 #include "Support/Messages.h"
 
 #include <array>
@@ -37,6 +38,14 @@ void MpiLibrary::check(int code, const char *action) const {
   int length = 0;
   errorString(code, reason.data(), &length);
   fail("MPI cannot ", action, ": ", reason.data());
+}
+
+void MpiLibrary::checkTransfer(int code) const {
+  try {
+    check(code, "reach another rank");
+  } catch (const std::runtime_error &error) {
+    throw LostRank(error.what());
+  }
 }
 
 } // namespace epl::runtime

@@ -21,6 +21,8 @@ public:
 
   /// Fails, naming the action, unless `code` is MPI_SUCCESS.
   void check(int code, const char *action) const;
+  /// The same for a transfer, which fails when another rank is lost.
+  void checkTransfer(int code) const;
 
 private:
   void *symbol(const char *name) const;
@@ -47,6 +49,8 @@ public:
   EPL_MPI_FUNCTION(startAllToAll, MPI_Ialltoall);
   EPL_MPI_FUNCTION(startSend, MPI_Isend);
   EPL_MPI_FUNCTION(startReceive, MPI_Irecv);
+  EPL_MPI_FUNCTION(receive, MPI_Recv);
+  EPL_MPI_FUNCTION(freeRequest, MPI_Request_free);
   EPL_MPI_FUNCTION(probe, MPI_Iprobe);
   EPL_MPI_FUNCTION(testSome, MPI_Testsome);
   EPL_MPI_FUNCTION(createOperation, MPI_Op_create);

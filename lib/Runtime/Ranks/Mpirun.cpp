@@ -1,11 +1,11 @@
-// Starting mpirun for a job on this machine.
+// Starting mpirun.
 
 #include "Ranks/Mpirun.h"
 
-#include "Ranks/SupervisorLink.h"
 #include "Support/File.h"
 #include "Support/Messages.h"
 
+#include <algorithm>
 #include <csignal>
 #include <cstring>
 #include <fcntl.h>
@@ -46,9 +46,8 @@ void preloadLoopbackOnly() {
                            "/fd/", library));
 }
 
-/// Keeps the job on this machine and its files in one folder, also inside the
-/// allocation of a batch system.
-void configureEnvironment(const std::string &folder) {
+/// Otherwise mpirun would take its hosts from the batch system.
+void forgetAllocation() {
   std::vector<std::string> inherited;
   for (char **entry = environ; *entry != nullptr; ++entry)
     inherited.emplace_back(*entry, std::strcspn(*entry, "="));
@@ -56,7 +55,11 @@ void configureEnvironment(const std::string &folder) {
     if (name.starts_with("SLURM_") || name.starts_with("PBS_") ||
         (name.starts_with("PMIX_") && !name.starts_with("PMIX_MCA_")))
       unsetenv(name.c_str());
+}
 
+/// Keeps the job on this machine and its files in one folder.
+void configureEnvironment(const std::string &folder) {
+  set(scratchFolderVariable, scratchFolder());
   set(jobFolderVariable, folder);
   for (const char *name : {"TMPDIR", "PRTE_MCA_prte_tmpdir_base",
                            "OMPI_MCA_btl_sm_backing_directory"})
@@ -69,10 +72,54 @@ void configureEnvironment(const std::string &folder) {
   setDefault("OMPI_MCA_accelerator", "null");
   setDefault("OMPI_MCA_mpi_yield_when_idle", "1");
   setDefault("PMIX_MCA_gds", "hash");
-  // Open MPI does not start without these two.
-  setDefault("HOME", folder);
-  setDefault("PATH", "/usr/bin:/bin");
   preloadLoopbackOnly();
+}
+
+pid_t spawn(const LocalJob &job, const std::string &hosts,
+            const std::vector<std::string> &flags, int output, int errors) {
+  forgetAllocation();
+  // Open MPI does not start without these two.
+  setDefault("HOME", job.folder);
+  setDefault("PATH", "/usr/bin:/bin");
+  // The ranks bind themselves, within the processors that the user allowed.
+  std::vector<std::string> words{job.mpirun,  "-n",   concat(job.ranks),
+                                 "--host",    hosts,  "--oversubscribe",
+                                 "--bind-to", "none", "--stdin",
+                                 "none"};
+  words.insert(words.end(), flags.begin(), flags.end());
+  if (geteuid() == 0)
+    words.emplace_back("--allow-run-as-root");
+  words.push_back(std::filesystem::read_symlink("/proc/self/exe"));
+  std::vector<char *> argv;
+  argv.reserve(words.size() + 1);
+  for (std::string &word : words)
+    argv.push_back(word.data());
+  argv.push_back(nullptr);
+
+  Descriptor nothing(open("/dev/null", O_RDONLY | O_CLOEXEC));
+  pid_t parent = getpid();
+  pid_t child = fork();
+  if (child < 0)
+    failWithErrno("cannot start", job.mpirun);
+  if (child > 0)
+    return child;
+
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  setpgid(0, 0);
+  dup2(nothing.get(), STDIN_FILENO);
+  dup2(output, STDOUT_FILENO);
+  dup2(errors, STDERR_FILENO);
+  // A batch system signals every process, and mpirun would then kill the ranks
+  // before they have saved.
+  sigset_t blocked;
+  sigemptyset(&blocked);
+  if (job.hosts.empty())
+    sigaddset(&blocked, SIGTERM);
+  sigprocmask(SIG_SETMASK, &blocked, nullptr);
+  if (getppid() == parent)
+    execv(argv.front(), argv.data());
+  perror(argv.front());
+  _exit(1);
 }
 
 } // namespace
@@ -87,52 +134,45 @@ std::string findMpirun() {
   fail("several ranks need Open MPI's mpirun, which is not on the PATH");
 }
 
-pid_t startMpirun(const std::string &mpirun, int ranks,
-                  const std::string &folder) {
-  configureEnvironment(folder);
-  // The ranks bind themselves, within the processors that the user allowed.
-  std::vector<std::string> words{mpirun,
-                                 "-n",
-                                 concat(ranks),
-                                 "--host",
-                                 concat("localhost:", ranks),
-                                 "--oversubscribe",
-                                 "--bind-to",
-                                 "none",
-                                 "--stdin",
-                                 "none"};
-  if (geteuid() == 0)
-    words.emplace_back("--allow-run-as-root");
-  words.push_back(std::filesystem::read_symlink("/proc/self/exe"));
-  std::vector<char *> argv;
-  argv.reserve(words.size() + 1);
-  for (std::string &word : words)
-    argv.push_back(word.data());
-  argv.push_back(nullptr);
-
-  Descriptor nothing(open("/dev/null", O_RDONLY | O_CLOEXEC));
-  Descriptor log(open(mpirunLog(folder).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC,
-                      S_IRUSR | S_IWUSR));
+pid_t startMpirun(const LocalJob &job) {
+  configureEnvironment(job.folder);
+  Descriptor log(open(mpirunLog(job.folder).c_str(),
+                      O_WRONLY | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR));
   if (!log)
-    failWithErrno("cannot write", mpirunLog(folder));
-  pid_t parent = getpid();
-  pid_t child = fork();
-  if (child < 0)
-    failWithErrno("cannot start", mpirun);
-  if (child > 0)
-    return child;
+    failWithErrno("cannot write", mpirunLog(job.folder));
+  return spawn(job, concat("localhost:", job.ranks), {}, log.get(), log.get());
+}
 
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
-  dup2(nothing.get(), STDIN_FILENO);
-  dup2(log.get(), STDOUT_FILENO);
-  dup2(log.get(), STDERR_FILENO);
-  sigset_t none;
-  sigemptyset(&none);
-  sigprocmask(SIG_SETMASK, &none, nullptr);
-  if (getppid() == parent)
-    execv(argv.front(), argv.data());
-  perror(argv.front());
-  _exit(1);
+pid_t startMpirunOnHosts(const LocalJob &job, const Descriptor &errors) {
+  // Linux takes no longer variable.
+  constexpr size_t longest = 131'000;
+  std::string arguments = encodeArguments(job.arguments);
+  if (arguments.size() > longest)
+    fail("with --hosts the arguments may have ", longest / 2,
+         " bytes; put a pattern in quotes, so that the shell leaves it alone");
+  set(argumentsVariable, arguments);
+  // So that Open MPI's daemons notice a host that is cut off, and end.
+  setDefault("PRTE_MCA_oob_tcp_keepalive_time",
+             concat(std::clamp(static_cast<int>(job.timeout), 1, 7200)));
+  setDefault("PRTE_MCA_oob_tcp_keepalive_intvl", "3");
+  setDefault("PRTE_MCA_oob_tcp_keepalive_probes", "5");
+  return spawn(job, toString(job.hosts),
+               {"--map-by", "slot", "-x", argumentsVariable, "--wdir",
+                std::filesystem::current_path()},
+               STDOUT_FILENO, errors.get());
+}
+
+std::string firstMessageOfMpi(std::istream &output) {
+  constexpr size_t longest = 600;
+  std::string text;
+  // Rulers enclose each message.
+  for (std::string word; text.size() < longest && output >> word;) {
+    if (word.find("----") == std::string::npos)
+      text += " " + word;
+    else if (!text.empty())
+      break;
+  }
+  return text.empty() ? text : "; Open MPI says:" + text;
 }
 
 } // namespace epl::runtime

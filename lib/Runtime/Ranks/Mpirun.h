@@ -1,25 +1,32 @@
-// Starting mpirun for a job on this machine.
+// Starting mpirun.
 
 #ifndef EPL_RUNTIME_RANKS_MPIRUN_H
 #define EPL_RUNTIME_RANKS_MPIRUN_H
 
-#include <string>
-#include <sys/types.h>
+#include "Ranks/Supervisor.h"
+
+#include <istream>
 
 namespace epl::runtime {
 
 /// The mpirun that the runtime was built with, or else the one on the PATH.
 std::string findMpirun();
 
-/// Starts `ranks` copies of this executable, without arguments. All files of
-/// the job go to `folder`, and what mpirun prints to `mpirunLog`. It dies with
-/// the caller, whose environment this changes.
-pid_t startMpirun(const std::string &mpirun, int ranks,
-                  const std::string &folder);
+/// Starts the job's ranks on this machine, as copies of this executable without
+/// arguments. All files go to the job's folder, and what mpirun prints to
+/// `mpirunLog`. It dies with the caller, whose environment this changes.
+pid_t startMpirun(const LocalJob &job);
+
+/// The same on the job's hosts, with `errors` as mpirun's standard error.
+pid_t startMpirunOnHosts(const LocalJob &job, const Descriptor &errors);
 
 inline std::string mpirunLog(const std::string &folder) {
   return folder + "/mpirun.log";
 }
+
+/// "; Open MPI says: " and the first message in its output, on one line. Empty
+/// if there is none.
+std::string firstMessageOfMpi(std::istream &output);
 
 } // namespace epl::runtime
 

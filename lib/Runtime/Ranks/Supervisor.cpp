@@ -3,7 +3,7 @@
 #include "Ranks/Supervisor.h"
 
 #include "Ranks/Mpirun.h"
-#include "Ranks/SupervisorLink.h"
+#include "Ranks/Network.h"
 #include "Support/Messages.h"
 #include "Support/Signals.h"
 #include "Support/Stopwatch.h"
@@ -23,7 +23,7 @@ public:
   Supervisor(const LocalJob &job, const sigset_t &signals)
       : job(job), signalQueue(signalfd(-1, &signals, SFD_CLOEXEC)),
         listener(RankLink::listen(job.folder, job.arguments)),
-        mpirun(startMpirun(job.mpirun, job.ranks, job.folder)) {}
+        mpirun(startMpirun(job)) {}
 
   Supervisor(const Supervisor &) = delete;
   Supervisor &operator=(const Supervisor &) = delete;
@@ -34,27 +34,23 @@ public:
       kill(mpirun, SIGKILL);
   }
 
-  int run() {
-    while (!failure && stopSignal == 0 && !lostRank && !mpirunStatus &&
-           !isDone())
+  Outcome run() {
+    while (!failure && !mustEnd && !lostRank && !mpirunStatus && !isDone())
       handleEvents(-1);
     // Only mpirun knows what ended a rank, and it tells as it exits.
     if (lostRank)
-      waitAtMost(3, [&] { return mpirunStatus || failure || stopSignal != 0; });
-    std::optional<std::string> message = verdict();
+      waitAtMost(3, [&] { return mpirunStatus || failure || mustEnd; });
+    Outcome outcome = verdict();
 
     // A rank that joined now would miss the signal.
     listener = Descriptor();
-    // SIGTERM lets rank 0 remove an unfinished file.
-    if (message) {
-      signalRanks(SIGTERM);
+    // Unlike SIGKILL, this lets a rank remove an unfinished file.
+    if (!isDone()) {
+      signalRanks(abortSignal);
       signalRanks(SIGCONT);
     }
     waitAtMost(2, [&] { return std::ranges::none_of(ranks, &Rank::isAlive); });
-    if (!message)
-      return 0;
-    printError(*message);
-    return stopSignal != 0 ? 128 + stopSignal : 1;
+    return outcome;
   }
 
 private:
@@ -70,15 +66,20 @@ private:
     return std::ranges::count_if(ranks, &Rank::isDone) == job.ranks;
   }
 
-  std::optional<std::string> verdict() const {
-    if (isDone())
-      return std::nullopt;
+  Outcome verdict() const {
+    if (isDone() && !wasStopped)
+      return {};
     if (failure)
-      return failure;
+      return *failure;
     if (stopSignal != 0)
-      return getppid() == launcher ? "stopped by " + signalName(stopSignal)
-                                   : "stopped, because the process that "
-                                     "started the ranks was killed";
+      return {128 + stopSignal, getppid() == launcher
+                                    ? "stopped by " + signalName(stopSignal)
+                                    : "stopped, because the process that "
+                                      "started the ranks was killed"};
+    return {lostRankStatus, describeLoss()};
+  }
+
+  std::string describeLoss() const {
     int status = mpirunStatus.value_or(0);
     if (WIFSIGNALED(status))
       return "mpirun was killed by " + signalName(WTERMSIG(status));
@@ -87,23 +88,10 @@ private:
           lostRank.value_or("a rank"), " was killed by ", signalName(signal),
           signal == SIGKILL ? " (the system does that when memory runs out)"
                             : "");
+    std::ifstream log(mpirunLog(job.folder));
     return (lostRank ? *lostRank + " ended early"
                      : "mpirun could not run the ranks") +
-           startOfLog();
-  }
-
-  /// The first message in mpirun's log, on one line. Rulers enclose each.
-  std::string startOfLog() const {
-    constexpr size_t longest = 600;
-    std::ifstream log(mpirunLog(job.folder));
-    std::string text;
-    for (std::string word; text.size() < longest && log >> word;) {
-      if (word.find("----") == std::string::npos)
-        text += " " + word;
-      else if (!text.empty())
-        break;
-    }
-    return text.empty() ? text : "; Open MPI says:" + text;
+           firstMessageOfMpi(log);
   }
 
   template <typename Condition>
@@ -140,12 +128,17 @@ private:
       return;
     }
     auto report = static_cast<Report>(message.front());
-    if (report == Report::Rank)
-      rank.name = "rank " + message.substr(1);
-    else if (report == Report::Done)
+    std::string text = message.substr(1);
+    if (report == Report::Rank) {
+      rank.name = "rank " + text;
+    } else if (report == Report::Done || report == Report::Stopped) {
       rank.isDone = true;
-    else if (!failure)
-      failure = message.substr(1);
+      wasStopped = report == Report::Stopped;
+      if (wasStopped && stopSignal == 0)
+        stopSignal = std::stoi(text);
+    } else if (!failure) {
+      failure = {report == Report::Lost ? lostRankStatus : 1, text};
+    }
   }
 
   void takeSignal() {
@@ -161,6 +154,11 @@ private:
       signalRanks(signal == SIGTSTP ? SIGSTOP : SIGCONT);
     } else {
       stopSignal = signal;
+      mustEnd = !stopRequests.isPatient(signal) || !job.savesOnStop ||
+                std::ssize(ranks) < job.ranks || getppid() != launcher;
+      // A rank that has not begun to train ends at once, with nothing to save.
+      if (!mustEnd)
+        signalRanks(SIGUSR1);
     }
   }
 
@@ -178,22 +176,21 @@ private:
   std::vector<Rank> ranks;
 
   /// What the first rank to fail said.
-  std::optional<std::string> failure;
+  std::optional<Outcome> failure;
   /// The first rank to end before it was done.
   std::optional<std::string> lostRank;
   std::optional<int> mpirunStatus;
+  StopRequests stopRequests;
   int stopSignal = 0;
+  /// Without waiting for a checkpoint.
+  bool mustEnd = false;
+  bool wasStopped = false;
 };
 
 } // namespace
 
-int supervise(const LocalJob &job, const sigset_t &signals) {
-  try {
-    return Supervisor(job, signals).run();
-  } catch (const std::exception &error) {
-    printError(error.what());
-    return 1;
-  }
+Outcome supervise(const LocalJob &job, const sigset_t &signals) {
+  return Supervisor(job, signals).run();
 }
 
 } // namespace epl::runtime

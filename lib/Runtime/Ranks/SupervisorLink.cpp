@@ -5,6 +5,7 @@
 #include "Support/Messages.h"
 
 #include <array>
+#include <charconv>
 #include <csignal>
 #include <cstring>
 #include <fstream>
@@ -48,13 +49,27 @@ Descriptor openSocket(const std::string &folder, Attach attach) {
 
 } // namespace
 
+std::string encodeArguments(const std::vector<std::string> &arguments) {
+  constexpr std::string_view digits = "0123456789abcdef";
+  std::string text;
+  for (const std::string &word : arguments)
+    for (unsigned char byte : word + '\0')
+      text += {digits[byte / 16], digits[byte % 16]};
+  return text;
+}
+
 std::optional<SupervisorLink> SupervisorLink::connect(int rank) {
+  SupervisorLink link;
+  link.rank = rank;
+  if (std::getenv(argumentsVariable) != nullptr) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    return link;
+  }
   const char *folder = std::getenv(jobFolderVariable);
   if (folder == nullptr)
     return std::nullopt;
   // If mpirun is gone already, so is the socket.
   prctl(PR_SET_PDEATHSIG, SIGKILL);
-  SupervisorLink link;
   link.folder = folder;
   link.socket = openSocket(folder, ::connect);
   link.send(Report::Rank, concat(rank));
@@ -74,7 +89,16 @@ std::optional<SupervisorLink> SupervisorLink::connect(int rank) {
 }
 
 std::vector<std::string> SupervisorLink::arguments() const {
-  std::ifstream file(folder + "/arguments");
+  std::stringstream file;
+  const char *encoded = socket ? nullptr : std::getenv(argumentsVariable);
+  if (encoded == nullptr)
+    file << std::ifstream(folder + "/arguments").rdbuf();
+  for (; encoded != nullptr && encoded[0] != '\0' && encoded[1] != '\0';
+       encoded += 2) {
+    unsigned char byte = 0;
+    std::from_chars(encoded, encoded + 2, byte, 16);
+    file << byte;
+  }
   std::vector<std::string> words;
   for (std::string word; std::getline(file, word, '\0');)
     words.push_back(word);
@@ -82,12 +106,17 @@ std::vector<std::string> SupervisorLink::arguments() const {
 }
 
 void SupervisorLink::adoptStandardError() const {
-  dup2(standardError.get(), STDERR_FILENO);
+  if (socket)
+    dup2(standardError.get(), STDERR_FILENO);
+  else if (rank == 0)
+    send(Report::Rank);
 }
 
 void SupervisorLink::send(Report report, std::string_view text) const {
   std::string message =
       concat(static_cast<char>(report), text.substr(0, longestReport - 1));
+  if (!socket)
+    return printLine(reportMark, message);
   ::send(socket.get(), message.data(), message.size(), MSG_NOSIGNAL);
 }
 

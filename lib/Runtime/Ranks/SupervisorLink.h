@@ -15,8 +15,21 @@ namespace epl::runtime {
 /// Names the job's private folder, in the ranks that the executable starts.
 inline constexpr const char *jobFolderVariable = "EPL_JOB_FOLDER";
 
+/// Holds the arguments, in hexadecimal, in the ranks of --hosts. Their reports
+/// go to standard error instead, each on a line after the mark.
+inline constexpr const char *argumentsVariable = "EPL_ARGUMENTS";
+inline constexpr std::string_view reportMark = "epl-report:";
+
+std::string encodeArguments(const std::vector<std::string> &arguments);
+
 /// The first byte of what a rank sends. Text follows.
-enum class Report : char { Rank = 'r', Failed = 'f', Done = 'd' };
+enum class Report : char {
+  Rank = 'r',
+  Failed = 'f',
+  Lost = 'l',
+  Stopped = 's',
+  Done = 'd'
+};
 
 /// The rank's end.
 class SupervisorLink {
@@ -33,6 +46,7 @@ public:
   void send(Report report, std::string_view text = {}) const;
 
 private:
+  int rank = 0;
   std::string folder;
   Descriptor socket;
   Descriptor standardError;

@@ -3,14 +3,20 @@
 #include "Ranks/World.h"
 
 #include "Ranks/MpiLibrary.h"
+#include "Ranks/RollCall.h"
 #include "Ranks/SharedMemoryCommunicator.h"
+#include "Ranks/TwoLevelCommunicator.h"
+#include "Support/Deadline.h"
 #include "Support/Messages.h"
 
+#include <algorithm>
 #include <charconv>
+#include <climits>
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
 #include <numeric>
+#include <unistd.h>
 
 namespace epl::runtime {
 namespace {
@@ -48,7 +54,9 @@ private:
 
 class MpiWorld final : public World {
 public:
-  MpiWorld(const Program &program, std::optional<int> threads) {
+  MpiWorld(const Program &program, const WorldOptions &options)
+      : options(options) {
+    Deadline deadline = limit("joined the job");
     // Otherwise Open MPI answers a fatal signal with a stack dump.
     setenv("OMPI_MCA_opal_signal", "", /*replace=*/0);
     // The only window is a shared one, and UCX complains when asked for that.
@@ -66,9 +74,10 @@ public:
               "find the ranks of this host");
     mpi.commRank(host, &hostRank);
     mpi.commSize(host, &hostSize);
-    plan = planThreads(shareCpus(), threads);
+    plan = planThreads(shareCpus(), options.threads);
 
     openWindow();
+    std::vector<std::string> hostNames = findHosts();
 
     Place place = program.placeOf(rank);
     std::vector<int> data(program.replicas);
@@ -81,6 +90,8 @@ public:
     auto alongSplit = connect(Axis::Split, split, place.position);
     connections = Network(place, std::move(alongData), std::move(alongSplit),
                           createMpiMessenger(mpi), plan.isOversubscribed());
+    connections.join({createMpiCommunicator(mpi, mpi.world), hostNames,
+                      createRollCall(mpi, options.timeout, hostNames)});
   }
 
   Network &network() override { return connections; }
@@ -91,17 +102,45 @@ public:
 
   void leave() override {
     // Unlike MPI's barriers, this one sleeps while rank 0 saves.
-    int32_t nothing = 0;
-    std::unique_ptr<Communicator> all = createMpiCommunicator(mpi, mpi.world);
-    connections.wait(
-        *all, all->startAllReduce(reinterpret_cast<std::byte *>(&nothing), 1,
-                                  ElementType::I32, Reduction::Sum));
+    connections.largest(0);
+    Deadline deadline = limit("left the job");
+    setPulse(nullptr);
     if (window != nullptr)
       mpi.check(mpi.freeWindow(&window), "free its window");
     mpi.check(mpi.finalize(), "finish");
   }
 
 private:
+  /// Starting and ending MPI takes seconds on a busy machine, whatever the
+  /// timeout.
+  Deadline limit(const char *what) const {
+    double seconds = options.timeout + 20;
+    return {seconds, [this, seconds, what] {
+              options.giveUp(concat("not all ranks have ", what, " after ",
+                                    seconds, " s; see --timeout"));
+            }};
+  }
+
+  /// Returns each rank's host, or nothing if there is only one.
+  std::vector<std::string> findHosts() {
+    struct Whereabouts {
+      int32_t neighbourhood;
+      std::array<char, HOST_NAME_MAX + 1> name;
+    } own{windowParts.empty() ? rank : windowParts.begin()->first};
+    gethostname(own.name.data(), HOST_NAME_MAX);
+    std::vector<Whereabouts> all(size);
+    mpi.check(mpi.allGather(&own, sizeof(own), mpi.u8, all.data(), sizeof(own),
+                            mpi.u8, mpi.world),
+              "list the hosts");
+    std::vector<std::string> names;
+    for (const Whereabouts &each : all) {
+      neighbourhoods.push_back(each.neighbourhood);
+      if (hostSize < size)
+        names.emplace_back(each.name.data());
+    }
+    return names;
+  }
+
   /// Ranks that a launcher has bound to different processors keep their own.
   CpuShare shareCpus() const {
     cpu_set_t own = allowedCpus();
@@ -168,25 +207,42 @@ private:
   /// `members` are the ranks of this one's group, in which it comes `index`-th.
   std::unique_ptr<Communicator>
   connect(Axis axis, const std::vector<int> &members, int index) {
+    std::vector<std::byte *> areas;
+    std::map<int, int> countByHost;
+    int lane = 0;
+    for (int member : members) {
+      ++countByHost[neighbourhoods[member]];
+      if (member == rank)
+        lane = static_cast<int>(areas.size());
+      if (auto part = windowParts.find(member); part != windowParts.end())
+        areas.push_back(part->second +
+                        static_cast<size_t>(axis) * stagingBytes());
+    }
+    auto local = areas.empty() ? createSoloCommunicator()
+                               : createSharedMemoryCommunicator(lane, areas);
+    if (std::ssize(windowParts) == size)
+      return local;
+
     // Every rank takes part in a split, even if its own group has no use for
     // it.
     MPI_Comm group = nullptr;
-    if (std::ssize(windowParts) < size)
-      mpi.check(mpi.commSplit(mpi.world, members.front(), index, &group),
-                "group the ranks");
-    if (members.size() == 1)
-      return createSoloCommunicator();
-    std::vector<std::byte *> areas;
-    for (int member : members) {
-      auto part = windowParts.find(member);
-      if (part == windowParts.end())
-        return createMpiCommunicator(mpi, group);
-      areas.push_back(part->second +
-                      static_cast<size_t>(axis) * stagingBytes());
-    }
-    return createSharedMemoryCommunicator(index, areas);
+    mpi.check(mpi.commSplit(mpi.world, members.front(), index, &group),
+              "group the ranks");
+    if (countByHost.size() == 1)
+      return local;
+    Levels levels{createMpiCommunicator(mpi, group), std::move(local), size};
+    if (countByHost.size() == members.size())
+      return std::move(levels.flat);
+    for (auto [host, count] : countByHost)
+      levels.lanes = std::min(levels.lanes, count);
+    MPI_Comm across = nullptr;
+    mpi.check(mpi.commSplit(group, lane, index, &across), "group the ranks");
+    if (lane < levels.lanes)
+      levels.across = createMpiCommunicator(mpi, across);
+    return createTwoLevelCommunicator(std::move(levels));
   }
 
+  WorldOptions options;
   MpiLibrary mpi;
   int rank = 0;
   int size = 0;
@@ -196,6 +252,9 @@ private:
   MPI_Win window = nullptr;
   /// By rank, for those of this host.
   std::map<int, std::byte *> windowParts;
+  /// By rank: the first rank of those that share a window with it, or else
+  /// itself.
+  std::vector<int32_t> neighbourhoods;
   ThreadPlan plan;
   Network connections;
 };
@@ -233,10 +292,10 @@ void Launcher::check(int ranks) const {
 }
 
 std::unique_ptr<World> joinWorld(const Program &program,
-                                 std::optional<int> threads) {
+                                 const WorldOptions &options) {
   if (program.ranks() == 1)
-    return std::make_unique<SoloWorld>(threads);
-  return std::make_unique<MpiWorld>(program, threads);
+    return std::make_unique<SoloWorld>(options.threads);
+  return std::make_unique<MpiWorld>(program, options);
 }
 
 } // namespace epl::runtime

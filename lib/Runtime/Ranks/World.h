@@ -42,9 +42,16 @@ public:
   virtual void leave() = 0;
 };
 
+struct WorldOptions {
+  std::optional<int> threads;
+  double timeout = 0;
+  /// Ends the process, from any thread, when MPI blocks for too long.
+  std::function<void(const std::string &why)> giveUp;
+};
+
 /// Meets the other ranks, through MPI unless there are none.
 std::unique_ptr<World> joinWorld(const Program &program,
-                                 std::optional<int> threads);
+                                 const WorldOptions &options);
 
 } // namespace epl::runtime
 

@@ -178,6 +178,8 @@ std::optional<LostValue> convertElements(ElementType from,
   }
   if (to == ElementType::F32)
     return converterFrom<float>(from)(source, target, count);
+  if (to == ElementType::F64)
+    return converterFrom<double>(from)(source, target, count);
   if (to == ElementType::I32)
     return converterFrom<int32_t>(from)(source, target, count);
   if (to == ElementType::I64)

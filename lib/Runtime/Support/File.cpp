@@ -3,6 +3,7 @@
 #include "Support/File.h"
 
 #include "Support/Messages.h"
+#include "Support/Threads.h"
 
 #include <atomic>
 #include <cerrno>
@@ -19,6 +20,7 @@ namespace {
 namespace fs = std::filesystem;
 
 std::atomic<const char *> unfinishedPath = nullptr;
+std::atomic<uint64_t> filesOpened = 0;
 
 /// Where the last component leads, even if nothing is there yet.
 fs::path followLinks(fs::path path) {
@@ -51,10 +53,14 @@ bool writeAll(int descriptor, std::span<const std::byte> bytes) {
   return true;
 }
 
+InputFile::InputFile(std::string path, Descriptor descriptor)
+    : filePath(std::move(path)), descriptor(std::move(descriptor)),
+      serialNumber(++filesOpened) {}
+
 // Without O_NONBLOCK, opening a pipe would wait for a writer.
 InputFile::InputFile(const std::string &path)
-    : filePath(path),
-      descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
+    : InputFile(path, Descriptor(open(path.c_str(),
+                                      O_RDONLY | O_CLOEXEC | O_NONBLOCK))) {
   struct stat status{};
   if (!descriptor || fstat(descriptor.get(), &status) != 0)
     failWithErrno("cannot read", path);
@@ -64,6 +70,7 @@ InputFile::InputFile(const std::string &path)
 }
 
 void InputFile::read(int64_t offset, std::span<std::byte> target) const {
+  pulse();
   while (!target.empty()) {
     ssize_t count =
         pread(descriptor.get(), target.data(), target.size(), offset);
@@ -76,6 +83,34 @@ void InputFile::read(int64_t offset, std::span<std::byte> target) const {
       offset += count;
     }
   }
+}
+
+std::string InputFile::readText(int64_t offset, int64_t bytes) const {
+  std::string text(bytes, '\0');
+  read(offset, std::as_writable_bytes(std::span(text)));
+  return text;
+}
+
+std::string scratchFolder() {
+  for (const char *name : {scratchFolderVariable, "TMPDIR"})
+    if (const char *folder = std::getenv(name);
+        folder != nullptr && *folder != '\0')
+      return folder;
+  return "/tmp";
+}
+
+ScratchFile::ScratchFile() : InputFile(scratchFolder(), Descriptor()) {
+  std::string name = filePath + "/epl-XXXXXX";
+  descriptor = Descriptor(mkostemp(name.data(), O_CLOEXEC));
+  if (!descriptor)
+    failWithErrno("cannot write a temporary file (see TMPDIR) in", filePath);
+  unlink(name.c_str());
+}
+
+void ScratchFile::append(std::span<const std::byte> bytes) {
+  if (!writeAll(descriptor.get(), bytes))
+    failWithErrno("cannot write a temporary file (see TMPDIR) in", filePath);
+  fileSize += std::ssize(bytes);
 }
 
 OutputFile::OutputFile(const std::string &path)
@@ -117,6 +152,7 @@ OutputFile::~OutputFile() {
 }
 
 void OutputFile::write(int64_t offset, std::span<const std::byte> bytes) {
+  pulse();
   if (lseek(descriptor.get(), offset, SEEK_SET) < 0 ||
       !writeAll(descriptor.get(), bytes))
     failWithErrno("cannot write", shownPath);

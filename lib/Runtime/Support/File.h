@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <span>
 #include <string>
 #include <utility>
@@ -39,12 +40,39 @@ public:
   const std::string &path() const { return filePath; }
   int64_t size() const { return fileSize; }
   void read(int64_t offset, std::span<std::byte> target) const;
+  std::string readText(int64_t offset, int64_t bytes) const;
 
-private:
+  /// Differs from that of any other file that the process has opened.
+  uint64_t serial() const { return serialNumber; }
+
+protected:
+  InputFile(std::string path, Descriptor descriptor);
+
   std::string filePath;
   Descriptor descriptor;
   int64_t fileSize = 0;
+  uint64_t serialNumber;
 };
+
+/// Names the user's temporary folder, in ranks whose TMPDIR is the job's own.
+inline constexpr const char *scratchFolderVariable = "EPL_TMPDIR";
+
+std::string scratchFolder();
+
+/// A file without a name, in the temporary folder.
+class ScratchFile : public InputFile {
+public:
+  ScratchFile();
+  void append(std::span<const std::byte> bytes);
+};
+
+/// The little-endian number at that place.
+template <typename T>
+T numberAt(std::string_view bytes, size_t offset) {
+  T value;
+  std::memcpy(&value, bytes.data() + offset, sizeof(value));
+  return value;
+}
 
 /// Until `commit`, nothing changes at the path. A process has one at a time.
 class OutputFile {

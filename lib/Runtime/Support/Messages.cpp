@@ -43,6 +43,14 @@ std::string counted(int64_t count, std::string_view noun) {
   return concat(count, " ", noun, count == 1 ? "" : "s");
 }
 
+std::string lowerCase(std::string_view text) {
+  std::string lower(text);
+  for (char &letter : lower)
+    letter =
+        static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return lower;
+}
+
 void printLine(std::string_view prefix, std::string_view text) {
   auto piece = [](std::string_view part) {
     return iovec{const_cast<char *>(part.data()), part.size()};

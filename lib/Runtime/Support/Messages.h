@@ -35,6 +35,8 @@ std::string quoteList(const std::vector<std::string> &names);
 /// "1 example", "2 examples"
 std::string counted(int64_t count, std::string_view noun);
 
+std::string lowerCase(std::string_view text);
+
 /// Prints a line on standard error, over any progress bar. Safe in a signal
 /// handler.
 void printLine(std::string_view prefix, std::string_view text);

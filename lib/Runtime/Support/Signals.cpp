@@ -5,6 +5,7 @@
 #include "Support/File.h"
 #include "Support/Messages.h"
 
+#include <atomic>
 #include <unistd.h>
 
 namespace epl::runtime {
@@ -30,6 +31,8 @@ std::string_view knownName(int signal) {
     return "SIGSEGV";
   case SIGTERM:
     return "SIGTERM";
+  case SIGUSR1:
+    return "SIGUSR1";
   default:
     return {};
   }
@@ -40,8 +43,18 @@ void stopQuietly(int signal) {
   dieBySignal(signal);
 }
 
-void stopAloud(int signal) {
-  printLine("error: stopped by ", knownName(signal));
+std::atomic<bool> isDeferring = false;
+std::atomic<int> deferred = 0;
+StopRequests requests;
+
+template <bool Announces>
+void stop(int signal) {
+  if (isDeferring && requests.isPatient(signal)) {
+    deferred = signal;
+    return;
+  }
+  if (Announces)
+    printLine("error: stopped by ", knownName(signal));
   stopQuietly(signal);
 }
 
@@ -63,8 +76,13 @@ void handleSignals(bool announce) {
   std::signal(SIGXFSZ, SIG_IGN);
   for (int signal : stopSignals)
     if (!isIgnored(signal))
-      std::signal(signal, announce ? stopAloud : stopQuietly);
+      std::signal(signal, announce ? stop<true> : stop<false>);
+  std::signal(abortSignal, stopQuietly);
 }
+
+void deferStopSignals() { isDeferring = true; }
+
+int deferredStopSignal() { return deferred; }
 
 void dieBySignal(int signal) {
   std::signal(signal, SIG_DFL);

@@ -3,14 +3,35 @@
 #ifndef EPL_RUNTIME_SUPPORT_SIGNALS_H
 #define EPL_RUNTIME_SUPPORT_SIGNALS_H
 
+#include "Support/Stopwatch.h"
+
 #include <array>
 #include <csignal>
+#include <optional>
 #include <string>
 
 namespace epl::runtime {
 
-/// The signals that ask a job to end.
-inline constexpr std::array stopSignals{SIGINT, SIGTERM, SIGHUP};
+/// The signals that ask a job to end. mpirun passes only the last on to its
+/// ranks.
+inline constexpr std::array stopSignals{SIGINT, SIGTERM, SIGHUP, SIGUSR1};
+
+/// Ends a rank at once, even one that defers the stop signals.
+inline constexpr int abortSignal = SIGUSR2;
+
+/// Tells a user who insists from a signal that arrives by two ways.
+class StopRequests {
+public:
+  /// False for a second Ctrl-C.
+  bool isPatient(int signal) {
+    if (!sinceFirst)
+      sinceFirst.emplace();
+    return signal != SIGINT || sinceFirst->seconds() < 1;
+  }
+
+private:
+  std::optional<Stopwatch> sinceFirst;
+};
 
 /// "SIGTERM", or "signal 34"
 std::string signalName(int signal);
@@ -22,6 +43,10 @@ bool isIgnored(int signal);
 /// with a message if `announce`. Closed pipes and size limits become errors of
 /// the write that meets them.
 void handleSignals(bool announce);
+
+/// From now on a stop signal is only noted, for `deferredStopSignal` to return.
+void deferStopSignals();
+int deferredStopSignal();
 
 /// Ends the process so that its parent sees which signal did it.
 [[noreturn]] void dieBySignal(int signal);

@@ -16,6 +16,12 @@ namespace {
 using enum ElementType;
 using Data = InFolder;
 
+void gather(Dataset &dataset, const std::vector<int64_t> &rows,
+            std::vector<float> &values) {
+  Dataset::Target target{0, reinterpret_cast<std::byte *>(values.data())};
+  dataset.gather(rows, {&target, 1});
+}
+
 TEST_F(Data, RowsComeFromSeveralFilesAndTypes) {
   writeTensors("a", {{"x", U8, {2, 2}, std::vector<uint8_t>{0, 1, 2, 3}},
                      {"extra", U8, {}, std::vector<uint8_t>{0}}});
@@ -24,8 +30,7 @@ TEST_F(Data, RowsComeFromSeveralFilesAndTypes) {
   Dataset dataset({"a", "none", "b"}, {{"x", ColumnType{F32, {2}}}});
   EXPECT_EQ(dataset.rowCount(), 4);
   std::vector<float> values(10);
-  dataset.gather(0, std::vector<int64_t>{1, 2, 3, 3, 0},
-                 reinterpret_cast<std::byte *>(values.data()));
+  gather(dataset, {1, 2, 3, 3, 0}, values);
   EXPECT_THAT(values, ElementsAre(2, 3, 4, 5, 6, 7, 6, 7, 0, 1));
 }
 
@@ -51,10 +56,7 @@ TEST_F(Data, WrongColumnsAreNamed) {
   Dataset dataset({"a"}, {{"x", ColumnType{I32, {2}}}});
   std::vector<int64_t> rows(19999);
   std::iota(rows.begin(), rows.end(), 1);
-  EXPECT_EQ(errorOf([&] {
-              dataset.gather(0, rows,
-                             reinterpret_cast<std::byte *>(values.data()));
-            }),
+  EXPECT_EQ(errorOf([&] { gather(dataset, rows, values); }),
             "'a': column 'x', row 19999: the value 0.5 does not fit the "
             "model's type i32");
 }

@@ -1,0 +1,148 @@
+// The file formats of data, and telling them apart.
+
+#include "Data/Formats.h"
+
+#include "Data/Numpy.h"
+#include "Support/Messages.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <glob.h>
+
+namespace epl::runtime {
+namespace {
+
+namespace fs = std::filesystem;
+
+enum class Format : uint8_t { Safetensors, Npy, Npz, TfRecord, Text };
+
+Format formatOf(const std::string &path) {
+  InputFile file(path);
+  std::string start = file.readText(0, std::min<int64_t>(file.size(), 12));
+  if (start.size() == 12 && isTfRecordHeader(start))
+    return Format::TfRecord;
+  // The length of a safetensors header could begin like any other format.
+  if (start.size() > 8 && start.substr(4, 5) == std::string("\0\0\0\0{", 5))
+    return Format::Safetensors;
+  if (start.starts_with("\x93NUMPY"))
+    return Format::Npy;
+  if (start.starts_with("PK\3\4") || start.starts_with("PK\5\6"))
+    return Format::Npz;
+  if (start.starts_with("\x1f\x8b"))
+    fail(quote(path), " is compressed; unpack it with gunzip");
+  if (start.starts_with("\xff\xfe") || start.starts_with("\xfe\xff"))
+    fail(quote(path), " is text in UTF-16; save it as UTF-8");
+  if (start.starts_with("PAR1"))
+    fail(quote(path), " is a Parquet file, which cannot be read; see --help");
+
+  std::string extension = fs::path(path).extension();
+  if (extension.starts_with(".tfrec"))
+    return Format::TfRecord;
+  if (extension == ".npy" || extension == ".npz")
+    return extension == ".npy" ? Format::Npy : Format::Npz;
+  bool isBinary = start.empty() || start.find('\0') != std::string::npos;
+  if (extension == ".csv" || extension == ".tsv")
+    return Format::Text;
+  return isBinary || extension == ".safetensors" ? Format::Safetensors
+                                                 : Format::Text;
+}
+
+bool hasWord(const std::string &text, const std::string &word) {
+  auto isLetter = [&](size_t at) {
+    return at < text.size() &&
+           std::isalpha(static_cast<unsigned char>(text[at])) != 0;
+  };
+  for (size_t at = text.find(word); at != std::string::npos;
+       at = text.find(word, at + 1))
+    if (!isLetter(at - 1) && !isLetter(at + word.size()))
+      return true;
+  return false;
+}
+
+/// The column of a file that holds one array: "x" for x.npy and train_x-01.npy.
+std::string columnOfFile(const std::string &path,
+                         const std::vector<ColumnRequest> &columns) {
+  std::string stem = fs::path(path).stem();
+  std::vector<std::string> found;
+  for (const ColumnRequest &column : columns)
+    if (hasWord(lowerCase(stem), lowerCase(column.name)))
+      found.push_back(column.name);
+  if (found.empty())
+    return stem;
+  std::string longest = std::ranges::max(found, {}, &std::string::size);
+  for (const std::string &name : found)
+    if (!hasWord(longest, name))
+      fail(quote(path), " could be the column ", quote(longest), " or ",
+           quote(name), "; name the file after one of them");
+  return longest;
+}
+
+} // namespace
+
+std::vector<std::string> expandGlobs(const std::vector<std::string> &patterns) {
+  std::vector<std::string> paths;
+  for (const std::string &pattern : patterns) {
+    std::error_code ignored;
+    if (pattern.find_first_of("*?[") == std::string::npos ||
+        fs::exists(pattern, ignored)) {
+      paths.push_back(pattern);
+      continue;
+    }
+    glob_t matches{};
+    int status = glob(pattern.c_str(), 0, nullptr, &matches);
+    if (status == 0)
+      paths.insert(paths.end(), matches.gl_pathv,
+                   matches.gl_pathv + matches.gl_pathc);
+    globfree(&matches);
+    if (status != 0)
+      fail("no file matches ", quote(pattern));
+  }
+  return paths;
+}
+
+std::vector<Table> openTables(const std::vector<std::string> &paths,
+                              const std::vector<ColumnRequest> &columns,
+                              const TextOptions &options) {
+  std::vector<Table> tables;
+  // The k-th file of each column joins the k-th of these.
+  std::vector<NumpySource *> sideBySide;
+  std::map<std::string, size_t> filesOfColumn;
+  auto addArrays = [&](const std::string &path, NumpyArrays arrays) {
+    auto source = std::make_unique<NumpySource>(path, std::move(arrays));
+    NumpySource *added = source.get();
+    tables.push_back({path, std::move(source)});
+    return added;
+  };
+  for (const std::string &path : paths) {
+    switch (formatOf(path)) {
+    case Format::Safetensors:
+      tables.push_back({path, openSafetensorsSource(path)});
+      break;
+    case Format::TfRecord:
+      tables.push_back({path, openTfRecordSource(path)});
+      break;
+    case Format::Text:
+      tables.push_back({path, openTextSource(path, columns, options)});
+      break;
+    case Format::Npz:
+      addArrays(path, readNpz(path, columns));
+      break;
+    case Format::Npy: {
+      auto file = std::make_shared<InputFile>(path);
+      NumpyArrays arrays = readNpy(file, path, 0, file->size());
+      if (!arrays.contains("")) {
+        addArrays(path, std::move(arrays));
+        break;
+      }
+      std::string column = columnOfFile(path, columns);
+      size_t turn = filesOfColumn[column]++;
+      if (turn == sideBySide.size())
+        sideBySide.push_back(addArrays(path, {}));
+      sideBySide[turn]->addFile(column, arrays.at(""));
+    }
+    }
+  }
+  return tables;
+}
+
+} // namespace epl::runtime

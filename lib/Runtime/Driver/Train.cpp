@@ -1,0 +1,237 @@
+// The command train.
+
+#include "Data/Save.h"
+#include "Driver/Commands.h"
+#include "Driver/Progress.h"
+#include "Driver/Rates.h"
+#include "Driver/Tally.h"
+#include "Support/Messages.h"
+#include "Support/Signals.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace epl::runtime {
+namespace {
+
+constexpr int mostSkippedInARow = 100;
+
+/// Where this run starts: at the checkpoint's position, unless the data
+/// differs.
+TrainingPoint findStart(const Session &session) {
+  const Job &job = session.job;
+  TrainingPoint point{0, session.seed, job.task.dataset.rowCount(),
+                      !job.options.fileOrder};
+  if (!session.resumed)
+    return point;
+  const TrainingPoint &saved = *session.resumed;
+  point.step = saved.step;
+  point.position = saved.position;
+  if (saved.examples == point.examples && saved.isShuffled == point.isShuffled)
+    return point;
+  if (session.isLeader() && saved.step > 0)
+    printNote(
+        "the data's size or order is not the checkpoint's, so a new epoch "
+        "begins");
+  if (point.position.taken > 0)
+    point.position = {point.position.epoch + 1, 0};
+  return point;
+}
+
+int64_t findLastStep(const Job &job, const TrainingPoint &start) {
+  if (job.options.steps)
+    return std::max(*job.options.steps, start.step);
+  auto [epoch, taken] = start.position;
+  if (epoch >= job.options.epochs)
+    return start.step;
+  int64_t batch = job.program.batchSize;
+  int64_t later = 0;
+  if (__builtin_mul_overflow(job.options.epochs - epoch - 1,
+                             start.examples / batch, &later) ||
+      later > INT64_MAX / 2)
+    fail("--epochs ", job.options.epochs,
+         " makes more steps than can be counted");
+  return start.step + (start.examples - taken) / batch + later;
+}
+
+class Training {
+public:
+  Training(Session &session, Log &log)
+      : session(session), job(session.job), options(job.options), log(log),
+        point(findStart(session)), firstStep(point.step + 1),
+        lastStep(findLastStep(job, point)),
+        rates(job.program, options, lastStep), runner(session, job.task),
+        tally(runner, {}), progress("step", lastStep, point.step) {
+    if (job.evaluation)
+      evaluator.emplace(session, *job.evaluation);
+    if (session.resumed)
+      savedStep = point.step;
+  }
+
+  int run() {
+    if (session.isLeader())
+      announce();
+    if (session.checkpoints)
+      deferStopSignals();
+    runSteps();
+    if (stopSignal == 0 && evaluatedStep != point.step)
+      evaluate();
+    if (savedStep != point.step)
+      saveCheckpoint();
+    if (stopSignal != 0 && session.isLeader())
+      printNote(concat("saved step ", point.step, " in ",
+                       quote(*options.checkpointDir),
+                       "; the same command resumes from there"));
+    if (stopSignal == 0 && options.save)
+      saveWeights(job.program, *session.device, session.network, *options.save);
+    runner.printProfile();
+    return stopSignal;
+  }
+
+private:
+  void announce() {
+    int64_t batch = job.program.batchSize;
+    if (int64_t leftOut = point.examples % batch; leftOut != 0)
+      printNote(concat("each epoch leaves out ", leftOut, " of the ",
+                       point.examples, " examples, too few for a batch of ",
+                       batch));
+    if (session.resumed && firstStep > lastStep)
+      printNote(concat("training has reached step ", point.step,
+                       " already; to go on, raise --steps or --epochs"));
+    if (session.resumed)
+      log.begin("resume", point.step).end();
+    log.forgetFrom(firstStep);
+  }
+
+  void runSteps() {
+    std::unique_ptr<BatchFeed> feed = job.task.openFeed(
+        session.network.place(),
+        {.batches = lastStep - point.step,
+         .leavesOutShortBatch = true,
+         .shuffleSeed =
+             point.isShuffled ? std::optional(point.seed) : std::nullopt,
+         .start = point.position});
+    stopwatch.lap();
+    while (const Batch *batch = feed->next()) {
+      runStep(*batch);
+      bool evaluates = isDue(options.evalEvery);
+      bool saves = session.checkpoints && isDue(options.checkpointEvery);
+      // A checkpoint follows its evaluation, which a resumed run would skip.
+      if (evaluates)
+        evaluate();
+      if (saves)
+        saveCheckpoint();
+      if (point.step < lastStep && isToStop())
+        return;
+      if (evaluates || saves)
+        stopwatch.lap();
+    }
+  }
+
+  bool isDue(std::optional<int64_t> every) const {
+    return every && point.step % *every == 0;
+  }
+
+  /// Whether any rank has been asked to stop.
+  bool isToStop() {
+    if (session.checkpoints && stopSignal == 0)
+      stopSignal = session.network.largest(deferredStopSignal());
+    return stopSignal != 0;
+  }
+
+  void runStep(const Batch &batch) {
+    ++point.step;
+    point.position = batch.after;
+    std::span<const double> stepRates = rates.at(point.step);
+    runner.run(batch, point.step, stepRates);
+    tally.reset();
+    tally.add();
+    if (session.isLeader()) {
+      bool isSkipped = tally.valueOf("skipped").value_or(0) != 0;
+      if (!isSkipped)
+        checkFinite();
+      log.begin("step", point.step);
+      tally.addTo(log);
+      if (!stepRates.empty())
+        log.add("learning_rate", stepRates.front());
+      log.add("seconds", stopwatch.lap()).end();
+      countSkipped(isSkipped);
+      progress.update(point.step,
+                      (point.step - firstStep + 1) * job.program.batchSize,
+                      tally.valueOf("loss"));
+    }
+    runner.endBatch();
+  }
+
+  void checkFinite() const {
+    for (auto [output, what] :
+         {std::pair{"loss", "loss"}, {"grad_norm", "gradient norm"}})
+      if (double value = tally.valueOf(output).value_or(0);
+          !std::isfinite(value))
+        fail("the ", what, " is not finite (",
+             std::isnan(value) ? "nan" : concat(value), ") in step ",
+             point.step, ", so nothing ", savedStep ? "more " : "",
+             "was saved; check the data, or lower --learning-rate");
+  }
+
+  void countSkipped(bool isSkipped) {
+    skippedInARow = isSkipped ? skippedInARow + 1 : 0;
+    if (isSkipped)
+      printNote(
+          concat("step ", point.step, " is skipped: its gradient overflowed"));
+    if (skippedInARow == mostSkippedInARow)
+      fail(mostSkippedInARow,
+           " steps in a row were skipped, as their gradients were not finite; "
+           "check the data, lower amp.loss_scale or --learning-rate, or use "
+           "amp.dtype=bf16");
+  }
+
+  void evaluate() {
+    if (!evaluator)
+      return;
+    evaluatedStep = point.step;
+    std::optional<std::string> summary =
+        evaluateAll(*evaluator, *job.evaluation, point.step, log,
+                    [&](auto...) { return !isToStop(); });
+    if (!summary || !session.isLeader())
+      return;
+    std::string line;
+    for (char letter : *summary)
+      line += letter == '\n' ? "  " : std::string(1, letter);
+    printLine(concat("evaluation at step ", point.step, "  "),
+              line.substr(0, line.size() - 2));
+  }
+
+  void saveCheckpoint() {
+    if (!session.checkpoints)
+      return;
+    Stopwatch saving;
+    session.checkpoints->save(*session.device, point, options.keep);
+    savedStep = point.step;
+    log.begin("checkpoint", point.step).add("seconds", saving.seconds()).end();
+  }
+
+  Session &session;
+  Job &job;
+  const Options &options;
+  Log &log;
+  TrainingPoint point;
+  const int64_t firstStep;
+  const int64_t lastStep;
+  LearningRates rates;
+  Runner runner;
+  Tally tally;
+  std::optional<Runner> evaluator;
+  Progress progress;
+  Stopwatch stopwatch;
+  std::optional<int64_t> savedStep;
+  std::optional<int64_t> evaluatedStep;
+  int skippedInARow = 0;
+  int stopSignal = 0;
+};
+
+} // namespace
+
+int train(Session &session, Log &log) { return Training(session, log).run(); }
+
+} // namespace epl::runtime
