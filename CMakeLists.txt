@@ -43,6 +43,7 @@ endif()
 include_directories(include)
 
 include(cmake/UseMLIR.cmake)
+include(cmake/FindCudaParts.cmake)
 
 add_subdirectory(dialects)
 add_subdirectory(lib)
@@ -51,6 +52,9 @@ add_subdirectory(python_bindings)
 include(cmake/Install.cmake)
 
 if(EPL_BUILD_TESTS)
+  if(EPL_HAS_CUDA)
+    add_subdirectory(test/emulator)
+  endif()
   add_subdirectory(test/unit)
   add_subdirectory(examples/c_api)
 endif()

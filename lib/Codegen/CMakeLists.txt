@@ -4,8 +4,15 @@ epl_add_library(epl_codegen
   CPU/EmitKernel.cpp
   CPU/Link.cpp
   CPU/LowerRoutines.cpp
+  CPU/RunTool.cpp
   CPU/TranslateKernels.cpp
   CPU/WidenRoutines.cpp
+  CUDA/Blocks.cpp
+  CUDA/Compile.cpp
+  CUDA/EmitKernel.cpp
+  CUDA/LowerKernels.cpp
+  CUDA/Toolkit.cpp
+  Fusion/Emitter.cpp
   Fusion/Index.cpp
   Fusion/Loops.cpp
   Fusion/Scalar.cpp
@@ -24,3 +31,4 @@ epl_add_library(epl_codegen
   SplitReductions.cpp
   LINK epl_transforms)
 set_property(SOURCE CPU/Link.cpp PROPERTY COMPILE_DEFINITIONS EPL_CXX_COMPILER="${CMAKE_CXX_COMPILER}")
+set_property(SOURCE CUDA/Toolkit.cpp PROPERTY COMPILE_DEFINITIONS EPL_CUDA_ROOT="${EPL_CUDA_ROOT}")

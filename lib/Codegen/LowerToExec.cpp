@@ -1,6 +1,7 @@
 // Replaces a local model by an exec program.
 
 #include "CPU/EmitKernel.h"
+#include "CUDA/EmitKernel.h"
 #include "Lowering.h"
 #include "epl/Codegen/Codegen.h"
 #include "epl/Transforms/Passes.h"
@@ -123,7 +124,7 @@ public:
       b.create<exec::SectionOp>(b.getUnknownLoc());
     for (const Step &step : schedule.steps) {
       if (const auto *kernel = std::get_if<Kernel>(&step.work))
-        launch(*kernel, schedule.formulas);
+        launch(*kernel, schedule);
       else
         act(std::get<Action>(step.work));
     }
@@ -165,14 +166,16 @@ private:
     return viewOf(memoryOf(view.buffer, loc), view.offset, type, loc);
   }
 
-  void launch(const Kernel &kernel, const Formulas &formulas) {
-    EmittedKernel emitted = emitKernel(kernel, formulas);
+  void launch(const Kernel &kernel, const Schedule &schedule) {
+    EmittedKernel emitted = schedule.targetOf(kernel.nests.front()).isGpu
+                                ? cuda::emitKernel(kernel, schedule.formulas)
+                                : emitKernel(kernel, schedule.formulas);
     Location loc = emitted.function->getLoc();
     SmallVector<Value> buffers = llvm::map_to_vector(
         emitted.arguments, [&](Buffer *each) { return memoryOf(each, loc); });
     b.create<exec::LaunchOp>(
         loc, program.addKernel(std::move(emitted.function)).getValue(),
-        kernel.tasks, buffers);
+        emitted.tasks, buffers);
   }
 
   void act(const Action &action) {
@@ -245,7 +248,7 @@ LogicalResult lowerToExec(ModelOp model) {
 
   ProgramBuilder program(model);
   for (FunctionOp function : model.getOps<FunctionOp>()) {
-    Schedule schedule;
+    Schedule schedule(targetOf(model));
     if (failed(Lowering(schedule, program,
                         config.getInteger("communication.num_communicators"))
                    .lower(function)))

@@ -1,5 +1,6 @@
 // The order of the passes from a local model to an exec program, and why.
 
+#include "Target.h"
 #include "epl/Codegen/Codegen.h"
 #include "epl/Transforms/Passes.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -39,7 +40,8 @@ FailureOr<exec::ProgramOp> lowerToProgram(ModuleOp module) {
   // Fusion decides from the number of a value's users, so it must see them all.
   passes.addPass(createCSEPass());
   // Its copies are equal on purpose, so no CSE follows.
-  passes.addPass(createWidenRoutines());
+  if (!targetOf(module).isGpu)
+    passes.addPass(createWidenRoutines());
   passes.addPass(createLowerToExec());
   passes.addPass(createPlanMemory());
   if (failed(passes.run(module)))

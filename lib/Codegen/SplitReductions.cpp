@@ -25,8 +25,9 @@ static void split(nn::ReduceOp op) {
 
   constexpr int64_t leastTerms = 8, leastChunk = 2048;
   int64_t rows = ShapedType::getNumElements(shape.take_front(leading));
-  int64_t chunks = std::min({kept == 1 ? int64_t{1024} : 32,
-                             count / kept / leastTerms, count / leastChunk});
+  int64_t chunks =
+      std::min({kept == 1 ? int64_t{1024} : codegen::targetOf(op).mostChunks,
+                count / kept / leastTerms, count / leastChunk});
   while (chunks > 1 && rows % chunks != 0)
     --chunks;
   if (chunks <= 1)

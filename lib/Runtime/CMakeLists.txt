@@ -11,6 +11,9 @@ cmake_path(GET EPL_MPI_LIBRARY PARENT_PATH mpi_library_dir)
 cmake_path(GET EPL_MPIRUN PARENT_PATH mpi_binary_dir)
 
 add_subdirectory(CPU)
+if(EPL_HAS_CUDA)
+  add_subdirectory(CUDA)
+endif()
 
 # Embedded by Ranks/Mpirun.cpp. It goes into a foreign process, so it takes no sanitizers.
 add_library(epl_loopback_only MODULE Ranks/LoopbackOnly.c)

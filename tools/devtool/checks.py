@@ -12,6 +12,7 @@ from . import tidy
 from .host import BUILD, ROOT, Failure, core_count, say
 
 SOURCE_FOLDERS = ("examples", "include", "lib", "python_bindings", "test", "tools")
+NEEDS_CUDA = ("lib/Runtime/CUDA", "test/emulator", "test/gpu", "test/unit/cuda")
 QUICK_PYTHON_TESTS = ("test/python/numerics/test_optimizers.py", "test/python/examples/test_mlp.py")
 MOST_TEST_WORKERS = 4
 
@@ -37,6 +38,15 @@ def _sources(*suffixes: str) -> list[Path]:
     return sorted(path for folder in SOURCE_FOLDERS for path in (ROOT / folder).rglob("*") if path.suffix in suffixes)
 
 
+def _built_sources() -> list[Path]:
+    """Some sources need NVIDIA's headers, and are left out of a build without them."""
+    if (BUILD / "lib/epl_cuda_kernels.bc").exists():
+        return _sources(".c", ".cpp")
+    say("this build has no CUDA, so clang-tidy leaves out " + ", ".join(NEEDS_CUDA))
+    skipped = {ROOT / folder for folder in NEEDS_CUDA}
+    return [path for path in _sources(".c", ".cpp") if skipped.isdisjoint(path.parents)]
+
+
 def test(variables: Mapping[str, str], quick: bool) -> None:
     programs = sorted(path for path in (BUILD / "unit").glob("*") if path.is_file() and os.access(path, os.X_OK))
     if not programs:
@@ -53,11 +63,13 @@ def test(variables: Mapping[str, str], quick: bool) -> None:
 def lint(variables: Mapping[str, str]) -> None:
     _run_all(
         {
-            "clang-format": _command(variables, "clang-format", "--dry-run", "-Werror", *_sources(".c", ".cpp", ".h")),
+            "clang-format": _command(
+                variables, "clang-format", "--dry-run", "-Werror", *_sources(".c", ".cpp", ".cu", ".h")
+            ),
             "ruff check": _command(variables, "ruff", "check"),
             "ruff format": _command(variables, "ruff", "format", "--check"),
             "mypy": _command(variables, "mypy", "--strict"),
-            "clang-tidy": lambda: tidy.check(_sources(".c", ".cpp"), variables),
+            "clang-tidy": lambda: tidy.check(_built_sources(), variables),
         }
     )
 
@@ -65,7 +77,7 @@ def lint(variables: Mapping[str, str]) -> None:
 def reformat(variables: Mapping[str, str]) -> None:
     _run_all(
         {
-            "clang-format": _command(variables, "clang-format", "-i", *_sources(".c", ".cpp", ".h")),
+            "clang-format": _command(variables, "clang-format", "-i", *_sources(".c", ".cpp", ".cu", ".h")),
             "import order": _command(variables, "ruff", "check", "--select=I", "--fix"),
             "ruff format": _command(variables, "ruff", "format"),
         }

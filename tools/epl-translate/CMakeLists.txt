@@ -3,3 +3,6 @@ target_link_libraries(epl-translate PRIVATE epl_codegen epl_import)
 epl_use_mlir(epl-translate)
 # It links these into every executable that it makes.
 add_dependencies(epl-translate epl_runtime epl_cpu_routines)
+if(EPL_HAS_CUDA)
+  add_dependencies(epl-translate epl_cuda_runtime)
+endif()

@@ -19,7 +19,7 @@ namespace cl = llvm::cl;
 
 namespace {
 
-enum class Target : uint8_t { Cpu };
+enum class Target : uint8_t { Cpu, Cuda };
 
 struct Options {
   cl::OptionCategory category{"epl-translate options"};
@@ -30,7 +30,14 @@ struct Options {
                               cl::cat(category)};
   cl::opt<Target> target{
       "target", cl::desc("Compile for"), cl::cat(category),
-      cl::values(clEnumValN(Target::Cpu, "cpu", "CPU kernels, with MPI"))};
+      cl::values(clEnumValN(Target::Cpu, "cpu", "CPU kernels, with MPI"),
+                 clEnumValN(Target::Cuda, "cuda", "NVIDIA's GPUs, with NCCL"))};
+  cl::list<std::string> archs{
+      "arch", cl::CommaSeparated, cl::value_desc("list"), cl::cat(category),
+      cl::desc("The GPUs to make cubins for; by default sm_80,sm_90")};
+  cl::opt<bool> tf32{
+      "tf32", cl::cat(category),
+      cl::desc("Let a GPU round the f32 factors of products to TF32")};
   cl::opt<std::string> cpu{
       "mcpu", cl::value_desc("name"), cl::cat(category),
       cl::desc("The CPU, such as x86-64-v3; by default this machine's")};
@@ -40,8 +47,10 @@ struct Options {
       cl::values(
           clEnumValN(Level::Exec, "exec", "the exec dialect, with its kernels"),
           clEnumValN(Level::Manifest, "manifest", "what the runtime reads"),
+          clEnumValN(Level::Gpu, "gpu", "a GPU's kernels in the gpu dialect"),
+          clEnumValN(Level::Nvvm, "nvvm", "those in the NVVM dialect"),
           clEnumValN(Level::LLVM, "llvm", "optimised LLVM IR"),
-          clEnumValN(Level::Assembly, "asm", "assembly"),
+          clEnumValN(Level::Assembly, "asm", "assembly, or PTX"),
           clEnumValN(Level::Object, "object", "an object file"),
           clEnumValN(Level::Executable, "executable", "the default"))};
   cl::opt<ReportFormat> format{
@@ -79,6 +88,9 @@ static LogicalResult check(const Options &options) {
   else if (!options.reports() && options.level >= Level::Object &&
            options.output.getNumOccurrences() == 0 && !options.bundles())
     problem = "name the file to make with -o";
+  else if (options.target != Target::Cuda &&
+           (options.tf32 || !options.archs.empty()))
+    problem = "--arch and --tf32 go with --target=cuda";
   if (problem)
     llvm::WithColor::error() << problem << "\n";
   return failure(problem != nullptr);
@@ -88,6 +100,16 @@ static std::string libraryFolder(const char *argv0) {
   static int anchor = 0;
   std::string tool = llvm::sys::fs::getMainExecutable(argv0, &anchor);
   return (llvm::sys::path::parent_path(tool) + "/../lib").str();
+}
+
+static FailureOr<std::string> compile(ModuleOp module, const Options &options,
+                                      const char *argv0) {
+  CpuOptions host{options.cpu, options.level, libraryFolder(argv0)};
+  if (options.target == Target::Cuda)
+    return compileForCuda(
+        module,
+        {host, {options.archs.begin(), options.archs.end()}, options.tf32});
+  return compileForCpu(module, host);
 }
 
 static LogicalResult translate(const Options &options, const char *argv0) {
@@ -107,10 +129,11 @@ static LogicalResult translate(const Options &options, const char *argv0) {
   if (!module)
     return failure();
 
-  FailureOr<std::string> result =
-      options.reports() ? report(*module, options.format)
-                        : compileForCpu(*module, {options.cpu, options.level,
-                                                  libraryFolder(argv0)});
+  if (options.target == Target::Cuda)
+    selectCuda(*module);
+  FailureOr<std::string> result = options.reports()
+                                      ? report(*module, options.format)
+                                      : compile(*module, options, argv0);
   if (failed(result))
     return failure();
   if (options.bundles())

@@ -48,6 +48,8 @@ mlir::FailureOr<std::string> report(mlir::ModuleOp module, ReportFormat format);
 enum class Level : uint8_t {
   Exec,
   Manifest,
+  Gpu,
+  Nvvm,
   LLVM,
   Assembly,
   Object,
@@ -63,6 +65,20 @@ struct CpuOptions {
 };
 mlir::FailureOr<std::string> compileForCpu(mlir::ModuleOp module,
                                            const CpuOptions &options);
+
+/// Makes all that follows lower the module for NVIDIA's GPUs.
+void selectCuda(mlir::ModuleOp module);
+
+struct CudaOptions {
+  /// From `Gpu` to `Assembly`, its level is that of the GPU's code.
+  CpuOptions host;
+  /// Such as "sm_90". Empty for sm_80 and sm_90.
+  std::vector<std::string> archs;
+  /// Whether products and convolutions may round f32 factors to TF32.
+  bool allowsTf32 = false;
+};
+mlir::FailureOr<std::string> compileForCuda(mlir::ModuleOp module,
+                                            const CudaOptions &options);
 
 } // namespace epl::codegen
 

@@ -16,7 +16,15 @@ public:
   virtual void run() = 0;
 };
 
-/// Its arena starts as zeros.
+class Network;
+
+struct BadIndex {
+  const CheckIndicesOp *check;
+  int64_t value;
+};
+
+/// Its arena starts as zeros. It may do its work later than it is asked, but
+/// always as if in that order.
 class Device {
 public:
   virtual ~Device() = default;
@@ -31,13 +39,32 @@ public:
   virtual std::unique_ptr<Launch> prepare(const KernelOp &op) = 0;
   virtual std::unique_ptr<Launch> prepare(const CallOp &op) = 0;
 
-  /// The first of the values at `offset` that lies outside [0, limit).
+  /// The first of the values at `offset` that lies outside [0, limit). A device
+  /// that works behind the host tells of it in `finish` instead.
   virtual std::optional<int64_t> findBadIndex(const CheckIndicesOp &op,
                                               int64_t offset) = 0;
+
+  /// Between the two memory spaces. Work after `awaitCopy` sees the result.
+  virtual uint64_t startCopy(int64_t source, int64_t target, int64_t bytes) = 0;
+  virtual void awaitCopy(uint64_t ticket) {}
+
+  /// Waits for the work so far.
+  virtual void catchUp() {}
+  /// The same, at the end of a function.
+  virtual std::optional<BadIndex> finish() { return std::nullopt; }
+
+  /// What carries transfers between arenas, unless the host's network does.
+  virtual Network *network() { return nullptr; }
 };
 
 /// Computes on the OpenMP threads that are available now.
 std::unique_ptr<Device> createCpuDevice(int64_t arenaBytes);
+
+/// The device of this executable's target, for the rank's stage. All ranks call
+/// it together, and `network` must outlive the device. The CUDA runtime has a
+/// definition of its own, and is linked ahead of the CPU's.
+std::unique_ptr<Device> createDevice(const Program &program, Network &network,
+                                     double timeoutSeconds);
 
 } // namespace epl::runtime
 

@@ -1,13 +1,17 @@
-// The steps from an exec program to a CPU executable.
+// The steps from an exec program to an executable. The CUDA target takes them
+// for the host.
 
 #ifndef EPL_LIB_CODEGEN_CPU_BACKEND_H
 #define EPL_LIB_CODEGEN_CPU_BACKEND_H
 
-#include "epl/Dialect/Exec/Ops.h"
+#include "../Manifest.h"
+#include "epl/Codegen/Codegen.h"
+#include "llvm/Support/CodeGen.h"
 
 namespace llvm {
 class LLVMContext;
 class Module;
+class TargetMachine;
 } // namespace llvm
 
 namespace epl::codegen {
@@ -16,9 +20,37 @@ namespace epl::codegen {
 std::unique_ptr<llvm::Module> translateKernels(exec::ProgramOp program,
                                                llvm::LLVMContext &context);
 
+void optimize(llvm::Module &module, llvm::TargetMachine &machine);
+std::string generate(llvm::Module &module, llvm::TargetMachine &machine,
+                     llvm::CodeGenFileType type);
+
+/// Runs `tool INPUT arguments -o OUTPUT` in a temporary folder, and returns the
+/// bytes of the output.
+llvm::Expected<std::string> runTool(llvm::StringRef tool,
+                                    llvm::StringRef inputName,
+                                    llvm::StringRef input,
+                                    llvm::ArrayRef<std::string> arguments);
+
 /// The bytes of an executable made of this object and the runtime.
 llvm::Expected<std::string> link(llvm::StringRef object,
-                                 llvm::StringRef libraryFolder);
+                                 llvm::StringRef libraryFolder, bool hasGpu);
+
+/// Takes the kernels that are left in the program, and the manifest, to a level
+/// from `Manifest` on.
+mlir::FailureOr<std::string> compileHost(exec::ProgramOp program,
+                                         Manifest manifest,
+                                         const CpuOptions &options);
+
+/// Emits an error that has no place in the model.
+mlir::LogicalResult reportFailure(mlir::MLIRContext *context,
+                                  llvm::Error error);
+
+template <typename Printable>
+std::string toText(Printable &&printable) {
+  std::string text;
+  llvm::raw_string_ostream(text) << std::forward<Printable>(printable) << "\n";
+  return text;
+}
 
 } // namespace epl::codegen
 

@@ -1,9 +1,9 @@
 // Compiles a program's kernels for a CPU, with the symbols of Runtime/Abi.h.
 
-#include "../Manifest.h"
+#include "../Target.h"
 #include "Backend.h"
-#include "epl/Codegen/Codegen.h"
 #include "epl/Support/Config.h"
+#include "epl/Transforms/Passes.h"
 #include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
@@ -25,7 +25,7 @@ static Expected<std::unique_ptr<TargetMachine>> machineFor(StringRef cpu) {
   InitializeNativeTargetAsmPrinter();
   Triple triple(sys::getProcessTriple());
   std::string problem;
-  const Target *target = TargetRegistry::lookupTarget(triple, problem);
+  const llvm::Target *target = TargetRegistry::lookupTarget(triple, problem);
   if (!target)
     return createStringError(problem);
 
@@ -102,8 +102,13 @@ static void defineAbi(Module &module, const Manifest &manifest,
     global->setConstant(true);
   };
   SmallVector<Constant *> table;
-  for (const std::string &name : manifest.kernels)
-    table.push_back(wrap(module.getFunction(name)));
+  for (const std::string &name : manifest.kernels) {
+    // A GPU's kernel is not here.
+    Function *kernel = module.getFunction(name);
+    table.push_back(kernel
+                        ? wrap(kernel)
+                        : Constant::getNullValue(PointerType::get(context, 0)));
+  }
   define(
       "eplKernels",
       ConstantArray::get(
@@ -113,12 +118,14 @@ static void defineAbi(Module &module, const Manifest &manifest,
          ConstantDataArray::getString(context, manifest.constants));
 }
 
-static void optimize(Module &module, TargetMachine &machine) {
+void optimize(Module &module, TargetMachine &machine) {
   module.setTargetTriple(machine.getTargetTriple());
   module.setDataLayout(machine.createDataLayout());
   PipelineTuningOptions tuning;
-  tuning.LoopVectorization = tuning.LoopInterleaving = true;
+  bool isGpu = machine.getTargetTriple().isNVPTX();
+  tuning.LoopVectorization = tuning.LoopInterleaving = !isGpu;
   // Unrolled inner loops would hide from the vectoriser, and compile slowly.
+  // For a GPU, ptxas unrolls.
   tuning.LoopUnrolling = false;
   PassBuilder builder(&machine, tuning);
   LoopAnalysisManager loops;
@@ -134,8 +141,8 @@ static void optimize(Module &module, TargetMachine &machine) {
       .run(module, modules);
 }
 
-static std::string generate(Module &module, TargetMachine &machine,
-                            CodeGenFileType type) {
+std::string generate(Module &module, TargetMachine &machine,
+                     CodeGenFileType type) {
   SmallString<0> bytes;
   raw_svector_ostream stream(bytes);
   legacy::PassManager passes;
@@ -144,46 +151,34 @@ static std::string generate(Module &module, TargetMachine &machine,
   return std::string(bytes);
 }
 
-template <typename Printable>
-static std::string toText(Printable &&printable) {
-  std::string text;
-  raw_string_ostream(text) << std::forward<Printable>(printable) << "\n";
-  return text;
+mlir::LogicalResult reportFailure(mlir::MLIRContext *context, Error error) {
+  return mlir::emitError(mlir::UnknownLoc::get(context),
+                         toString(std::move(error)));
 }
 
-mlir::FailureOr<std::string> compileForCpu(mlir::ModuleOp module,
-                                           const CpuOptions &options) {
-  auto fail = [&](Error error) {
-    return mlir::emitError(mlir::UnknownLoc::get(module.getContext()),
-                           toString(std::move(error)));
-  };
+mlir::FailureOr<std::string> compileHost(exec::ProgramOp program,
+                                         Manifest manifest,
+                                         const CpuOptions &options) {
   Expected<std::unique_ptr<TargetMachine>> found = machineFor(options.cpu);
   if (!found)
-    return fail(found.takeError());
+    return reportFailure(program.getContext(), found.takeError());
   TargetMachine &machine = **found;
-  mlir::FailureOr<exec::ProgramOp> program = lowerToProgram(module);
-  if (failed(program))
-    return failure();
-  if (program->getHost())
-    mlir::emitWarning(program->getLoc(),
-                      "offload.level gains nothing on the CPU target, whose "
-                      "device memory is the host's; the copies still run");
-  if (options.level == Level::Exec)
-    return toText(module);
-
-  Manifest manifest = describe(*program);
   json::Array features;
   for (auto feature :
        machine.getMCSubtargetInfo()->getEnabledProcessorFeatures())
     features.push_back(feature.Key);
-  manifest.json["cpu"] = machine.getTargetCPU();
-  manifest.json["cpu_features"] = std::move(features);
+  // Without kernels of its own, the host may have any CPU.
+  bool hasGpu = targetOf(program).isGpu;
+  if (!hasGpu || program.getHost()) {
+    manifest.json["cpu"] = machine.getTargetCPU();
+    manifest.json["cpu_features"] = std::move(features);
+  }
   json::Value description(std::move(manifest.json));
   if (options.level == Level::Manifest)
     return toText(formatv("{0:2}", description));
 
   LLVMContext context;
-  std::unique_ptr<Module> kernels = translateKernels(*program, context);
+  std::unique_ptr<Module> kernels = translateKernels(program, context);
   if (!kernels)
     return failure();
   defineAbi(*kernels, manifest, toText(description));
@@ -195,10 +190,38 @@ mlir::FailureOr<std::string> compileForCpu(mlir::ModuleOp module,
   std::string object = generate(*kernels, machine, CodeGenFileType::ObjectFile);
   if (options.level == Level::Object)
     return object;
-  Expected<std::string> executable = link(object, options.libraryFolder);
+  Expected<std::string> executable =
+      link(object, options.libraryFolder, hasGpu);
   if (!executable)
-    return fail(executable.takeError());
+    return reportFailure(program.getContext(), executable.takeError());
   return std::move(*executable);
+}
+
+mlir::FailureOr<std::string> compileForCpu(mlir::ModuleOp module,
+                                           const CpuOptions &options) {
+  if (options.level == Level::Gpu || options.level == Level::Nvvm)
+    return reportFailure(module.getContext(),
+                         createStringError("that level of --emit is only for "
+                                           "--target=cuda"));
+  if (Error error = machineFor(options.cpu).takeError())
+    return reportFailure(module.getContext(), std::move(error));
+  module->removeAttr(gpuAttrName);
+  for (ModelOp model : module.getOps<ModelOp>())
+    if (Config config; succeeded(readConfig(model, config)) &&
+                       !config.get("cluster.run_visible_devices").empty())
+      mlir::emitWarning(model.getLoc(),
+                        "cluster.run_visible_devices chooses "
+                        "GPUs, which the CPU target does not use");
+  mlir::FailureOr<exec::ProgramOp> program = lowerToProgram(module);
+  if (failed(program))
+    return failure();
+  if (program->getHost())
+    mlir::emitWarning(program->getLoc(),
+                      "offload.level gains nothing on the CPU target, whose "
+                      "device memory is the host's; the copies still run");
+  if (options.level == Level::Exec)
+    return toText(module);
+  return compileHost(*program, describe(*program), options);
 }
 
 } // namespace epl::codegen

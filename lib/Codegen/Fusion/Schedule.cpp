@@ -16,8 +16,6 @@ constexpr size_t stepsSearched = 8;
 constexpr size_t mostNests = 16;
 /// More streams than this defeat the prefetchers.
 constexpr size_t mostMergedStores = 6;
-/// Fusion may cost parallelism, but no more than leaves this many tasks.
-constexpr int64_t fewestTasks = 8;
 
 void Schedule::listAccesses(Nest &nest) const {
   nest.accesses.clear();
@@ -93,7 +91,10 @@ bool Schedule::join(Step &step, const Nest &nest) {
         tasks = std::gcd(tasks, std::gcd(tasksOn(member, access.buffer),
                                          tasksOn(nest, access.buffer)));
   }
-  if (work >= leastParallelWork && tasks < fewestTasks &&
+  // On a GPU each task has many threads, and another kernel costs more.
+  const Target &target = targetOf(nest);
+  if (work / (target.isGpu ? tasks : 1) >= leastParallelWork &&
+      tasks < target.fewestTasks &&
       tasks < std::max(kernel->tasks, nest.parallel.range))
     return false;
 
@@ -150,13 +151,19 @@ void Schedule::awaitBuffer(const Buffer *buffer) {
   deferred.erase(wait);
 }
 
+// A GPU keeps the smallest tasks, and groups them into blocks.
+void Schedule::settleTasks(Kernel &kernel) const {
+  if (!targetOf(kernel.nests.front()).isGpu)
+    kernel.tasks = chooseTasks(kernel, formulas);
+}
+
 void Schedule::copy(Buffer *from, Buffer *to, Location loc) {
   Variable all = formulas.counter(ParallelCounter, from->count);
   Nest nest{Nest::Kind::Assign, loc, all, formulas.counter(SerialCounter, 1)};
   nest.stores.push_back({to, all, formulas.load(from, all)});
   listAccesses(nest);
   Kernel kernel{{nest}, all.range};
-  kernel.tasks = chooseTasks(kernel, formulas);
+  settleTasks(kernel);
   noteUses(steps.emplace_back(std::move(kernel)), nest);
 }
 
@@ -176,7 +183,7 @@ void Schedule::finish() {
   awaitAll();
   for (Step &step : steps)
     if (auto *kernel = std::get_if<Kernel>(&step.work))
-      kernel->tasks = chooseTasks(*kernel, formulas);
+      settleTasks(*kernel);
   shareMemory();
   // What could not be updated in place, because its old value was still needed.
   for (Buffer &buffer : buffers)

@@ -3,6 +3,7 @@
 #ifndef EPL_LIB_CODEGEN_FUSION_SCHEDULE_H
 #define EPL_LIB_CODEGEN_FUSION_SCHEDULE_H
 
+#include "../Target.h"
 #include "Scalar.h"
 
 #include <variant>
@@ -74,6 +75,13 @@ struct Step {
 
 class Schedule {
 public:
+  explicit Schedule(const Target &device) : device(device) {}
+
+  /// What runs the nest: the device, or under offload the host.
+  const Target &targetOf(const Nest &nest) const {
+    return nest.stores.front().buffer->isOnHost ? cpuTarget : device;
+  }
+
   Buffer *newBuffer(mlir::Type element, int64_t count) {
     return &buffers.emplace_back(element, count);
   }
@@ -101,9 +109,11 @@ private:
   void push(Action action);
   bool join(Step &step, const Nest &nest);
   void copy(Buffer *from, Buffer *to, mlir::Location loc);
+  void settleTasks(Kernel &kernel) const;
   void shareMemory();
   void awaitAll();
 
+  const Target &device;
   std::vector<Action> deferred;
   /// The first step of each section.
   std::vector<size_t> sections{0};

@@ -7,9 +7,6 @@ using namespace mlir;
 
 namespace epl::codegen {
 
-/// A task's private memory must fit any thread's stack.
-constexpr int64_t mostPrivateBytes = 256 << 10;
-
 namespace {
 struct Lifetime {
   size_t first, last;
@@ -33,9 +30,8 @@ static bool staysInRun(const Nest &nest, const Buffer *buffer, int64_t tasks) {
   });
 }
 
-static void makePrivate(Kernel &kernel, size_t step,
-                        const Lifetimes &lifetimes) {
-  int64_t bytesLeft = mostPrivateBytes;
+static void makePrivate(Kernel &kernel, size_t step, const Lifetimes &lifetimes,
+                        int64_t bytesLeft) {
   for (const Nest &nest : kernel.nests) {
     for (const Store &store : nest.stores) {
       Buffer *buffer = store.buffer;
@@ -136,7 +132,8 @@ void Schedule::shareMemory() {
 
   for (auto [index, step] : llvm::enumerate(steps)) {
     if (auto *kernel = std::get_if<Kernel>(&step.work)) {
-      makePrivate(*kernel, index, lifetimes);
+      makePrivate(*kernel, index, lifetimes,
+                  targetOf(kernel->nests.front()).mostPrivateBytes);
       overwriteInputs(*kernel, index, lifetimes);
     }
   }

@@ -12,8 +12,7 @@ namespace epl::runtime {
 
 Session::Session(Job &job, Network &network)
     : job(job), network(network),
-      device(createCpuDevice(
-          job.program.stages[network.place().stage].arenaBytes)) {
+      device(createDevice(job.program, network, job.options.timeout)) {
   const Options &options = job.options;
   bool isTraining = options.command == Command::Train;
   if (options.checkpointDir)

@@ -1,5 +1,6 @@
 // The CPU as a device: an arena in huge pages, and OpenMP threads.
 
+#include "Ranks/Network.h"
 #include "Support/Messages.h"
 #include "epl/Runtime/Device.h"
 
@@ -139,6 +140,11 @@ public:
                : firstOutside<int64_t>(address(offset), op);
   }
 
+  uint64_t startCopy(int64_t source, int64_t target, int64_t bytes) override {
+    std::copy_n(address(source), bytes, address(target));
+    return 0;
+  }
+
 private:
   Pages arena;
   Scratch scratch;
@@ -148,6 +154,11 @@ private:
 
 std::unique_ptr<Device> createCpuDevice(int64_t arenaBytes) {
   return std::make_unique<CpuDevice>(arenaBytes);
+}
+
+std::unique_ptr<Device> createDevice(const Program &program, Network &network,
+                                     double /*timeoutSeconds*/) {
+  return createCpuDevice(program.stages[network.place().stage].arenaBytes);
 }
 
 } // namespace epl::runtime

@@ -51,6 +51,14 @@ std::unique_ptr<Launch> prepareLaunch(const Instruction &instruction,
   }
 }
 
+[[noreturn]] void failOnIndex(const Instruction &instruction, int64_t index,
+                              const StepValues &values) {
+  const auto &check = std::get<CheckIndicesOp>(instruction.op);
+  fail(prefixOf(instruction), check.what, " ", index, " is out of range in ",
+       values.describe(), ": it must be at least 0 and less than ",
+       check.limit);
+}
+
 } // namespace
 
 std::string StepValues::describe() const {
@@ -64,8 +72,10 @@ Executor::Executor(const Program &program, const std::string &name,
                    Device &device, Network &network)
     : program(program),
       function(program.stages[network.place().stage].functions.at(name)),
-      device(device), network(network), launches(function.slotCount),
-      occupants(function.slotCount), tickets(function.eventCount) {
+      device(device),
+      network(device.network() != nullptr ? *device.network() : network),
+      launches(function.slotCount), occupants(function.slotCount),
+      tickets(function.eventCount) {
   for (const Turn &turn : function.schedule)
     prepare(turn);
 }
@@ -86,6 +96,10 @@ void Executor::run(const StepValues &values, Profile *profile) {
     runTurn(turn, values, profile);
   }
   finishSends(std::nullopt, profile);
+  if (std::optional<BadIndex> bad = device.finish())
+    for (const Instruction &instruction : function.instructions)
+      if (std::get_if<CheckIndicesOp>(&instruction.op) == bad->check)
+        failOnIndex(instruction, bad->value, values);
 }
 
 void Executor::runTurn(const Turn &turn, const StepValues &values,
@@ -102,8 +116,10 @@ void Executor::runTurn(const Turn &turn, const StepValues &values,
     } else {
       execute(function.instructions[i], turn, values);
     }
-    if (profile != nullptr)
+    if (profile != nullptr) {
+      device.catchUp();
       profile->chargeInstruction(i);
+    }
   }
 }
 
@@ -115,9 +131,7 @@ void Executor::execute(const Instruction &instruction, const Turn &turn,
   } else if (const auto *check = std::get_if<CheckIndicesOp>(op)) {
     if (std::optional<int64_t> bad = device.findBadIndex(
             *check, function.frame.relocate(check->offset, turn.slot)))
-      fail(prefixOf(instruction), check->what, " ", *bad,
-           " is out of range in ", values.describe(),
-           ": it must be at least 0 and less than ", check->limit);
+      failOnIndex(instruction, *bad, values);
   } else if (const auto *collective = std::get_if<CollectiveOp>(op)) {
     tickets[collective->event] = startCollective(*collective, turn.slot);
     ++runningCollectives;
@@ -125,10 +139,13 @@ void Executor::execute(const Instruction &instruction, const Turn &turn,
     if (wait->axis) {
       network.wait(network.along(*wait->axis), tickets[wait->event]);
       --runningCollectives;
+    } else {
+      device.awaitCopy(tickets[wait->event]);
     }
   } else if (const auto *copy = std::get_if<CopyOp>(op)) {
-    std::copy_n(address(copy->source, turn.slot), copy->bytes,
-                address(copy->offset, turn.slot));
+    tickets[copy->event] = device.startCopy(
+        function.frame.relocate(copy->source, turn.slot),
+        function.frame.relocate(copy->offset, turn.slot), copy->bytes);
   } else if (const auto *send = std::get_if<SendOp>(op)) {
     startSend(*send, turn.slot);
   } else {

@@ -1,0 +1,313 @@
+// A GPU as a device. Work is only handed to streams, which events keep in
+// order; the host waits when a function ends, and to read.
+
+#include "CUDA/Code.h"
+#include "CUDA/Links.h"
+#include "CUDA/Routines.h"
+#include "Support/Messages.h"
+#include "epl/Runtime/Device.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <deque>
+#include <omp.h>
+#include <sched.h>
+#include <utility>
+
+namespace epl::runtime {
+namespace cuda {
+namespace {
+
+class StepsLaunch final : public Launch {
+public:
+  explicit StepsLaunch(Steps steps) : steps(std::move(steps)) {}
+
+  void run() override {
+    for (const Step &step : steps)
+      step();
+  }
+
+private:
+  Steps steps;
+};
+
+class GpuKernelLaunch final : public Launch {
+public:
+  GpuKernelLaunch(const Gpu &gpu, const Code::Kernel &kernel, int64_t blocks,
+                  std::vector<void *> addresses)
+      : gpu(gpu), function(gpu.function(kernel.name)), blocks(blocks),
+        threads(kernel.threads), buffers(std::move(addresses)) {
+    for (void *&buffer : buffers)
+      arguments.push_back(static_cast<void *>(&buffer));
+  }
+
+  void run() override {
+    gpu.launch(function, blocks, threads, arguments.data());
+  }
+
+private:
+  const Gpu &gpu;
+  CUfunction function;
+  int64_t blocks;
+  unsigned threads;
+  std::vector<void *> buffers, arguments;
+};
+
+/// The driver runs it on a thread of its own, in the compute stream's order.
+class HostKernel {
+public:
+  HostKernel(const KernelOp &op, std::vector<void *> buffers)
+      : entry(op.entry), tasks(op.tasks), buffers(std::move(buffers)),
+        threads(std::min<int64_t>(omp_get_max_threads(), tasks)) {}
+
+  static void run(void *kernel) {
+    const auto &self = *static_cast<HostKernel *>(kernel);
+#pragma omp parallel for num_threads(self.threads)
+    for (int64_t share = 0; share < self.threads; ++share)
+      self.entry(self.buffers.data(), self.tasks * share / self.threads,
+                 self.tasks * (share + 1) / self.threads);
+  }
+
+private:
+  EplKernel entry;
+  int64_t tasks;
+  std::vector<void *> buffers;
+  int64_t threads;
+};
+
+/// Two pinned buffers. The host fills one while the other is on its way.
+class Staging {
+public:
+  static constexpr int64_t halfBytes = 8 << 20;
+
+  Staging(Gpu &gpu, CUstream stream)
+      : gpu(gpu), stream(stream), memory(Gpu::allocatePinned(2 * halfBytes)) {}
+
+  /// Up to `halfBytes`, for one copy on the stream.
+  std::byte *take(int64_t bytes) {
+    if (used + bytes > halfBytes) {
+      if (otherIsFree)
+        gpu.await(*otherIsFree);
+      otherIsFree = gpu.mark(stream);
+      half = 1 - half;
+      used = 0;
+    }
+    return memory.get() + half * halfBytes + std::exchange(used, used + bytes);
+  }
+
+private:
+  Gpu &gpu;
+  CUstream stream;
+  Memory memory;
+  int64_t half = 0, used = 0;
+  std::optional<Mark> otherIsFree;
+};
+
+class CudaDevice final : public Device {
+public:
+  CudaDevice(const Program &program, Network &host, double timeoutSeconds)
+      : stage(program.stages[host.place().stage]),
+        code({eplManifest, eplKernels, eplConstants}), gpu(code.visibleDevices),
+        handles{gpu, code.allowsTf32}, toGpu(gpu.newUrgentStream()),
+        toHost(gpu.newUrgentStream()), staging(gpu, toGpu),
+        gpuBytes(stage.arenaBytes - stage.hostBytes) {
+    gpu.load(code.imageFor(gpu.arch(), gpu.name()));
+    storeKernel = gpu.function("eplStore");
+    checkKernel = gpu.function("eplCheckIndices");
+    gpu.requireFree(gpuBytes);
+    int64_t scratchBytes = measureScratch();
+    gpu.requireFree(gpuBytes + scratchBytes);
+    arena = gpu.allocate(gpuBytes);
+    scratch = gpu.allocate(scratchBytes);
+    record = gpu.allocate(sizeof(BadIndexRecord));
+    hostArena = Gpu::allocatePinned(stage.hostBytes);
+    landing = Gpu::allocatePinned(Staging::halfBytes);
+    gpu.clear(arena.get(), gpuBytes)();
+    gpu.clear(record.get(), sizeof(BadIndexRecord))();
+    std::memset(hostArena.get(), 0, stage.hostBytes);
+    links = std::make_unique<Links>(gpu, program, host, timeoutSeconds);
+  }
+
+  std::byte *address(int64_t offset) override {
+    return offset < gpuBytes ? arena.get() + offset
+                             : hostArena.get() + (offset - gpuBytes);
+  }
+
+  void write(int64_t offset, std::span<const std::byte> bytes) override {
+    // A scalar travels in a kernel's arguments, which are copied at once.
+    if (auto size = static_cast<int32_t>(std::min<size_t>(bytes.size(), 16));
+        (size == 4 || size == 8) && offset % size == 0) {
+      StoreArguments arguments{address(offset), 0, size};
+      std::memcpy(&arguments.bits, bytes.data(), size);
+      return gpu.launch(storeKernel, 1, arguments);
+    }
+    if (offset >= gpuBytes) {
+      catchUp();
+      std::ranges::copy(bytes, address(offset));
+      return;
+    }
+    gpu.holdUntil(toGpu, gpu.mark(gpu.compute()));
+    inPieces(bytes, [&](int64_t first, std::span<const std::byte> piece) {
+      std::byte *pinned = staging.take(std::ssize(piece));
+      std::ranges::copy(piece, pinned);
+      gpu.copy(address(offset) + first, pinned, std::ssize(piece), toGpu);
+    });
+    gpu.holdUntil(gpu.compute(), gpu.mark(toGpu));
+  }
+
+  void read(int64_t offset, std::span<std::byte> bytes) override {
+    if (offset < gpuBytes)
+      return download(address(offset), bytes);
+    catchUp();
+    std::copy_n(address(offset), bytes.size(), bytes.begin());
+  }
+
+  std::unique_ptr<Launch> prepare(const KernelOp &op) override {
+    std::vector<void *> buffers;
+    buffers.reserve(op.buffers.size());
+    for (int64_t offset : op.buffers)
+      buffers.push_back(address(offset));
+    if (op.isOnHost) {
+      HostKernel *kernel = &hostKernels.emplace_back(op, std::move(buffers));
+      return std::make_unique<StepsLaunch>(Steps{[this, kernel] {
+        EPL_CALL(Driver, cuLaunchHostFunc, gpu.compute(), HostKernel::run,
+                 kernel);
+      }});
+    }
+    return std::make_unique<GpuKernelLaunch>(gpu, code.kernels.at(op.index),
+                                             op.tasks, std::move(buffers));
+  }
+
+  std::unique_ptr<Launch> prepare(const CallOp &op) override {
+    Call call(handles, op, arena.get(), scratch.get());
+    return std::make_unique<StepsLaunch>(std::move(call.steps));
+  }
+
+  std::optional<int64_t> findBadIndex(const CheckIndicesOp &op,
+                                      int64_t offset) override {
+    checks.push_back(&op);
+    gpu.launch(
+        checkKernel, op.count,
+        CheckArguments{address(offset), op.count, op.limit,
+                       op.type == ElementType::I64,
+                       static_cast<int32_t>(checks.size()),
+                       reinterpret_cast<BadIndexRecord *>(record.get())});
+    return std::nullopt;
+  }
+
+  uint64_t startCopy(int64_t source, int64_t target, int64_t bytes) override {
+    CUstream stream = target < gpuBytes ? toGpu : toHost;
+    gpu.holdUntil(stream, gpu.mark(gpu.compute()));
+    gpu.copy(address(target), address(source), bytes, stream);
+    return gpu.mark(stream);
+  }
+
+  void awaitCopy(uint64_t ticket) override {
+    gpu.holdUntil(gpu.compute(), ticket);
+  }
+
+  void catchUp() override { gpu.awaitCompute(); }
+
+  std::optional<BadIndex> finish() override {
+    BadIndexRecord bad{};
+    download(record.get(), std::as_writable_bytes(std::span(&bad, 1)));
+    if (bad.check != 0)
+      return BadIndex{checks.at(bad.check - 1), bad.value};
+    checks.clear();
+    return std::nullopt;
+  }
+
+  Network *network() override { return &links->network(); }
+
+private:
+  /// The most that any call needs, since they run one at a time.
+  int64_t measureScratch() {
+    int64_t most = 0;
+    for (const auto &[name, function] : stage.functions) {
+      for (const Instruction &instruction : function.instructions) {
+        const auto *op = std::get_if<CallOp>(&instruction.op);
+        if (op == nullptr)
+          continue;
+        try {
+          most = std::max(most,
+                          Call(handles, *op, nullptr, nullptr).scratchBytes());
+        } catch (const std::exception &error) {
+          fail(instruction.location, instruction.location.empty() ? "" : ": ",
+               "cannot prepare ", op->routine, ": ", error.what());
+        }
+      }
+    }
+    return most;
+  }
+
+  template <typename Byte, typename Visit>
+  static void inPieces(std::span<Byte> bytes, Visit visit) {
+    for (int64_t first = 0; first < std::ssize(bytes);
+         first += Staging::halfBytes)
+      visit(first, bytes.subspan(first, std::min(Staging::halfBytes,
+                                                 std::ssize(bytes) - first)));
+  }
+
+  void download(const std::byte *source, std::span<std::byte> bytes) {
+    inPieces(bytes, [&](int64_t first, std::span<std::byte> piece) {
+      gpu.copy(landing.get(), source + first, std::ssize(piece), gpu.compute());
+      catchUp();
+      std::copy_n(landing.get(), piece.size(), piece.begin());
+    });
+  }
+
+  const Stage &stage;
+  Code code;
+  /// The driver may still run one while a failure unwinds.
+  std::deque<HostKernel> hostKernels;
+  Gpu gpu;
+  Handles handles;
+  CUstream toGpu, toHost;
+  Staging staging;
+  int64_t gpuBytes;
+  Memory arena, scratch, record, hostArena, landing;
+  CUfunction storeKernel = nullptr, checkKernel = nullptr;
+  /// Those that have been started since the last `finish`.
+  std::vector<const CheckIndicesOp *> checks;
+  /// Last, so that NCCL lets go of the GPU before anything waits for it.
+  std::unique_ptr<Links> links;
+};
+
+/// The threads of the driver and of NCCL inherit this thread's processors, so
+/// it takes those of all the rank's threads.
+void widenAffinity() {
+  cpu_set_t all;
+  CPU_ZERO(&all);
+#pragma omp parallel
+  {
+    cpu_set_t own;
+    if (sched_getaffinity(0, sizeof(own), &own) == 0) {
+#pragma omp critical
+      CPU_OR(&all, &all, &own);
+    }
+  }
+  sched_setaffinity(0, sizeof(all), &all);
+}
+
+/// In a pipeline, a send can occupy the GPU until its receiver gets there.
+/// Whatever waits for the whole GPU in the meantime could deadlock: loading a
+/// kernel or connecting ranks on first use, or two streams sharing one queue.
+void prepareForPipeline() {
+  setenv("CUDA_MODULE_LOADING", "EAGER", /*replace=*/0);
+  setenv("NCCL_RUNTIME_CONNECT", "0", /*replace=*/0);
+  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", /*replace=*/0);
+}
+
+} // namespace
+} // namespace cuda
+
+std::unique_ptr<Device> createDevice(const Program &program, Network &network,
+                                     double timeoutSeconds) {
+  cuda::widenAffinity();
+  if (program.stages.size() > 1)
+    cuda::prepareForPipeline();
+  return std::make_unique<cuda::CudaDevice>(program, network, timeoutSeconds);
+}
+
+} // namespace epl::runtime

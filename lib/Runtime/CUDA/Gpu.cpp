@@ -1,0 +1,216 @@
+#include "CUDA/Gpu.h"
+
+#include "Ranks/Backoff.h"
+#include "Support/Messages.h"
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <cstdlib>
+#include <optional>
+
+namespace epl::runtime::cuda {
+namespace {
+
+std::optional<int> launcherNumber(const char *variable) {
+  const char *text = std::getenv(variable);
+  if (text == nullptr)
+    return std::nullopt;
+  return static_cast<int>(std::strtol(text, nullptr, 10));
+}
+
+int countGpus() {
+  int version = 0;
+  EPL_CALL(Driver, cuDriverGetVersion, &version);
+  if (version / 1000 < CUDA_VERSION / 1000)
+    fail("the NVIDIA driver supports CUDA ", version / 1000, ".",
+         version % 1000 / 10, ", but this executable needs CUDA ",
+         CUDA_VERSION / 1000, "; update the driver");
+  CUresult started = EPL_FIND(Driver, cuInit)(0);
+  if (started == CUDA_ERROR_NO_DEVICE)
+    fail("the NVIDIA driver finds no GPU; check nvidia-smi and "
+         "CUDA_VISIBLE_DEVICES");
+  check(started, "cuInit");
+  int count = 0;
+  EPL_CALL(Driver, cuDeviceGetCount, &count);
+  return count;
+}
+
+int chooseGpu(const std::vector<int> &visible) {
+  int count = countGpus();
+  int place = launcherNumber("OMPI_COMM_WORLD_LOCAL_RANK").value_or(0);
+  // srun may have given each task a GPU of its own, as its only one.
+  if (count > 1 && !launcherNumber("OMPI_COMM_WORLD_LOCAL_RANK") &&
+      launcherNumber("SLURM_STEP_NUM_TASKS") > 1)
+    place = launcherNumber("SLURM_LOCALID").value_or(0);
+  int ranks = launcherNumber("OMPI_COMM_WORLD_LOCAL_SIZE").value_or(place + 1);
+
+  if (visible.empty() && ranks > count)
+    fail("this host runs ", counted(ranks, "rank"), ", but has only ",
+         counted(count, "GPU"), "; compile for fewer devices, or add hosts");
+  if (visible.empty())
+    return place;
+  if (ranks > std::ssize(visible))
+    fail("this host runs ", counted(ranks, "rank"),
+         ", but cluster.run_visible_devices names only ",
+         counted(std::ssize(visible), "GPU"));
+  if (visible[place] >= count)
+    fail("cluster.run_visible_devices names GPU ", visible[place],
+         ", but this host has only ", counted(count, "GPU"));
+  return visible[place];
+}
+
+int64_t mebibytes(int64_t bytes) { return (bytes + (1 << 20) - 1) >> 20; }
+
+} // namespace
+
+// A release can fail only after an error that has been reported already.
+
+Gpu::Gpu(const std::vector<int> &visibleDevices) {
+  int ordinal = chooseGpu(visibleDevices);
+  EPL_CALL(Driver, cuDeviceGet, &device, ordinal);
+  std::array<char, 256> model{};
+  EPL_CALL(Driver, cuDeviceGetName, model.data(), model.size() - 1, device);
+  description = model.data();
+
+  // The libraries work in the primary context.
+  CUcontext primary = nullptr;
+  EPL_CALL(Driver, cuDevicePrimaryCtxRetain, &primary, device);
+  context = {primary, [device = device](CUcontext) {
+               EPL_FIND(Driver, cuDevicePrimaryCtxRelease)(device);
+             }};
+  EPL_CALL(Driver, cuCtxSetCurrent, primary);
+  newStream(/*priority=*/0);
+}
+
+int Gpu::arch() const {
+  int major = 0, minor = 0;
+  EPL_CALL(Driver, cuDeviceGetAttribute, &major,
+           CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device);
+  EPL_CALL(Driver, cuDeviceGetAttribute, &minor,
+           CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device);
+  return 10 * major + minor;
+}
+
+void Gpu::load(const std::string &image) {
+  CUmodule loaded = nullptr;
+  EPL_CALL(Driver, cuModuleLoadData, &loaded, image.c_str());
+  kernels = {loaded, EPL_FIND(Driver, cuModuleUnload)};
+}
+
+void Gpu::requireFree(int64_t bytes) const {
+  size_t available = 0, total = 0;
+  EPL_CALL(Driver, cuMemGetInfo, &available, &total);
+  if (static_cast<size_t>(bytes) > available)
+    fail("a rank needs ", mebibytes(bytes), " MiB on its GPU (", description,
+         "), where ", available >> 20, " of ", total >> 20,
+         " MiB are free; use more devices or micro-batches, or set "
+         "cluster.memory_limit to see what would fit");
+}
+
+Memory Gpu::allocate(int64_t bytes) const {
+  CUdeviceptr address = 0;
+  CUresult result =
+      EPL_FIND(Driver, cuMemAlloc)(&address, std::max<int64_t>(bytes, 1));
+  if (result == CUDA_ERROR_OUT_OF_MEMORY)
+    requireFree(bytes);
+  check(result, "cuMemAlloc");
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): the libraries take pointers.
+  return {reinterpret_cast<std::byte *>(address),
+          [address](std::byte *) { EPL_FIND(Driver, cuMemFree)(address); }};
+}
+
+Memory Gpu::allocatePinned(int64_t bytes) {
+  void *address = nullptr;
+  CUresult result = EPL_FIND(Driver, cuMemHostAlloc)(
+      &address, std::max<int64_t>(bytes, 1), CU_MEMHOSTALLOC_DEVICEMAP);
+  if (result == CUDA_ERROR_OUT_OF_MEMORY)
+    fail("cannot pin the ", mebibytes(bytes),
+         " MiB of host memory that a rank needs");
+  check(result, "cuMemHostAlloc");
+  return {static_cast<std::byte *>(address), EPL_FIND(Driver, cuMemFreeHost)};
+}
+
+Memory Gpu::upload(const void *data, int64_t bytes) {
+  Memory memory = allocate(bytes);
+  copy(memory.get(), data, bytes, compute());
+  awaitCompute();
+  return memory;
+}
+
+CUstream Gpu::newStream(int priority) {
+  CUstream stream = nullptr;
+  EPL_CALL(Driver, cuStreamCreateWithPriority, &stream, CU_STREAM_NON_BLOCKING,
+           priority);
+  streams.emplace_back(stream, EPL_FIND(Driver, cuStreamDestroy));
+  return stream;
+}
+
+// Lower numbers go first.
+CUstream Gpu::newUrgentStream() { return newStream(/*priority=*/-1); }
+
+Mark Gpu::mark(CUstream stream) {
+  if (unusedMarks.empty()) {
+    CUevent event = nullptr;
+    EPL_CALL(Driver, cuEventCreate, &event, CU_EVENT_DISABLE_TIMING);
+    unusedMarks.push_back(events.size());
+    events.emplace_back(event, EPL_FIND(Driver, cuEventDestroy));
+  }
+  Mark next = unusedMarks.back();
+  unusedMarks.pop_back();
+  EPL_CALL(Driver, cuEventRecord, events[next].get(), stream);
+  return next;
+}
+
+// The wait takes the event as it is now, so it may be recorded again at once.
+void Gpu::holdUntil(CUstream stream, Mark mark) {
+  EPL_CALL(Driver, cuStreamWaitEvent, stream, events[mark].get(),
+           CU_EVENT_WAIT_DEFAULT);
+  unusedMarks.push_back(mark);
+}
+
+// It polls, since the driver's own wait would never return from a lost peer.
+void Gpu::await(Mark mark) {
+  Backoff backoff(/*oversubscribed=*/true);
+  auto start = std::chrono::steady_clock::now();
+  CUresult result = CUDA_SUCCESS;
+  while ((result = EPL_FIND(Driver, cuEventQuery)(events[mark].get())) ==
+         CUDA_ERROR_NOT_READY) {
+    std::chrono::duration<double> waited =
+        std::chrono::steady_clock::now() - start;
+    if (watch)
+      watch(waited.count());
+    backoff.pause();
+  }
+  check(result, "the GPU's work");
+  unusedMarks.push_back(mark);
+}
+
+void Gpu::copy(void *target, const void *source, int64_t bytes,
+               CUstream stream) const {
+  EPL_CALL(Driver, cuMemcpyAsync, asDevicePointer(target),
+           asDevicePointer(source), bytes, stream);
+}
+
+Step Gpu::clear(void *target, int64_t bytes) const {
+  return [=, this] {
+    EPL_CALL(Driver, cuMemsetD8Async, asDevicePointer(target), 0, bytes,
+             compute());
+  };
+}
+
+CUfunction Gpu::function(const std::string &name) const {
+  CUfunction found = nullptr;
+  EPL_CALL(Driver, cuModuleGetFunction, &found, kernels.get(), name.c_str());
+  return found;
+}
+
+void Gpu::launch(CUfunction function, int64_t blocks, unsigned threads,
+                 void **arguments) const {
+  if (blocks > INT32_MAX)
+    fail("a kernel has ", blocks, " blocks, more than a GPU can launch");
+  EPL_CALL(Driver, cuLaunchKernel, function, blocks, 1, 1, threads, 1, 1,
+           /*sharedMemBytes=*/0, compute(), arguments, /*extra=*/nullptr);
+}
+
+} // namespace epl::runtime::cuda

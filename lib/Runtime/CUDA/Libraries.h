@@ -1,0 +1,46 @@
+// NVIDIA's libraries, each loaded when it is first called, so that an
+// executable starts, and can say what is missing, on a machine without them.
+
+#ifndef EPL_RUNTIME_CUDA_LIBRARIES_H
+#define EPL_RUNTIME_CUDA_LIBRARIES_H
+
+#include <cuda.h>
+
+#include <memory>
+#include <type_traits>
+
+namespace epl::runtime::cuda {
+
+enum class Library : uint8_t { Driver, Blas, Dnn, Nccl };
+
+/// Fails with what to install.
+void *findSymbol(Library library, const char *name);
+
+void check(CUresult result, const char *call);
+
+/// A handle of one of the libraries, with its release.
+template <typename Handle>
+using Owned = std::shared_ptr<std::remove_pointer_t<Handle>>;
+
+} // namespace epl::runtime::cuda
+
+// The headers rename many functions to their current versions, by macros.
+#define EPL_EXPANDED_NAME(function) #function
+
+/// A library's function, which must have this type.
+#define EPL_FIND_AS(library, Type, function)                                   \
+  ([] {                                                                        \
+    static auto *found =                                                       \
+        reinterpret_cast<decltype(static_cast<std::add_pointer_t<Type>>(       \
+            &(function)))>(                                                    \
+            findSymbol(Library::library, EPL_EXPANDED_NAME(function)));        \
+    return found;                                                              \
+  }())
+#define EPL_FIND(library, function)                                            \
+  EPL_FIND_AS(library, decltype(function), function)
+
+/// Calls a function, and fails unless it succeeds.
+#define EPL_CALL(library, function, ...)                                       \
+  check(EPL_FIND(library, function)(__VA_ARGS__), #function)
+
+#endif // EPL_RUNTIME_CUDA_LIBRARIES_H

@@ -1,0 +1,296 @@
+// The double of the CUDA driver.
+
+#include "Machine.h"
+#include "Ptx.h"
+
+#include <cstring>
+#include <elf.h>
+#include <fstream>
+
+using namespace emulator;
+
+// NOLINTBEGIN(readability-identifier-naming, performance-no-int-to-ptr)
+
+struct CUctx_st {
+  int gpu;
+};
+
+struct CUevent_st {
+  CUstream stream = nullptr;
+  uint64_t count = 0;
+};
+
+struct CUfunc_st : ptx::Kernel {};
+
+struct CUmod_st {
+  ptx::Module code;
+  /// Empty if the module was loaded as PTX.
+  std::string cubin;
+  std::map<std::string, CUfunc_st> functions;
+};
+
+static bool isInitialised = false;
+
+template <typename Body>
+static CUresult driverCall(Body body) {
+  if (!isInitialised)
+    return CUDA_ERROR_NOT_INITIALIZED;
+  return guarded(CUDA_ERROR_INVALID_VALUE, body);
+}
+
+/// Machine code cannot run here, so a cubin stands for the PTX that lies beside
+/// it in the executable.
+static std::string ptxOfThisProgram() {
+  std::ostringstream file;
+  file << std::ifstream("/proc/self/exe", std::ios::binary).rdbuf();
+  std::string_view bytes = file.view();
+  size_t start = bytes.find("\n.version ");
+  require(start != std::string_view::npos, "the executable holds no PTX");
+  return std::string(bytes.substr(start, bytes.find('\0', start) - start));
+}
+
+static CUresult loadCubin(CUmod_st &loaded, const void *image) {
+  require(reinterpret_cast<uintptr_t>(image) % alignof(Elf64_Ehdr) == 0,
+          "a cubin is not aligned");
+  const auto &header = *static_cast<const Elf64_Ehdr *>(image);
+  require(header.e_machine == EM_CUDA, "an ELF image is no cubin");
+  // Version 8 of the format moved the architecture up a byte.
+  int arch = static_cast<int>(
+      header.e_flags >> (header.e_ident[EI_ABIVERSION] >= 8 ? 8 : 0) & 0xff);
+  if (arch / 10 != settings().arch / 10 || arch > settings().arch)
+    return CUDA_ERROR_NO_BINARY_FOR_GPU;
+  loaded.cubin.assign(static_cast<const char *>(image), header.e_shoff);
+  loaded.code = ptx::parse(ptxOfThisProgram());
+  trace('c');
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGetErrorString(CUresult error, const char **text) {
+  *text = error == CUDA_ERROR_OUT_OF_MEMORY ? "out of memory"
+                                            : "refused by the emulator";
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDriverGetVersion(int *version) {
+  *version = settings().driverVersion;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuInit(unsigned flags) {
+  if (flags != 0)
+    return CUDA_ERROR_INVALID_VALUE;
+  isInitialised = settings().gpus > 0;
+  return isInitialised ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
+}
+
+CUresult cuDeviceGetCount(int *count) {
+  return driverCall([&] { *count = settings().gpus; });
+}
+
+CUresult cuDeviceGet(CUdevice *device, int ordinal) {
+  return driverCall([&] {
+    require(ordinal >= 0 && ordinal < settings().gpus, "no GPU ", ordinal);
+    *device = ordinal;
+    trace(static_cast<char>('0' + ordinal));
+  });
+}
+
+CUresult cuDeviceGetName(char *name, int length, CUdevice) {
+  return driverCall([&] { std::snprintf(name, length, "Emulated GPU"); });
+}
+
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute what, CUdevice) {
+  return driverCall([&] {
+    bool isMajor = what == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR;
+    require(isMajor || what == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+            "attribute ", what, " is not emulated");
+    *value = isMajor ? settings().arch / 10 : settings().arch % 10;
+  });
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
+  static std::map<int, CUctx_st> contexts;
+  return driverCall([&] { *context = &(contexts[device] = {device}); });
+}
+
+CUresult cuDevicePrimaryCtxRelease(CUdevice) {
+  return driverCall([] { machine().setGpu(-1); });
+}
+
+CUresult cuCtxSetCurrent(CUcontext context) {
+  return driverCall([&] { machine().setGpu(context->gpu); });
+}
+
+CUresult cuModuleLoadData(CUmodule *result, const void *image) {
+  return driverCall([&] {
+    machine().gpu();
+    auto loaded = std::make_unique<CUmod_st>();
+    if (std::memcmp(image, ELFMAG, SELFMAG) == 0) {
+      if (CUresult status = loadCubin(*loaded, image); status != CUDA_SUCCESS)
+        return status;
+    } else {
+      loaded->code = ptx::parse(static_cast<const char *>(image));
+      if (loaded->code.arch > settings().arch)
+        return CUDA_ERROR_INVALID_PTX;
+      trace('p');
+    }
+    *result = loaded.release();
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuModuleUnload(CUmodule loaded) {
+  return driverCall([&] { delete loaded; });
+}
+
+CUresult cuModuleGetFunction(CUfunction *function, CUmodule loaded,
+                             const char *name) {
+  return driverCall([&] {
+    if (!loaded->functions.contains(name)) {
+      if (!loaded->code.entries.contains(name) ||
+          (!loaded->cubin.empty() &&
+           loaded->cubin.find(concat(".text.", name, '\0')) ==
+               std::string::npos))
+        return CUDA_ERROR_NOT_FOUND;
+      loaded->functions[name] = {ptx::decodeKernel(loaded->code, name)};
+    }
+    *function = &loaded->functions[name];
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuMemGetInfo(size_t *available, size_t *total) {
+  return driverCall([&] {
+    machine().gpu();
+    *available = machine().freeBytes();
+    *total = settings().memoryBytes;
+  });
+}
+
+CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
+  return driverCall([&] {
+    trace('A');
+    *address = machine().allocate(bytes, /*pinned=*/false);
+    return *address != 0 ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+  });
+}
+
+CUresult cuMemFree(CUdeviceptr address) {
+  return driverCall([&] { machine().release(address, /*pinned=*/false); });
+}
+
+CUresult cuMemHostAlloc(void **address, size_t bytes, unsigned) {
+  return driverCall([&] {
+    trace('A');
+    *address = reinterpret_cast<void *>(machine().allocate(bytes, true));
+  });
+}
+
+CUresult cuMemFreeHost(void *address) {
+  return driverCall([&] {
+    machine().release(reinterpret_cast<uint64_t>(address), /*pinned=*/true);
+  });
+}
+
+CUresult cuMemcpyAsync(CUdeviceptr target, CUdeviceptr source, size_t bytes,
+                       CUstream stream) {
+  return driverCall([&] {
+    std::function<void()> copy = [=] {
+      std::memcpy(machine().contentsOf(target, bytes),
+                  machine().contentsOf(source, bytes), bytes);
+    };
+    // Pageable memory is read before the call returns, and written so too.
+    if (machine().find(source) == nullptr) {
+      trace('S');
+      copy = [=, now = std::string(reinterpret_cast<char *>(source), bytes)] {
+        std::memcpy(machine().contentsOf(target, bytes), now.data(), bytes);
+      };
+    }
+    machine().contentsOf(target, bytes);
+    machine().enqueueNow(stream, copy);
+  });
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr target, unsigned char value, size_t bytes,
+                         CUstream stream) {
+  return driverCall([&] {
+    if (bytes > 0)
+      machine().enqueueNow(stream, [=] {
+        std::memset(machine().contentsOf(target, bytes), value, bytes);
+      });
+  });
+}
+
+CUresult cuStreamCreateWithPriority(CUstream *stream, unsigned flags, int) {
+  return driverCall([&] {
+    require(flags == CU_STREAM_NON_BLOCKING,
+            "streams that wait for the default one are not emulated");
+    *stream = machine().newStream();
+  });
+}
+
+CUresult cuStreamDestroy(CUstream) {
+  return driverCall([] { machine().gpu(); });
+}
+
+CUresult cuEventCreate(CUevent *event, unsigned) {
+  return driverCall([&] { *event = new CUevent_st; });
+}
+
+CUresult cuEventDestroy(CUevent event) {
+  return driverCall([&] { delete event; });
+}
+
+CUresult cuEventRecord(CUevent event, CUstream stream) {
+  return driverCall([&] {
+    machine().enqueue(stream, {});
+    *event = {stream, stream->issued()};
+  });
+}
+
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
+  return driverCall([&] {
+    require(event->stream != nullptr, "a wait for an event never recorded");
+    if (settings().fault !=
+        concat("wait-", stream->number, "-", event->stream->number))
+      machine().enqueue(stream, {{}, event->stream, event->count});
+  });
+}
+
+CUresult cuEventQuery(CUevent event) {
+  return driverCall([&] {
+    if (event->stream != nullptr &&
+        !machine().reach(event->stream, event->count))
+      return CUDA_ERROR_NOT_READY;
+    trace('S');
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned gridY,
+                        unsigned gridZ, unsigned threads, unsigned blockY,
+                        unsigned blockZ, unsigned sharedBytes, CUstream stream,
+                        void **arguments, void **extra) {
+  return driverCall([&] {
+    require(gridY == 1 && gridZ == 1 && blockY == 1 && blockZ == 1 &&
+                sharedBytes == 0 && extra == nullptr,
+            "only plain launches in one dimension are emulated");
+    require(blocks >= 1 && blocks <= INT32_MAX, "a grid of ", blocks);
+    require(threads >= 1 && threads <= function->mostThreads, "a block of ",
+            threads, " threads, where ", function->name, " allows ",
+            function->mostThreads);
+    trace('K');
+    machine().enqueueNow(stream, [=, values = function->pack(arguments)] {
+      ptx::run(*function, blocks, threads, values);
+    });
+  });
+}
+
+CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void *data) {
+  return driverCall([&] {
+    trace('H');
+    machine().enqueueNow(stream, [=] { function(data); });
+  });
+}
+
+// NOLINTEND(readability-identifier-naming, performance-no-int-to-ptr)
