@@ -116,7 +116,7 @@ void fill(const fs::path &folder, std::string &executable) {
 
 bool isBundle(const fs::path &folder) {
   return fs::exists(folder / "model") &&
-         fs::exists(folder / "lib/libdnnl.so.3");
+         fs::exists(folder / "lib/libstdc++.so.6");
 }
 
 } // namespace

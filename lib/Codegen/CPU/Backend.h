@@ -25,8 +25,8 @@ std::string generate(llvm::Module &module, llvm::TargetMachine &machine,
                      llvm::CodeGenFileType type);
 
 /// Runs `tool INPUT arguments -o OUTPUT` in a temporary folder, and returns the
-/// bytes of the output.
-llvm::Expected<std::string> runTool(llvm::StringRef tool,
+/// bytes of the output. `task`, such as "linking", is for its errors.
+llvm::Expected<std::string> runTool(llvm::StringRef task, llvm::StringRef tool,
                                     llvm::StringRef inputName,
                                     llvm::StringRef input,
                                     llvm::ArrayRef<std::string> arguments);

@@ -22,11 +22,7 @@ Expected<std::string> link(StringRef object, StringRef libraryFolder,
                     "-labsl_crc32c", "-labsl_log_internal_check_op",
                     "-labsl_log_internal_message",
                     "-labsl_log_internal_nullguard", "-lz"});
-  Expected<std::string> executable =
-      runTool(EPL_CXX_COMPILER, "program.o", object, arguments);
-  if (executable)
-    return executable;
-  return createStringError("linking with " + toString(executable.takeError()));
+  return runTool("linking", EPL_CXX_COMPILER, "program.o", object, arguments);
 }
 
 } // namespace epl::codegen

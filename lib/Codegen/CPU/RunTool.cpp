@@ -17,8 +17,8 @@ static Expected<std::string> readFile(const Twine &path) {
   return (*file)->getBuffer().str();
 }
 
-Expected<std::string> runTool(StringRef tool, StringRef inputName,
-                              StringRef input,
+Expected<std::string> runTool(StringRef task, StringRef tool,
+                              StringRef inputName, StringRef input,
                               ArrayRef<std::string> arguments) {
   SmallString<128> folder;
   if (std::error_code failure = sys::fs::createUniqueDirectory("epl", folder))
@@ -46,7 +46,7 @@ Expected<std::string> runTool(StringRef tool, StringRef inputName,
   if (status == 0)
     return readFile(output);
   std::string said = expectedToOptional(readFile(log)).value_or("");
-  return createStringError(tool + " failed: " + problem +
+  return createStringError(task + " with " + tool + " failed: " + problem +
                            StringRef(said).rtrim());
 }
 

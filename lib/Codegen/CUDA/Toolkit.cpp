@@ -41,7 +41,7 @@ std::string Toolkit::libdevice() const {
 }
 
 Expected<std::string> Toolkit::assemble(StringRef ptx, int arch) const {
-  return runTool(root + "/bin/ptxas", "kernels.ptx", ptx,
+  return runTool("assembling", root + "/bin/ptxas", "kernels.ptx", ptx,
                  {"--gpu-name=sm_" + std::to_string(arch)});
 }
 

@@ -1,6 +1,7 @@
 """Runs EPL's tools, which must be on PATH, and the executables that they make."""
 
 import json
+import os
 import subprocess
 from pathlib import Path
 
@@ -39,13 +40,13 @@ def parallelize(source, target, options=""):
 
 
 def translate(source, target, *flags):
-    """Makes a CPU executable from the local form."""
-    run("epl-translate", source, "--target=cpu", *flags, "-o", target)
+    """Makes an executable from the local form: for the CPU, unless TEST_TARGET names another target."""
+    run("epl-translate", source, f"--target={os.environ.get('TEST_TARGET', 'cpu')}", *flags, "-o", target)
     return Path(target)
 
 
 def build(source, target, options=""):
-    """Makes a CPU executable from the source form, leaving the local form beside it."""
+    """Makes an executable from the source form, leaving the local form beside it."""
     return translate(parallelize(source, f"{target}.local.mlir", options), target)
 
 
