@@ -109,7 +109,7 @@ double sourceOf(const std::string &mode, double place, double scale,
   if (mode == "asymmetric")
     return place / scale;
   if (mode == "align_corners")
-    return exact == 1 ? 0 : place * (size - 1) / (exact - 1);
+    return to == 1 ? 0 : place * (size - 1) / static_cast<double>(to - 1);
   if (mode == "pytorch_half_pixel" && to == 1)
     return 0;
   double centred = (place + 0.5) / scale - 0.5;

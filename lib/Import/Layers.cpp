@@ -8,10 +8,12 @@ namespace epl::onnx {
 namespace {
 
 Results gemm(const Call &call) {
-  Tensor product =
-      einsum(call[0], call.integer("transA", 0) != 0 ? "km" : "mk", call[1],
-             call.integer("transB", 0) != 0 ? "nk" : "kn", "mn");
-  product = product * call.real("alpha", 1);
+  auto operand = [&](size_t input, llvm::StringRef flag) {
+    return call.integer(flag, 0) != 0 ? moveAxis(call[input], -1, -2)
+                                      : call[input];
+  };
+  Tensor product = matmul(operand(0, "transA"), operand(1, "transB")) *
+                   call.real("alpha", 1);
   return call.optional(2) ? product + call[2] * call.real("beta", 1) : product;
 }
 

@@ -160,6 +160,12 @@ Tensor padAxis(Tensor x, int64_t axis, int64_t low, int64_t high,
   constexpr int64_t most = 1 << 24;
   if (std::min(low, high) < -most || std::max(low, high) > most)
     fail("its padding is too large");
+  // What is cut from one end may reach into the padding of the other.
+  if (mode == "constant" && low * high < 0)
+    return padAxis(padAxis(x, axis, std::max<int64_t>(low, 0),
+                           std::max<int64_t>(high, 0), mode, fill),
+                   axis, std::min<int64_t>(low, 0), std::min<int64_t>(high, 0),
+                   mode, fill);
   int64_t size =
       x.size(axis) + std::min<int64_t>(low, 0) + std::min<int64_t>(high, 0);
   x = slice(x, axis, std::max<int64_t>(-low, 0), size);
