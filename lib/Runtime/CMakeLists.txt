@@ -57,6 +57,7 @@ add_library(epl_runtime_core OBJECT
   Data/SafetensorsWriter.cpp
   Data/Save.cpp
   Data/State.cpp
+  Data/StreamFeed.cpp
   Data/TextSource.cpp
   Data/TextSyntax.cpp
   Data/TfRecordSource.cpp

@@ -33,6 +33,9 @@ public:
 
   /// Null at the end, which all ranks meet alike. Valid until the next call.
   virtual const Batch *next() = 0;
+
+  /// Hands a prediction back to the source, if that is another process.
+  virtual void reply(std::span<const std::byte> bytes) {}
 };
 
 /// Which batches a rank takes from a dataset.

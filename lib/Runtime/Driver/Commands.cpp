@@ -10,6 +10,9 @@ namespace epl::runtime {
 
 static void noteWhereStateCameFrom(const Session &session) {
   const Options &options = session.job.options;
+  // A trainer starts every call from its files.
+  if (options.stream)
+    return;
   if (session.resumed)
     return printNote(concat(
         options.command == Command::Train ? "resuming from " : "using ",

@@ -4,6 +4,7 @@
 
 #include "Checkpoint/Folder.h"
 #include "Data/Save.h"
+#include "Data/StreamFeed.h"
 #include "Driver/Log.h"
 #include "Driver/Rates.h"
 #include "Support/Messages.h"
@@ -93,6 +94,7 @@ Task::Task(const Program &program, const Options &options, std::string function,
     : program(program), function(std::move(function)),
       outputs(findFunction(program, this->function).outputs),
       inputs(program.inputsOf(this->function)), paths(expandGlobs(patterns)),
+      stream(patterns.empty() ? options.stream : std::nullopt),
       keptColumns(options.keptColumns.size()),
       dataset(paths, neededColumns(inputs, options), options.text) {}
 
@@ -107,11 +109,13 @@ std::unique_ptr<BatchFeed> Task::openFeed(Place place, FeedPlan plan) {
         std::ranges::find(inputs, input.name, &Tensor::name) - inputs.begin());
   for (size_t i = 0; i < keptColumns && program.rankAt(place) == 0; ++i)
     plan.wholeColumns.push_back(inputs.size() + i);
+  if (stream)
+    return createStreamFeed(*stream, program, function, std::move(plan));
   return createDatasetFeed(dataset, std::move(plan));
 }
 
 std::unique_ptr<BatchFeed> Task::openPass(Place place) {
-  return openFeed(place, {.batches = batchesInPass()});
+  return openFeed(place, {.batches = stream ? INT64_MAX : batchesInPass()});
 }
 
 int64_t Task::batchesInPass() const {
@@ -126,13 +130,14 @@ Job::Job(const Program &program, const Options &options)
   bool isTraining = options.command == Command::Train;
   if (!options.checkpointDir ||
       CheckpointFolder(*options.checkpointDir).steps().empty()) {
-    if (options.checkpointDir && !isTraining)
+    if (options.checkpointDir && !isTraining && !task.stream)
       fail(quote(*options.checkpointDir), " has no checkpoint");
     state.emplace(program, options.weights, options.weightRules);
   }
   if (isTraining)
     LearningRates(program, options, options.steps.value_or(0));
-  checkExampleCount(task, "the data");
+  if (!task.stream)
+    checkExampleCount(task, "the data");
   if (evaluation)
     checkExampleCount(*evaluation, "--eval-data");
   if (options.command == Command::Predict)

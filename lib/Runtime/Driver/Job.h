@@ -29,6 +29,8 @@ struct Task {
   /// What any stage reads.
   std::vector<Tensor> inputs;
   std::vector<std::string> paths;
+  /// The socket that gives the batches, if no files do.
+  std::optional<std::string> stream;
   size_t keptColumns;
   /// The inputs, then the kept columns.
   Dataset dataset;

@@ -200,6 +200,19 @@ void checkCombinations(const Options &options) {
     fail("--decimal-mark takes a point or a comma");
 }
 
+/// A stream has no length and no position, and takes the predictions back.
+void checkSource(const CLI::App &command, const Options &options) {
+  if (!options.stream && options.data.empty())
+    fail("--data is required; see --help");
+  if (!options.stream && options.command == Command::Predict && !options.output)
+    fail("--output is required; see --help");
+  for (const char *flag : {"--data", "--epochs", "--lr-schedule", "--hosts",
+                           "--max-restarts", "--output", "--keep-columns"})
+    if (const CLI::Option *given = command.get_option_no_throw(flag);
+        options.stream && given != nullptr && given->count() > 0)
+      fail("--stream does not go with ", flag);
+}
+
 std::string describeSharedFlags(const CLI::App &command) {
   std::string text = command.get_name();
   for (const CLI::Option *option : command.get_options())
@@ -232,8 +245,10 @@ CLI::App &addCommand(CLI::App &app, const Program &program, Options &options,
       .add_option("--data", options.data,
                   "Files or patterns, with a column for each model input: "
                   "safetensors, .npy, .npz, TFRecord, CSV or TSV")
-      ->type_name("FILE")
-      ->required();
+      ->type_name("FILE");
+  addFile(command, "--stream", options.stream,
+          "Take the batches from this socket, as Python's trainer does")
+      ->type_name("SOCKET");
   addFile(command, "--log", options.log, "Write a log in JSON Lines");
   addNumber<uint64_t>(
       command, "--seed", options.seed, 0, UINT64_MAX,
@@ -296,7 +311,6 @@ Options parseOptions(const Program &program,
       addCommand(app, program, options, Command::Predict, "predict",
                  "Write the model's outputs for all examples");
   addFile(predict, "--output", options.output, "The safetensors file to write");
-  predict.get_option("--output")->required();
   predict
       .add_option("--keep-columns", options.keptColumns,
                   "Copy these columns of the data into the output")
@@ -314,6 +328,7 @@ Options parseOptions(const Program &program,
     fail(error.what(), "; see --help");
   }
   checkCombinations(options);
+  checkSource(*app.get_subcommands().front(), options);
   options.sharedArguments = describeSharedFlags(*app.get_subcommands().front());
   return options;
 }

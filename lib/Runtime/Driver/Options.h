@@ -27,6 +27,8 @@ struct Options {
   std::vector<std::string> weights;
   WeightRules weightRules;
   std::vector<std::string> data;
+  /// A socket, in the place of `data`.
+  std::optional<std::string> stream;
   TextOptions text;
   std::optional<int64_t> steps;
   int64_t epochs = 1;

@@ -46,6 +46,8 @@ void predict(Session &session, Log &log) {
     runner.run(*batch);
     size_t entry = 0;
     forEachPrediction(runner, *batch, [&](std::span<const std::byte> rows) {
+      if (session.isLeader())
+        feed->reply(rows);
       if (writer)
         writer->write(entry++, std::ssize(rows) / batch->validRows * examples,
                       rows);

@@ -66,6 +66,9 @@ Progress::Progress(const char *unit, int64_t total, int64_t doneBefore)
 
 void Progress::update(int64_t done, int64_t examples,
                       std::optional<double> loss) {
+  // The source of a stream, which has no total, shows the progress itself.
+  if (total == 0)
+    return;
   double now = stopwatch.seconds();
   bool isFirst = done == doneBefore + 1;
   bool isLast = done == total;

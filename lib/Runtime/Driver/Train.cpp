@@ -41,6 +41,8 @@ TrainingPoint findStart(const Session &session) {
 int64_t findLastStep(const Job &job, const TrainingPoint &start) {
   if (job.options.steps)
     return std::max(*job.options.steps, start.step);
+  if (job.task.stream)
+    return INT64_MAX;
   auto [epoch, taken] = start.position;
   if (epoch >= job.options.epochs)
     return start.step;
@@ -60,8 +62,9 @@ public:
       : session(session), job(session.job), options(job.options), log(log),
         point(findStart(session)), firstStep(point.step + 1),
         lastStep(findLastStep(job, point)),
-        rates(job.program, options, lastStep), runner(session, job.task),
-        tally(runner, {}), progress("step", lastStep, point.step) {
+        rates(job.program, options, job.task.stream ? point.step : lastStep),
+        runner(session, job.task), tally(runner, {}),
+        progress("step", job.task.stream ? 0 : lastStep, point.step) {
     if (job.evaluation)
       evaluator.emplace(session, *job.evaluation);
     if (session.resumed)

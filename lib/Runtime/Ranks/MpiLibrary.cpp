@@ -2,6 +2,7 @@
 
 #include "Ranks/MpiLibrary.h"
 
+#include "Ranks/Mpirun.h"
 #include "Ranks/Network.h"
 #include "Support/Messages.h"
 
@@ -12,9 +13,11 @@ namespace epl::runtime {
 namespace {
 
 void *openLibrary() {
+  std::string folder = adoptBundledMpi("lib").value_or(EPL_MPI_LIBRARY_DIR);
   // The number is that of Open MPI's binary interface since version 3.
-  for (const char *path : {EPL_MPI_LIBRARY_DIR "/libmpi.so.40", "libmpi.so.40"})
-    if (void *handle = dlopen(path, RTLD_NOW | RTLD_GLOBAL))
+  for (const std::string &path :
+       {folder + "/libmpi.so.40", std::string("libmpi.so.40")})
+    if (void *handle = dlopen(path.c_str(), RTLD_NOW | RTLD_GLOBAL))
       return handle;
   fail("several ranks need Open MPI, which cannot be loaded (", dlerror(),
        "); install it, or add its folder to LD_LIBRARY_PATH");

@@ -124,10 +124,25 @@ pid_t spawn(const LocalJob &job, const std::string &hosts,
 
 } // namespace
 
+std::optional<std::string> adoptBundledMpi(const char *part) {
+  namespace fs = std::filesystem;
+  std::error_code error;
+  fs::path prefix =
+      fs::read_symlink("/proc/self/exe", error).parent_path() / "mpi";
+  if (error || !fs::exists(prefix / "lib/libmpi.so.40", error))
+    return std::nullopt;
+  // Its parts would look for each other where they were first installed.
+  for (const char *name : {"OPAL_PREFIX", "PMIX_PREFIX", "PRTE_PREFIX"})
+    setenv(name, prefix.c_str(), /*replace=*/1);
+  setenv("OMPI_PRTERUN", (prefix / "bin/prterun").c_str(), /*replace=*/1);
+  return prefix / part;
+}
+
 std::string findMpirun() {
   const char *searchPath = std::getenv("PATH");
   std::istringstream folders(
-      concat(EPL_MPI_BINARY_DIR, ":", searchPath != nullptr ? searchPath : ""));
+      concat(adoptBundledMpi("bin").value_or(EPL_MPI_BINARY_DIR), ":",
+             searchPath != nullptr ? searchPath : ""));
   for (std::string folder; std::getline(folders, folder, ':');)
     if (std::string path = folder + "/mpirun"; access(path.c_str(), X_OK) == 0)
       return path;

@@ -6,8 +6,13 @@
 #include "Ranks/Supervisor.h"
 
 #include <istream>
+#include <optional>
 
 namespace epl::runtime {
+
+/// A folder of the Open MPI that `--bundle` put beside the executable, if it is
+/// there. Sets the variables that let it run from that place.
+std::optional<std::string> adoptBundledMpi(const char *part);
 
 /// The mpirun that the runtime was built with, or else the one on the PATH.
 std::string findMpirun();
