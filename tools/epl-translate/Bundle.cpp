@@ -14,6 +14,9 @@ namespace {
 namespace fs = std::filesystem;
 using llvm::StringRef;
 
+/// Tells a bundle from any other folder.
+constexpr const char *marker = "lib/.epl-bundle";
+
 /// What a binary asks of the loader. The texts lie in the binary's own bytes.
 struct Needs {
   std::vector<StringRef> libraries;
@@ -92,6 +95,7 @@ void fill(const fs::path &folder, std::string &executable) {
   llvm::SmallVector<StringRef> sources;
   needs.searchPath.split(sources, ':');
   copyLibraries(needs, sources, folder / "lib");
+  std::ofstream(folder / marker).close();
   const StringRef *withMpi = llvm::find_if(sources, [](StringRef source) {
     return fs::exists(fs::path(source.str()) / "libmpi.so.40");
   });
@@ -114,11 +118,6 @@ void fill(const fs::path &folder, std::string &executable) {
                   fs::perm_options::add);
 }
 
-bool isBundle(const fs::path &folder) {
-  return fs::exists(folder / "model") &&
-         fs::exists(folder / "lib/libstdc++.so.6");
-}
-
 } // namespace
 
 llvm::LogicalResult writeBundle(const std::string &folder,
@@ -128,7 +127,7 @@ llvm::LogicalResult writeBundle(const std::string &folder,
   try {
     fs::path target = fs::weakly_canonical(fs::absolute(folder));
     target = target.has_filename() ? target : target.parent_path();
-    if (fs::exists(target) && !isBundle(target) &&
+    if (fs::exists(target) && !fs::exists(target / marker) &&
         !(fs::is_directory(target) && fs::is_empty(target)))
       throw std::runtime_error("it exists and is no bundle; name a new folder");
     llvm::sys::fs::createUniquePath(target.string() + ".partial-%%%%%%",

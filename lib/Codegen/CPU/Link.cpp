@@ -1,6 +1,9 @@
 // Links generated code with the runtime, through the C++ compiler's driver.
 
 #include "Backend.h"
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/Path.h"
+#include "llvm/Support/Program.h"
 
 using namespace llvm;
 
@@ -22,7 +25,12 @@ Expected<std::string> link(StringRef object, StringRef libraryFolder,
                     "-labsl_crc32c", "-labsl_log_internal_check_op",
                     "-labsl_log_internal_message",
                     "-labsl_log_internal_nullguard", "-lz"});
-  return runTool("linking", EPL_CXX_COMPILER, "program.o", object, arguments);
+  // An installation may lie in another environment than the one that built it.
+  std::string compiler = EPL_CXX_COMPILER;
+  if (!sys::fs::exists(compiler))
+    if (auto found = sys::findProgramByName(sys::path::filename(compiler)))
+      compiler = *found;
+  return runTool("linking", compiler, "program.o", object, arguments);
 }
 
 } // namespace epl::codegen
