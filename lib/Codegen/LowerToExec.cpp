@@ -4,6 +4,7 @@
 #include "CUDA/EmitKernel.h"
 #include "Lowering.h"
 #include "epl/Codegen/Codegen.h"
+#include "epl/Dialect/EPL/Reporting.h"
 #include "epl/Transforms/Passes.h"
 #include "epl/Transforms/Timetable.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -40,6 +41,8 @@ public:
         model.getLoc(), model.getMeshAttr(),
         model.getWidths().value_or(ArrayRef<int64_t>(one)),
         model.getBatchSize(), rates, DenseI64ArrayAttr(), DenseI64ArrayAttr());
+    if (DictionaryAttr reporting = reportingOf(model); !reporting.empty())
+      program->setAttr(reportingAttrName, reporting);
     b.setInsertionPointToEnd(&program.getRegion().emplaceBlock());
     for (ParameterOp parameter : model.getOps<ParameterOp>()) {
       StringAttr name = numbered("state", states.size());

@@ -1,5 +1,6 @@
 #include "Manifest.h"
 
+#include "epl/Dialect/EPL/Reporting.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -27,6 +28,8 @@ static json::Value toJson(Attribute attribute) {
       .Case([](StringAttr text) { return text.str(); })
       .Case(
           [](DenseI64ArrayAttr list) { return json::Array(list.asArrayRef()); })
+      .Case(
+          [](DenseF64ArrayAttr list) { return json::Array(list.asArrayRef()); })
       .Case([](ArrayAttr list) {
         return json::Array(llvm::map_range(list, &toJson));
       })
@@ -55,6 +58,10 @@ public:
         {"batch_size", program.getBatchAttr().getInt()},
         {"learning_rates", json::Array(program.getLearningRates())},
         {"stages", std::move(stages)}};
+    if (auto reporting =
+            program->getAttrOfType<DictionaryAttr>(reportingAttrName))
+      for (NamedAttribute entry : reporting)
+        manifest.json[entry.getName().str()] = toJson(entry.getValue());
   }
 
   Manifest manifest;

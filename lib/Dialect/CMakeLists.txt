@@ -4,6 +4,7 @@ epl_add_library(epl_dialects
   EPL/Model.cpp
   EPL/Optimizer.cpp
   EPL/Parallel.cpp
+  EPL/Reporting.cpp
   Exec/Dialect.cpp
   NN/Attention.cpp
   NN/BatchNorm.cpp

@@ -19,6 +19,7 @@ epl_add_library(epl_transforms
   Partition/MicroBatches.cpp
   Partition/PropagateLayouts.cpp
   Partition/SplitWeights.cpp
+  Partition/Totals.cpp
   Pipeline.cpp
   Precision/CompressGradients.cpp
   Precision/MixPrecision.cpp

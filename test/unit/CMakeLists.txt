@@ -4,6 +4,7 @@ find_package(GTest REQUIRED)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/unit)
 
 add_subdirectory(codegen)
+add_subdirectory(fuzz)
 add_subdirectory(routines)
 add_subdirectory(runtime)
 add_subdirectory(stages)

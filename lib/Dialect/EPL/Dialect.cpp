@@ -4,6 +4,7 @@
 #include "epl/Dialect/EPL/Ops.h"
 
 #include "InitSyntax.h"
+#include "epl/Dialect/EPL/Reporting.h"
 #include "mlir/IR/DialectImplementation.h"
 
 using namespace mlir;
@@ -106,6 +107,8 @@ LogicalResult EPLDialect::verifyOperationAttribute(Operation *op,
   StringRef name = attribute.getName();
   if (name == nn::placeAttrName && isa<PlaceAttr>(attribute.getValue()))
     return success();
+  if (std::optional<LogicalResult> result = verifyReporting(op, attribute))
+    return *result;
   if (name != layoutsAttrName && name != needsAttrName)
     return op->emitOpError() << "has the unknown attribute '" << name << "'";
   TypeRange types = name == layoutsAttrName ? TypeRange(op->getResultTypes())

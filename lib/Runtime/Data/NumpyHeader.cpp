@@ -8,7 +8,7 @@
 namespace epl::runtime {
 namespace {
 
-constexpr int64_t largestHeader = 1 << 20;
+constexpr int64_t largestNpyHeader = 1 << 20;
 
 /// The header is a Python literal, with a fixed set of keys.
 class HeaderParser {
@@ -165,9 +165,9 @@ NumpyArrays readNpy(const std::shared_ptr<const InputFile> &file,
   int64_t headerStart = start[6] == 1 ? 10 : 12;
   int64_t length = start[6] == 1 ? numberAt<uint16_t>(start, 8)
                                  : numberAt<uint32_t>(start, 8);
-  if (length > largestHeader)
+  if (length > largestNpyHeader)
     reject("it claims a header of ", length, " bytes, and the limit is ",
-           largestHeader);
+           largestNpyHeader);
   int64_t dataStart = headerStart + length;
   if (dataStart > bytes)
     reject("it is truncated within its header");

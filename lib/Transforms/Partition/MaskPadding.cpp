@@ -1,6 +1,7 @@
 // Makes evaluation exact on a batch whose last rows are padding.
 
-#include "AxisPlan.h"
+#include "Totals.h"
+#include "epl/Dialect/EPL/Reporting.h"
 #include "epl/Dialect/NN/MathBuilder.h"
 #include "epl/Transforms/Passes.h"
 
@@ -74,7 +75,11 @@ static LogicalResult maskPadding(ModelOp model) {
     plan.dividesMeans = true;
     plan.spread(0);
     plan.settle();
-    if (mixesRows(function, plan))
+    bool isMixed = mixesRows(function, plan);
+    if (function.getPurpose() == Purpose::Evaluate &&
+        !model->hasAttr(totalsAttrName))
+      addTotals(plan, batch);
+    if (isMixed)
       continue;
     for (Operation &op : llvm::make_early_inc_range(function.getOps()))
       if (auto division = plan.divisionOf(&op);

@@ -1,5 +1,7 @@
 // Gives the model its evaluate and predict functions.
 
+#include "epl/Dialect/EPL/Reporting.h"
+#include "epl/Dialect/NN/MathBuilder.h"
 #include "epl/Transforms/Passes.h"
 
 using namespace mlir;
@@ -33,13 +35,25 @@ static FunctionOp deriveEvaluate(FunctionOp train) {
 }
 
 /// Keeps the outputs that pass the test, and what they depend on.
-static void keepOutputs(FunctionOp function, function_ref<bool(Value)> keeps) {
+static void keepOutputs(FunctionOp function,
+                        function_ref<bool(OutputOp)> keeps) {
   for (Operation &op :
        llvm::make_early_inc_range(llvm::reverse(*function.getBody()))) {
     auto output = dyn_cast<OutputOp>(op);
-    if (output ? !keeps(output.getValue()) : isOpTriviallyDead(&op))
+    if (output ? !keeps(output) : isOpTriviallyDead(&op))
       op.erase();
   }
+}
+
+/// Micro-batches cannot gather rows from each other, but each can add its own
+/// to a table.
+static void collectRowsBySum(OutputOp output) {
+  nn::MathBuilder b(output);
+  Value rows = output.getValue();
+  if (nn::elementTypeOf(rows).isInteger(1))
+    rows = b.cast(rows, b.getI32Type());
+  output.getValueMutable().set(b.create<nn::ScatterAddOp>(
+      rows.getType(), rows, b.indexAlong(nn::shapeOf(rows)[0], 0), /*axis=*/0));
 }
 
 static LogicalResult deriveEvaluation(ModelOp model) {
@@ -63,17 +77,28 @@ static LogicalResult deriveEvaluation(ModelOp model) {
         emitWarning(output.getLoc())
             << "the output '" << output.getName() << "' is left out: it is no "
             << "scalar, and its first dimension is not the batch of " << batch;
-    keepOutputs(predict, hasRows);
+    keepOutputs(predict, [&](OutputOp output) {
+      return hasRows(output.getValue()) && collectionOf(output).empty();
+    });
     if (predict.getOps<InputOp>().empty())
       predict.erase();
   }
   for (FunctionOp function : {train, evaluate}) {
     if (!function)
       continue;
-    keepOutputs(function, isScalar);
+    keepOutputs(function, [&](OutputOp output) {
+      StringRef collection = collectionOf(output);
+      return isScalar(output.getValue()) ||
+             (hasRows(output.getValue()) && !collection.empty() &&
+              !(function == train && servesMetric(collection)));
+    });
     if (function.getOps<InputOp>().empty())
       return emitError(function.getLoc(), "the loss depends on no input");
   }
+  if (model.getAxisSize(microAxis) > 1)
+    for (OutputOp output : train.getOps<OutputOp>())
+      if (hasRows(output.getValue()))
+        collectRowsBySum(output);
   return success();
 }
 

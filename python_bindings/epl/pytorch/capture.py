@@ -12,6 +12,7 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from ..errors import ExportError, Location, ScopeError, located
 from .calls import CallRecorder, overwrite, raising_location
+from .collecting import collecting
 from .origins import Annotations
 
 
@@ -20,6 +21,7 @@ class Capture:
     program: torch.export.ExportedProgram
     root: torch.nn.Module  # The program's parameters are named from here.
     outputs: list[str]
+    collections: dict[str, str]  # Of the outputs that are in one.
 
 
 def _refuse_custom_gradients(loss: torch.Tensor) -> None:
@@ -106,12 +108,15 @@ def capture(
     model: torch.nn.Module, batch: Mapping[str, torch.Tensor], training: bool, annotations: Annotations
 ) -> Capture:
     names: list[str] = []
+    collections: dict[str, str] = {}
 
     def run(*columns: torch.Tensor) -> tuple[torch.Tensor, ...]:
         try:
             with torch.fx.traceback.preserve_node_meta(), annotations.following(), CallRecorder(annotations.origin):
                 buffers = dict(model.named_buffers(remove_duplicate=False))
-                outputs = _named_outputs(model(**dict(zip(batch, columns, strict=True))))
+                with collecting(len(columns[0]), training) as collected:
+                    outputs = _named_outputs(model(**dict(zip(batch, columns, strict=True))))
+                collected.check_apart_from(outputs)
                 outputs = {name: output.clone() for name, output in outputs.items()}
                 _write_replaced_buffers(model, buffers)
         except GuardOnDataDependentSymNode as error:
@@ -120,8 +125,9 @@ def capture(
             raise ExportError(located(raising_location(error), reason)) from None
         if training:
             _refuse_custom_gradients(outputs["loss"])
-        names[:] = ["loss"] if training else outputs
-        return tuple(outputs[name] for name in names)
+        names[:] = [*(["loss"] if training else outputs), *collected.tensors]
+        collections.update(collected.kinds)
+        return tuple((outputs | collected.tensors)[name] for name in names)
 
     root = _Root(model, run)
     # Copies, because the tracer takes two columns that are one tensor for one input.
@@ -141,4 +147,4 @@ def capture(
     except Exception as error:
         reason = f"cannot capture the {'training' if training else 'evaluation'} graph: {type(error).__name__}: {error}"
         raise ExportError(located(raising_location(error), reason)) from error
-    return Capture(program, root, names)
+    return Capture(program, root, names, collections)

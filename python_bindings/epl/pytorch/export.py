@@ -32,31 +32,40 @@ def export(
     folder: str | os.PathLike[str],
     clip_norm: float | None = None,
     lr_scheduler: object = None,
+    schedule_steps: int | None = None,
 ) -> None:
     """Writes the model's training and evaluation steps to `folder`, and leaves the model unchanged.
 
     `batch` is passed to `forward` by keyword, and fixes the shapes. `forward` returns the scalar loss, or a mapping
-    with the key `loss`. `clip_norm` limits the gradients' global L2 norm. Raises ExportError.
+    with the key `loss`. `clip_norm` limits the gradients' global L2 norm. `lr_scheduler` is recorded for
+    `schedule_steps` steps, by default well beyond its own length. Raises ExportError.
     """
     _check_model(model)
     _check_batch(batch)
-    if lr_scheduler is not None:
-        raise ExportError("learning-rate schedules are not supported; pass lr_scheduler=None")
     if clip_norm is not None and not (isinstance(clip_norm, numbers.Real) and 0 < clip_norm < math.inf):
         raise ExportError(f"clip_norm must be a positive number or None, not {clip_norm!r}")
     state = State(model)
-    groups = read_groups(optimizer, state)
+    groups = read_groups(optimizer, state, lr_scheduler, schedule_steps)
     has_values = _has_values(state)
     annotations = Annotations(model)
 
     functions = {}
+    collections: dict[str, str] = {}
     for purpose, training in (("train", True), ("evaluate", False)):
-        functions[purpose] = translate(capture(model, batch, training, annotations), batch, state, training)
+        captured = capture(model, batch, training, annotations)
+        functions[purpose] = translate(captured, batch, state, training)
+        collections |= captured.collections
     nodes = needed_nodes(node for effects in functions.values() for node in effects)
     _refuse_unsupported(nodes)
     parameters = _choose_parameters(state, nodes)
     text = _print_model(
-        calling_line(), parameters, groups, functions, find_regions(functions, annotations, state), clip_norm
+        calling_line(),
+        parameters,
+        groups,
+        functions,
+        find_regions(functions, annotations, state),
+        clip_norm,
+        collections,
     )
     write_model(Path(folder), text, partial(_save_weights, parameters) if has_values else None)
 
@@ -120,8 +129,14 @@ def _print_model(
     functions: dict[str, list[Node]],
     regions: dict[str, list[Region]],
     clip_norm: float | None,
+    collections: dict[str, str],
 ) -> str:
-    writer = ModelWriter(origin, clip_norm=clip_norm and float(clip_norm), config=Env.get().config.given or None)
+    writer = ModelWriter(
+        origin,
+        clip_norm=clip_norm and float(clip_norm),
+        config=Env.get().config.given or None,
+        **{"epl.collections": collections or None},
+    )
     for entry in parameters:
         role = None if entry.is_weight else Case("Role", "constant")
         writer.declare("epl.parameter", sym_name=entry.name, type=entry.type, role=role, aliases=entry.aliases or None)
@@ -131,6 +146,7 @@ def _print_model(
             algorithm=Case("Algorithm", group.algorithm),
             settings=group.settings,
             parameters=[Symbol(weight.name) for weight in group.weights],
+            **{"epl.schedule": group.schedule},
         )
     for purpose, effects in functions.items():
         writer.add_function(purpose, effects, regions[purpose])

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from ..errors import ExportError
+from .schedules import read_schedules
 from .state import State, Stored
 
 _ADAM = ("eps", "amsgrad")
@@ -23,6 +24,7 @@ class Group:
     algorithm: str
     settings: dict[str, float | bool]
     weights: list[Stored]
+    schedule: dict[str, object] | None = None
 
 
 def _read_group(kind: type, group: dict[str, Any], state: State) -> Group:
@@ -48,7 +50,7 @@ def _read_group(kind: type, group: dict[str, Any], state: State) -> Group:
     return Group(algorithm, settings, weights)
 
 
-def read_groups(optimizer: torch.optim.Optimizer, state: State) -> list[Group]:
+def read_groups(optimizer: torch.optim.Optimizer, state: State, scheduler: object, steps: int | None) -> list[Group]:
     """The groups that hold a weight to train. Marks those weights as trained."""
     # A subclass may change the update, so it does not count.
     if type(optimizer) not in _ALGORITHMS:
@@ -58,6 +60,11 @@ def read_groups(optimizer: torch.optim.Optimizer, state: State) -> list[Group]:
     if any(optimizer.state.values()):
         raise ExportError("the optimizer has already taken steps, and its state would be lost; pass a new one")
     groups = [_read_group(type(optimizer), group, state) for group in optimizer.param_groups]
+    if scheduler is not None:
+        for group, schedule in zip(groups, read_schedules(scheduler, optimizer, steps), strict=True):
+            group.settings["lr"], group.schedule = schedule.base, schedule.attribute()
+    elif steps is not None:
+        raise ExportError("schedule_steps needs an lr_scheduler")
     groups = [group for group in groups if group.weights]
     if not groups:
         raise ExportError("every parameter of the optimizer is frozen, so there is nothing to train")

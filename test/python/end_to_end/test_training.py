@@ -50,16 +50,16 @@ def test_a_short_last_batch_is_exact(job):
     data = rows(job.data, 0, count)
     twin = copy.deepcopy(job.model).double().eval()
     with torch.no_grad():
-        whole, short = (twin(**widened(rows(data, start, start + models.BATCH))) for start in (0, models.BATCH))
+        whole = twin(**widened(data))
 
     record = tools.evaluate(job.executable(3), job.weights, job.save(data))
     assert record["examples"] == count
-    assert record["loss"] == pytest.approx((models.BATCH * whole["loss"] + 3 * short["loss"]).item() / count, rel=1e-5)
+    assert record["loss"] == pytest.approx(whole["loss"].item(), rel=1e-5)
 
     del data["labels"]
     output = job.folder / "predicted.safetensors"
     tools.execute(job.executable(3), "predict", job.weights, job.save(data), "--output", output)
-    expected = torch.cat([whole["logits"], short["logits"]]).float()
+    expected = whole["logits"].float()
     torch.testing.assert_close(load_file(output), {"logits": expected}, rtol=1e-4, atol=1e-5)
 
 

@@ -215,7 +215,7 @@ def test_bad_optimizer(words, tmp_path):
 
 
 def test_bad_options(tmp_path):
-    assert "pass lr_scheduler=None" in refusal(tmp_path, lr_scheduler=torch.optim.lr_scheduler.StepLR(sgd(Job()), 1))
+    assert "another optimizer" in refusal(tmp_path, lr_scheduler=torch.optim.lr_scheduler.StepLR(sgd(Job()), 1))
     assert "clip_norm must be a positive number or None, not 0" in refusal(tmp_path, clip_norm=0)
 
 

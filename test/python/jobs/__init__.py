@@ -1,0 +1,1 @@
+"""Long jobs: data, evaluation, checkpoints, hosts and failures."""
