@@ -23,6 +23,18 @@ class ExportError(Error):
     """A model, batch or optimizer that cannot be exported."""
 
 
+class CompileError(Error):
+    """The compiler's refusal of a model under a config, in its own words."""
+
+
+class DataError(Error, ValueError):
+    """A batch that does not fit the compiled model."""
+
+
+class RunError(Error):
+    """A failure of the ranks, such as a label out of range or a loss that is not finite."""
+
+
 class Location(NamedTuple):
     file: str
     line: int

@@ -1,0 +1,1 @@
+"""`epl.compile`: compiles a PyTorch model, and drives the executable from Python."""

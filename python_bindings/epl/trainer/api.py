@@ -1,0 +1,205 @@
+"""`compile`, and the trainer that it returns."""
+
+import json
+import numbers
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+import safetensors.torch
+import torch
+
+from ..config import Env
+from ..errors import CompileError, ConfigError, Error
+from ..files import MODEL, WEIGHTS
+from ..pytorch.export import export
+from . import programs
+from .batches import Batcher, Data
+from .progress import Progress
+from .run import Record, run
+from .stream import Batch, Signature, Stream
+
+Folder = str | os.PathLike[str]
+
+
+def _length(data: Data) -> int | None:
+    """How many batches a pass has, if the loader can tell."""
+    with suppress(TypeError):
+        return len(data) if isinstance(data, Sized) and not isinstance(data, Mapping) else None
+    return None
+
+
+def _metrics(record: Record) -> Record:
+    return {key: value for key, value in record.items() if key != "event"}
+
+
+class Trainer:
+    """A compiled model and its state. The ranks run during a call, and leave the state in a checkpoint."""
+
+    def __init__(
+        self,
+        scratch: "tempfile.TemporaryDirectory[str]",
+        model: torch.nn.Module,
+        columns: Iterable[str],
+        devices: int | None,
+        checkpoint_dir: Folder | None,
+        flags: list[str],
+    ) -> None:
+        self._scratch = scratch
+        self._folder = Path(scratch.name)
+        self._dtypes = {name: tensor.dtype for name, tensor in model.state_dict().items()}
+        self._columns = list(columns)
+        self._devices = devices
+        self._checkpoints = Path(checkpoint_dir).absolute() if checkpoint_dir else self._folder / "checkpoints"
+        self._flags = flags
+        self.history: list[Record] = []
+        """The metrics of every training step so far, those of an interrupted call included."""
+
+    @property
+    def executable(self) -> Path:
+        """The program, which also runs on files. It lasts as long as the trainer."""
+        return self._folder / "model"
+
+    def train(
+        self, data: Data, steps: int | None = None, *, epochs: int | None = None, progress: bool = True
+    ) -> list[Record]:
+        """Takes that many more steps, or passes over the data; by default one pass. Returns each step's metrics."""
+        if steps is not None and epochs is not None:
+            raise ConfigError("give steps or epochs, not both")
+        for name, count in (("steps", steps), ("epochs", epochs)):
+            if count is not None and not (isinstance(count, numbers.Integral) and count >= 0):
+                raise ConfigError(f"{name} must be a whole number from 0 up, not {count!r}")
+        passes = 1 if epochs is None else epochs
+        records: list[Record] = []
+        total = steps or (_length(data) or 0) * passes
+
+        with closing(Progress("step", total, progress)) as shown:
+
+            def note(record: Record) -> None:
+                if record["event"] == "step":
+                    # After a failure, the steps since the last checkpoint are taken again.
+                    while self.history and self.history[-1]["step"] >= record["step"]:
+                        self.history.pop()
+                    records.append(_metrics(record))
+                    self.history.append(records[-1])
+                    shown.update(len(records), record["loss"])
+
+            self._run("train", lambda needs: Batcher(needs, self._columns).for_training(data, steps, passes), note)
+        return records
+
+    def evaluate(self, data: Data, *, progress: bool = True) -> Record:
+        """The loss and the other metrics, over every example once."""
+        records: list[Record] = []
+        self._run_pass("evaluate", data, progress, records.append)
+        return _metrics(next(record for record in records if record["event"] == "evaluate"))
+
+    def predict(self, data: Data, *, progress: bool = True) -> dict[str, torch.Tensor]:
+        """The outputs that have a row for each example, in order. It needs only the columns that they depend on."""
+        stream = self._run_pass("predict", data, progress, lambda record: None)
+        assert stream.signature
+        outputs = stream.signature.outputs
+        return {
+            name: torch.from_numpy(
+                np.frombuffer(bytearray().join(stream.replies[place :: len(outputs)]), dtype).reshape(-1, *shape)
+            )
+            for place, (name, dtype, shape) in enumerate(outputs)
+        }
+
+    def state_dict(self) -> dict[str, torch.Tensor]:
+        """The weights and buffers as they are now, for the model's `load_state_dict`."""
+        with tempfile.TemporaryDirectory(dir=self._open_folder()) as name:
+            file = Path(name, WEIGHTS)
+            self._run("train", lambda needs: (), lambda record: None, "--save", file)
+            saved = safetensors.torch.load_file(file)
+            return {name: saved[name].to(dtype, copy=True) for name, dtype in self._dtypes.items()}
+
+    def report(self) -> dict[str, Any]:
+        """What each device computes, sends and holds: the result of `epl-translate --report=json`."""
+        parallel, _ = programs.parallelize(self._open_folder() / MODEL, self._devices)
+        return dict(json.loads(programs.run_tool("epl-translate", parallel, "--report=json").stdout))
+
+    def close(self) -> None:
+        """Removes the trainer's files, apart from a `checkpoint_dir`. So does the end of the program."""
+        self._scratch.cleanup()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _open_folder(self) -> Path:
+        if not self._folder.exists():
+            raise Error("the trainer is closed")
+        return self._folder
+
+    def _run_pass(self, command: str, data: Data, progress: bool, on_record: Callable[[Record], None]) -> Stream:
+        with closing(Progress("batch", _length(data), progress)) as shown:
+
+            def batches(needs: Signature) -> Iterator[Batch]:
+                for number, batch in enumerate(Batcher(needs, self._columns).every_example(data), 1):
+                    yield batch
+                    shown.update(number)
+
+            return self._run(command, batches, on_record)
+
+    def _run(
+        self,
+        command: str,
+        batches: Callable[[Signature], Iterable[Batch]],
+        on_record: Callable[[Record], None],
+        *flags: str | Path,
+    ) -> Stream:
+        words: list[str | Path] = [
+            self.executable,
+            command,
+            "--checkpoint-dir",
+            self._checkpoints,
+            *self._flags,
+            *flags,
+        ]
+        if (weights := self._open_folder() / WEIGHTS).exists():
+            words += ["--weights", weights]
+        if command == "train" and self._checkpoints.is_relative_to(self._folder):
+            words += ["--keep", "1"]
+        return run(words, batches, on_record)
+
+
+def compile(
+    model: torch.nn.Module,
+    batch: Mapping[str, torch.Tensor],
+    optimizer: torch.optim.Optimizer,
+    devices: int | None = None,
+    target: Literal["cpu", "cuda"] = "cpu",
+    *,
+    clip_norm: float | None = None,
+    lr_scheduler: object = None,
+    schedule_steps: int | None = None,
+    arch: str | None = None,
+    seed: int | None = None,
+    threads: int | None = None,
+    checkpoint_dir: Folder | None = None,
+    cache: Folder | bool = True,
+) -> Trainer:
+    """Compiles the model under the config of `epl.init`, and leaves it unchanged. The first arguments are `export`'s.
+
+    `arch` lists GPUs, as in "sm_80,sm_90". The state lies in `checkpoint_dir`, if that is given, and training resumes
+    from what it holds. `cache` is a folder for compiled programs, or False. Raises ExportError or CompileError.
+    """
+    if target not in ("cpu", "cuda"):
+        raise CompileError(f"the target must be 'cpu' or 'cuda', not {target!r}")
+    scratch = tempfile.TemporaryDirectory(prefix="epl-trainer-")
+    try:
+        export(model, batch, optimizer, scratch.name, clip_norm, lr_scheduler, schedule_steps)
+        kept = programs.default_cache() if cache is True else Path(cache) if cache else None
+        options = [f"--target={target}", *([f"--arch={arch}"] if arch else [])]
+        programs.build(Path(scratch.name, MODEL), Env.get().config, devices, options, kept)
+    except BaseException:
+        scratch.cleanup()
+        raise
+    flags = [f"--{name}={value}" for name, value in (("seed", seed), ("threads", threads)) if value is not None]
+    return Trainer(scratch, model, batch, devices, checkpoint_dir, flags)
