@@ -100,6 +100,7 @@ struct Thread {
   State state;
   std::array<std::span<std::byte>, spaceCount> spaces;
   Allocation lastUsed;
+  bool carry;
 };
 
 void run(const Kernel &kernel, unsigned blocks, unsigned threads,

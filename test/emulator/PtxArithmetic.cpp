@@ -290,9 +290,32 @@ void funnelShift(Thread &thread, const Instruction &i) {
       i.modes[0] == 1 ? both << amount >> 32 : both >> amount);
 }
 
+/// A sum of unsigned integers, or of half a product and one. `modes` has their
+/// bits, 1 or 2 for the low or the high half, whether the carry comes in, and
+/// whether it goes out.
+void addWithCarry(Thread &thread, const Instruction &i) {
+  int bits = i.modes[0];
+  auto at = [&](size_t k) -> __uint128_t {
+    return extend(thread.registers[i.operands[k]], bits, false);
+  };
+  __uint128_t sum = at(1);
+  if (i.modes[1] != 0)
+    sum = extend(sum * at(2) >> (i.modes[1] == 2 ? bits : 0), bits, false);
+  sum += at(i.count - 1) + (i.modes[2] != 0 && thread.carry ? 1 : 0);
+  if (i.modes[3] != 0)
+    thread.carry = sum >> bits != 0;
+  put(thread, i.operands[0], sum);
+}
+
 Handler integerHandler(Instruction &instruction, Opcode &opcode, Type type) {
   std::string name = opcode.name;
   instruction.modes = {type.bits, type.kind == 's'};
+  bool takesCarry = name == "addc" || name == "madc";
+  if (bool givesCarry = opcode.take("cc"); givesCarry || takesCarry) {
+    instruction.modes = {type.bits, opcode.takeOneOf({"lo", "hi"}), takesCarry,
+                         givesCarry};
+    return type.kind == 'u' && name != "sub" ? addWithCarry : nullptr;
+  }
   if (name == "shf") {
     instruction.modes = {opcode.takeOneOf({"l", "r"}),
                          opcode.takeOneOf({"clamp", "wrap"})};

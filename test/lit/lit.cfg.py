@@ -15,6 +15,8 @@ config.test_format = lit.formats.ShTest(execute_external=False)
 config.suffixes = [".mlir", ".test"]
 config.excludes = ["Inputs"]
 config.available_features.add(platform.machine())
+if (root / "build" / "lib" / "epl_cuda_kernels.bc").exists():
+    config.available_features.add("cuda")
 config.test_source_root = str(here)
 config.test_exec_root = str(root / "build" / "lit")
 config.substitutions += [("%mlp", str(root / "examples" / "mlp.mlir")), ("%inputs", str(here / "Inputs"))]

@@ -22,6 +22,9 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     run = commands.add_parser("run", help="run a command with the tools on PATH and epl importable")
     run.add_argument("command", nargs="+", metavar="COMMAND")
     commands.add_parser("build", help="build the product and the unit tests")
+    kit = commands.add_parser("gpu-kit", help="make a folder that checks and times the CUDA target on a GPU")
+    kit.add_argument("folder", nargs="?", default="gpu-kit", help="a new folder; by default %(default)s")
+    kit.add_argument("--arch", default="sm_80,sm_90", help="the GPUs to make cubins for; by default %(default)s")
     commands.add_parser("lint", help="run clang-format, clang-tidy, ruff and mypy")
     commands.add_parser("format", help="reformat the sources")
     if arguments[:1] == ["run"]:
@@ -64,6 +67,9 @@ def _dispatch(options: argparse.Namespace) -> int:
             checks.test(variables, options.quick)
         elif options.name == "lint":
             checks.lint(variables)
+        elif options.name == "gpu-kit":
+            script = str(ROOT / "test/gpu/make_kit.py")
+            return _become(["python", script, f"--arch={options.arch}", "--", options.folder], variables)
     return 0
 
 

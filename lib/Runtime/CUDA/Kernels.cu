@@ -267,11 +267,21 @@ DEVICE void softmaxGrad(const ScoreArguments &a) {
     overlap += load({a.out.data, a.outType}, row.offsetIn(a.out) + e) *
                load({a.outGrad.data, a.outType}, row.offsetIn(a.outGrad) + e);
   overlap = row.acrossTeam(overlap, add);
+  // A row sums to 1, unless a huge bias has rounded the logarithm out of lse.
+  float share = 1;
+  if (a.bias.data) {
+    float total = 0;
+    for (int32_t j = row.member; j < row.visible; j += a.team)
+      total += __nv_expf(row.score(j) - lse);
+    total = row.acrossTeam(total, add);
+    share = total == 0 ? 1 : 1 / total;
+  }
 
   Element *probabilities = static_cast<Element *>(a.probabilities) + row.start;
   Element *grads = static_cast<Element *>(a.scoreGrads) + row.start;
   for (int32_t j = row.member; j < row.keys; j += a.team) {
-    float probability = j < row.visible ? __nv_expf(row.score(j) - lse) : 0;
+    float probability =
+        j < row.visible ? __nv_expf(row.score(j) - lse) * share : 0;
     float kept = row.kept(j);
     float grad = a.probabilityGrads[row.start + j] * kept - overlap;
     probabilities[j] = static_cast<Element>(probability * kept);

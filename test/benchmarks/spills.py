@@ -1,0 +1,64 @@
+"""Assembles the benchmarks' GPU kernels for sm_80 and sm_90, and fails if one spills registers. It needs no GPU.
+
+tools/dev run python test/benchmarks/spills.py
+"""
+
+import argparse
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from models import MODELS, make_job
+
+import epl
+
+OPTIONS = ["", "amp.level=O1 amp.dtype=bf16", "devices=2 amp.level=O1 zero.level=v1"]
+
+
+def call(folder, *command):
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    if done.returncode != 0:
+        sys.exit(f"{command[0]} failed:\n{done.stderr}")
+    return done.stderr
+
+
+def find_ptxas():
+    homes = [os.environ.get("CUDA_HOME"), *(Path(p).resolve().parents[1] for p in [shutil.which("nvcc")] if p)]
+    folders = [f"{home}/bin" for home in homes if home] + [os.environ["PATH"], "/usr/local/cuda/bin"]
+    return shutil.which("ptxas", path=os.pathsep.join(folders)) or sys.exit("ptxas is not installed")
+
+
+def count_spills(name, options, folder):
+    call(folder, "epl-opt", "model.mlir", f"--parallelize={options}", "-o", "parallel.mlir")
+    call(folder, "epl-translate", "parallel.mlir", "--target=cuda", "--emit=asm", "-o", "kernels.ptx")
+    total = 0
+    for arch in ("sm_80", "sm_90"):
+        report = call(folder, find_ptxas(), "--verbose", f"--gpu-name={arch}", "kernels.ptx")
+        spilled = [int(size) for size in re.findall(r"(\d+) bytes spill stores", report)]
+        registers = max(map(int, re.findall(r"Used (\d+) registers", report)))
+        spilling = sum(size > 0 for size in spilled)
+        print(f"{name} {arch} [{options}]: {len(spilled)} kernels, up to {registers} registers, {spilling} spill")
+        total += spilling
+    return total
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
+    parser.add_argument("--options", nargs="+", default=OPTIONS, help="those of --parallelize, one text for each run")
+    arguments = parser.parse_args()
+    spilling = 0
+    for name in arguments.models:
+        job = make_job(name, small=False)
+        with tempfile.TemporaryDirectory() as folder:
+            epl.export(job.model, job.batch, job.optimizer(), folder, clip_norm=job.clip_norm)
+            spilling += sum(count_spills(name, options, folder) for options in arguments.options)
+    return int(spilling > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""The CUDA target, run under the doubles of test/emulator."""

@@ -1,0 +1,52 @@
+"""A model that is compiled once, and compared with the interpreter under any settings of the doubles."""
+
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from numerics.networks.reference import assert_close
+from support import tools
+from support.interpreter import interpret, section
+from support.model import Model
+
+ROOT = Path(__file__).parents[3]
+DOUBLES = ROOT / "build" / "emulator"
+SEED = 5
+
+
+class Compiled:
+    def __init__(self, model, folder, options="", flags=(), steps=1):
+        self.model, self.steps = model, steps
+        self.local = tools.parallelize(model.save(folder / "model.mlir"), folder / "local.mlir", options)
+        self.executable = tools.translate(self.local, folder / "model", *(flags or ["--arch=sm_90"]))
+
+    @cached_property
+    def expected(self):
+        return section(interpret(self.local, self.model.weights, self.model.data, steps=self.steps, seed=SEED), "state")
+
+    @cached_property
+    def ptx(self):
+        return tools.run("epl-translate", self.local, "--target=cuda", "--emit=asm")
+
+    def train(self, *flags):
+        return tools.train(self.executable, self.model.weights, self.model.data, self.steps, SEED, flags)
+
+    def check(self, tolerance=2e-5):
+        _, saved = self.train()
+        assert_close(saved, {name: self.expected[name] for name in saved}, tolerance, floor=0.1)
+
+
+def perceptron():
+    """Square weights, so that a product with a wrong transpose still has the right sizes."""
+    rng = np.random.default_rng(0)
+    model = Model()
+    g = model.function("train")
+    x = g.input("x", rng.normal(size=(32, 16)).astype(np.float32), rows=16)
+    labels = g.input("label", rng.integers(0, 16, 32), rows=16)
+    for name in ("first", "second"):
+        weight = g.weight(name, rng.normal(size=(16, 16)).astype(np.float32) / 4)
+        x = g.norm("layer", g.unary("tanh", g.contract("bi,io->bo", x, weight)), 1)[0]
+    g.output("loss", g.reduce("mean", g.cross_entropy(x, labels)[0]))
+    model.optimizer("sgd", lr=0.5, momentum=0.9)
+    return model
