@@ -75,6 +75,7 @@ add_library(epl_runtime_core OBJECT
   Driver/Run.cpp
   Driver/Session.cpp
   Driver/Tally.cpp
+  Driver/Totals.cpp
   Driver/Train.cpp
   Execution/CpuDevice.cpp
   Execution/Executor.cpp

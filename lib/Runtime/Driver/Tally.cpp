@@ -8,44 +8,13 @@
 #include <cmath>
 
 namespace epl::runtime {
-namespace {
-
-/// The compiler's own outputs, for the totals.
-bool isHidden(const Output &output) { return output.name.starts_with("epl."); }
-
-double apply(std::string_view op, double a, double b, double c) {
-  const std::initializer_list<std::pair<std::string_view, double>> results{
-      {"add", a + b},
-      {"sub", a - b},
-      {"mul", a * b},
-      {"div", a / b},
-      {"neg", -a},
-      {"abs", std::abs(a)},
-      {"sqrt", std::sqrt(a)},
-      {"exp", std::exp(a)},
-      {"log", std::log(a)},
-      {"pow", std::pow(a, b)},
-      {"max", std::max(a, b)},
-      {"min", std::min(a, b)},
-      {"eq", a == b},
-      {"ne", a != b},
-      {"lt", a < b},
-      {"le", a <= b},
-      {"gt", a > b},
-      {"ge", a >= b},
-      {"select", a != 0 ? b : c}};
-  for (auto [name, result] : results)
-    if (name == op)
-      return result;
-  fail("the manifest has a total with the unknown operation ", quote(op));
-}
-
-} // namespace
 
 Tally::Tally(Runner &runner, const std::map<std::string, Formula> &totals)
-    : runner(runner) {
+    : runner(runner), parts(runner.session.job.program.batchSize) {
   const auto &collections = runner.session.job.program.reporting.collections;
   for (const Output &output : runner.outputs()) {
+    if (Totals::isPart(output))
+      continue;
     Entry entry{&output, Log::keyFor(output.name)};
     if (auto found = collections.find(output.name); found != collections.end())
       entry.kind = found->second;
@@ -79,9 +48,6 @@ void Tally::reset() {
 }
 
 void Tally::Entry::take(double value, double valueWeight) {
-  bool isFirst = weight == 0 || std::isnan(value);
-  largest = isFirst ? value : std::max(largest, value);
-  smallest = isFirst ? value : std::min(smallest, value);
   last = value;
   sum += value;
   weightedSum += value * valueWeight;
@@ -93,6 +59,7 @@ void Tally::Entry::take(double value, double valueWeight) {
 void Tally::add() {
   int64_t rows = runner.lastValues().validRows;
   exampleCount += rows;
+  parts.add(runner.outputs(), *runner.session.device, rows);
   for (Entry &entry : entries) {
     if (entry.output->perExample)
       addRows(entry);
@@ -137,27 +104,8 @@ const Tally::Entry *Tally::find(std::string_view name) const {
 
 double Tally::valueOf(const Entry &entry) const {
   if (entry.total != nullptr)
-    return valueOf(*entry.total);
+    return parts.valueOf(*entry.total);
   return entry.kind == "sum" ? entry.sum : entry.weightedSum / entry.weight;
-}
-
-double Tally::valueOf(const Formula &formula) const {
-  const std::string &op = formula.op;
-  if (op == "number")
-    return formula.number;
-  if (op == "batches")
-    return static_cast<double>(exampleCount) /
-           static_cast<double>(runner.session.job.program.batchSize);
-  if (const Entry *part =
-          formula.operands.empty() ? find(formula.output) : nullptr)
-    return op == "sum"        ? part->sum
-           : op == "largest"  ? part->largest
-           : op == "smallest" ? part->smallest
-                              : part->weightedSum / part->weight;
-  auto operand = [&](size_t i) {
-    return i < formula.operands.size() ? valueOf(formula.operands[i]) : 0;
-  };
-  return apply(op, operand(0), operand(1), operand(2));
 }
 
 std::optional<double> Tally::valueOf(std::string_view name) const {
@@ -165,27 +113,16 @@ std::optional<double> Tally::valueOf(std::string_view name) const {
   return entry != nullptr ? std::optional(valueOf(*entry)) : std::nullopt;
 }
 
-bool Tally::hasFiniteParts(const Formula &formula) const {
-  if (const Entry *part =
-          formula.output.empty() ? nullptr : find(formula.output))
-    return std::isfinite(part->last);
-  return std::ranges::all_of(formula.operands, [&](const Formula &operand) {
-    return hasFiniteParts(operand);
-  });
-}
-
 bool Tally::isLossFinite() const {
   const Entry *loss = find("loss");
   // A batch without a counted token has the loss 0 / 0, and does no harm.
   return loss == nullptr || std::isfinite(loss->last) ||
-         (loss->total != nullptr && hasFiniteParts(*loss->total));
+         (loss->total != nullptr && parts.areFinite(*loss->total));
 }
 
 void Tally::addTo(Log &log) {
   bool isStep = runner.lastValues().step != 0;
   for (Entry &entry : entries) {
-    if (isHidden(*entry.output))
-      continue;
     if (entry.kind == "concat")
       log.addList(entry.logKey, entry.list);
     else if (entry.metric)
@@ -201,7 +138,7 @@ void Tally::addTo(Log &log) {
 std::string Tally::summary() {
   std::string text = concat("examples: ", exampleCount, "\n");
   for (Entry &entry : entries)
-    if (!isHidden(*entry.output) && entry.kind != "concat")
+    if (entry.kind != "concat")
       text +=
           concat(entry.output->name, ": ",
                  entry.metric ? entry.metric->result() : valueOf(entry), "\n");

@@ -6,6 +6,7 @@
 #include "Driver/Log.h"
 #include "Driver/Metrics.h"
 #include "Driver/Session.h"
+#include "Driver/Totals.h"
 
 namespace epl::runtime {
 
@@ -17,6 +18,7 @@ public:
 
   /// Takes in the outputs of the batch that has just run.
   void add();
+  /// For a tally without totals.
   void reset();
 
   int64_t examples() const { return exampleCount; }
@@ -49,8 +51,6 @@ private:
     /// For the mean: of a single value by examples, and of rows by elements.
     double weightedSum = 0;
     double weight = 0;
-    double largest = 0;
-    double smallest = 0;
     std::vector<double> list;
 
     void take(double value, double valueWeight);
@@ -60,10 +60,9 @@ private:
   void addRows(Entry &entry);
   void readRows(const Output &output, bool isLocal, std::vector<double> &into);
   double valueOf(const Entry &entry) const;
-  double valueOf(const Formula &formula) const;
-  bool hasFiniteParts(const Formula &formula) const;
 
   Runner &runner;
+  Totals parts;
   std::vector<Entry> entries;
   int64_t exampleCount = 0;
   std::vector<double> values;

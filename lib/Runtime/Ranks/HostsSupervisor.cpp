@@ -41,9 +41,8 @@ public:
         takeSignal();
       relay();
     }
-    // Its process group has ssh too. The other hosts' ranks end when they lose
-    // it.
-    kill(-mpirun, SIGKILL);
+    if (!status)
+      kill(mpirun, SIGKILL);
     return verdict();
   }
 

@@ -11,6 +11,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <filesystem>
+#include <fstream>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -43,6 +44,15 @@ void cleanUp(const LocalJob &job) {
   std::filesystem::remove_all(job.folder, ignored);
 }
 
+/// mpirun leaves its ssh behind, which waits long for a host that is cut off.
+void killOrphans() {
+  do {
+    std::ifstream children(concat("/proc/self/task/", getpid(), "/children"));
+    for (pid_t child = 0; children >> child;)
+      kill(child, SIGKILL);
+  } while (wait(nullptr) > 0);
+}
+
 void noteRestart(const std::string &cause, int restarts) {
   printNote(concat(cause, "; restarting, with ",
                    counted(restarts - 1, "more restart"), " left"));
@@ -69,6 +79,8 @@ void noteRestart(const std::string &cause, int restarts) {
     noteRestart(outcome.message, job.restarts);
   else if (!outcome.message.empty())
     printError(outcome.message);
+  if (!job.hosts.empty())
+    killOrphans();
   cleanUp(job);
   _exit(outcome.status);
 }

@@ -105,7 +105,6 @@ pid_t spawn(const LocalJob &job, const std::string &hosts,
     return child;
 
   prctl(PR_SET_PDEATHSIG, SIGKILL);
-  setpgid(0, 0);
   dup2(nothing.get(), STDIN_FILENO);
   dup2(output, STDOUT_FILENO);
   dup2(errors, STDERR_FILENO);

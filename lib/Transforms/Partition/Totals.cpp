@@ -1,6 +1,6 @@
 // A mean over tokens is a quotient of two sums, and the mean of such quotients
 // is not the quotient over all batches. So the sums leave the function, and the
-// scalar arithmetic after them is repeated on their totals.
+// arithmetic after them is repeated on their totals.
 
 #include "Totals.h"
 
@@ -26,13 +26,17 @@ struct Formula {
 
 std::optional<double> literalOf(Value value) {
   DenseElementsAttr literal;
-  if (!matchPattern(value, m_Constant(&literal)))
+  if (!matchPattern(value, m_Constant(&literal)) || !literal.isSplat())
     return std::nullopt;
   double number = nn::isFloat(value)
                       ? literal.getSplatValue<FloatAttr>().getValueAsDouble()
                       : literal.getSplatValue<APInt>().roundToDouble(
                             !literal.getElementType().isInteger(1));
   return std::isfinite(number) ? std::optional(number) : std::nullopt;
+}
+
+int64_t elementsOf(Value value) {
+  return cast<ShapedType>(value.getType()).getNumElements();
 }
 
 /// The name under which the runtime knows the operation, if it does.
@@ -62,19 +66,29 @@ public:
     if (!formula.isNeeded ||
         !(collection.empty() ||
           (collection.ends_with("mean") && formula.degree == 0))) {
-      while (parts.size() > known)
-        parts.pop_back();
+      keepParts(known);
       return {};
     }
     nn::MathBuilder outputs(output);
-    for (size_t i = known; i < parts.size(); ++i)
-      outputs.create<OutputOp>(nameOfPart(i), parts[i]);
+    for (size_t i = known; i < parts.size(); ++i) {
+      // An output is a scalar or has rows, so a tensor repeats in each row.
+      Value part = parts[i];
+      if (nn::rankOf(part) > 0)
+        part = outputs.broadcast(outputs.reshape(part, elementsOf(part)),
+                                 {batch, elementsOf(part)}, 1);
+      outputs.create<OutputOp>(nameOfPart(i), part);
+    }
     return formula.text;
   }
 
 private:
   static std::string nameOfPart(size_t index) {
     return "epl.part." + std::to_string(index);
+  }
+
+  void keepParts(size_t count) {
+    while (parts.size() > count)
+      parts.pop_back();
   }
 
   Attribute call(StringRef name, ArrayRef<Attribute> operands = {}) {
@@ -89,7 +103,7 @@ private:
     if (std::optional<Division> division = plan.divisionOf(op))
       return division->kind;
     auto reduce = dyn_cast<nn::ReduceOp>(op);
-    bool isLinear = isa<nn::ReshapeOp>(op) ||
+    bool isLinear = isa<nn::ReshapeOp, nn::BroadcastOp>(op) ||
                     (reduce && (reduce.getKind() == nn::Reduction::Sum ||
                                 reduce.getKind() == nn::Reduction::Mean));
     nn::FactorKind before = isLinear ? reductionBehind(op->getOperand(0))
@@ -128,15 +142,45 @@ private:
            });
   }
 
+  /// For a sum or mean of a small tensor that is made of reductions over rows,
+  /// such as the balancing loss of experts.
+  Formula formulaOfReduction(nn::ReduceOp reduce) {
+    constexpr int64_t largestOutput = 1 << 20;
+    Value input = reduce.getInput();
+    bool isMean = reduce.getKind() == nn::Reduction::Mean;
+    if (elementsOf(reduce) != 1 ||
+        (!isMean && reduce.getKind() != nn::Reduction::Sum) ||
+        plan.placementOf(input).isSplit() ||
+        elementsOf(input) * batch > largestOutput)
+      return partFor(reduce);
+    size_t known = parts.size();
+    Formula result = formulaOf(input);
+    if (!result.isNeeded) {
+      keepParts(known);
+      return partFor(reduce);
+    }
+    result.text = call("average", result.text);
+    if (!isMean)
+      result.text = call(
+          "mul", {result.text,
+                  b.getF64FloatAttr(static_cast<double>(elementsOf(input)))});
+    return result;
+  }
+
   Formula formulaOf(Value value) {
     // Shared values repeat in a formula, which could then grow without bound.
     constexpr int largestSize = 1000;
     if (std::optional<double> literal = literalOf(value))
       return {b.getF64FloatAttr(*literal)};
     Operation *op = value.getDefiningOp();
-    if (++size > largestSize)
+    if (++size > largestSize ||
+        reductionBehind(value) != nn::FactorKind::Parallel)
       return partFor(value);
-    if (isa<nn::DetachOp>(op) || (isa<nn::CastOp>(op) && nn::isFloat(value)))
+    if (auto reduce = dyn_cast<nn::ReduceOp>(op))
+      return formulaOfReduction(reduce);
+    if (isa<nn::DetachOp, nn::ReshapeOp>(op) ||
+        (isa<nn::CastOp>(op) && nn::isFloat(value)) ||
+        (isa<nn::BroadcastOp>(op) && elementsOf(op->getOperand(0)) == 1))
       return formulaOf(op->getOperand(0));
     StringRef name = operatorOf(op);
     if (name.empty())

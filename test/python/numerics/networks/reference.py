@@ -37,7 +37,12 @@ class Reference:
 
     @cached_property
     def evaluation(self):
-        return section(self.run(self.whole, "evaluate", self.network.batch - 5), "output")
+        return self.evaluate(self.whole)
+
+    def evaluate(self, path):
+        """On short batches. The parts of totals are left out, as they depend on how the model was simplified."""
+        outputs = section(self.run(path, "evaluate", self.network.batch - 5), "output")
+        return {name: value for name, value in outputs.items() if not name.startswith("epl.part.")}
 
     @cached_property
     def prediction(self):
@@ -56,7 +61,7 @@ class Reference:
         """Returns the local form."""
         local = self.compile(plan)
         assert_close(self.run(local), self.training, 1e-6, floor=0.1)
-        assert_close(section(self.run(local, "evaluate", self.network.batch - 5), "output"), self.evaluation, 1e-6)
+        assert_close(self.evaluate(local), self.evaluation, 1e-6)
         if len(self.network.outputs) > 1:
             assert_close(section(self.run(local, "predict"), "output"), self.prediction, 1e-6)
         return local
@@ -69,9 +74,7 @@ class Reference:
         start = self.network.model.weights
         actual, expected = ({name: end[name] - start[name] for name in start} for end in (saved, state))
         assert_close(actual, expected, 5e-4, floor=0.004)
-        # The second batch is short, and each counts by its examples.
-        rows = 2 * self.network.batch - 5
-        data = {name: column[:rows] for name, column in self.network.model.data.items()}
-        whole = self.run(self.whole, "evaluate")["output/loss"][0]
-        loss = np.average([whole, self.evaluation["loss"][1]], weights=[self.network.batch, self.network.batch - 5])
+        rows = slice(self.network.batch, 2 * self.network.batch - 5)
+        data = {name: column[rows] for name, column in self.network.model.data.items()}
+        loss = self.evaluation["loss"][1]
         assert_close({"loss": tools.evaluate(executable, self.weights, data, flags)["loss"]}, {"loss": loss}, 1e-4)
