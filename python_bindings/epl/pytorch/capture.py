@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,9 +10,10 @@ import torch
 import torch.fx.traceback
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
-from ..errors import ExportError, Location, ScopeError, located
+from ..errors import ExportError, ScopeError, located
 from .calls import CallRecorder, overwrite, raising_location
 from .collecting import collecting
+from .functions import refusal, tracing_backwards
 from .origins import Annotations
 
 
@@ -36,13 +37,7 @@ def _refuse_custom_gradients(loss: torch.Tensor) -> None:
         seen.add(step)
         pending += [following for following, _ in step.next_functions]
         if function := getattr(step, "_forward_cls", None):
-            code = getattr(function.backward, "__code__", None)
-            place = Location(code.co_filename, code.co_firstlineno, 1) if code else None
-            lines[function] = located(
-                place,
-                f"the custom backward of {function.__name__} cannot be exported; "
-                "write it with ordinary operations and detach()",
-            )
+            lines[function] = refusal(function)
     if lines:
         raise ExportError("\n".join(lines.values()))
 
@@ -114,7 +109,10 @@ def capture(
         try:
             with torch.fx.traceback.preserve_node_meta(), annotations.following(), CallRecorder(annotations.origin):
                 buffers = dict(model.named_buffers(remove_duplicate=False))
-                with collecting(len(columns[0]), training) as collected:
+                with (
+                    collecting(len(columns[0]), training) as collected,
+                    tracing_backwards() if training else nullcontext(),
+                ):
                     outputs = _named_outputs(model(**dict(zip(batch, columns, strict=True))))
                 collected.check_apart_from(outputs)
                 outputs = {name: output.clone() for name, output in outputs.items()}

@@ -5,13 +5,19 @@ import torch
 from ..errors import ExportError, calling_line, located
 from ..graph.value import make
 from ..scopes import in_force
+from .notes import define_note
 from .variables import Variable
 
-# Without a result, it needs no gradient, and acts on the tensor itself even if the caller drops what is returned.
-_library = torch.library.Library("epl", "FRAGMENT")  # type: ignore[no-untyped-call]
-_library.define("checkpoint(Tensor x) -> ()")  # type: ignore[no-untyped-call]
-_library.impl("checkpoint", lambda x: None, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
-MARK = torch.fx.node.has_side_effect(torch.ops.epl.checkpoint.default)
+
+def _mark(variable: Variable) -> None:
+    """Inputs and weights are there anyway, and integers are not worth a mark."""
+    value = variable.read()
+    if value.element == "f32" and value.node.operands:
+        variable.replace(make("nn.checkpoint", [value], value.shape))
+
+
+# It acts on the tensor itself, so the caller may drop what `checkpoint` returns.
+_MARK = define_note("checkpoint(Tensor x)", _mark)
 
 
 def checkpoint(tensor: torch.Tensor) -> torch.Tensor:
@@ -19,12 +25,5 @@ def checkpoint(tensor: torch.Tensor) -> torch.Tensor:
     if not isinstance(tensor, torch.Tensor):
         raise ExportError(located(calling_line(), f"epl.checkpoint takes a tensor, not a {type(tensor).__name__}"))
     if in_force.made_in_forward is not None:
-        MARK(tensor)
+        _MARK(tensor)
     return tensor
-
-
-def mark(variable: Variable) -> None:
-    """Inputs and weights are there anyway, and integers are not worth a mark."""
-    value = variable.read()
-    if value.element == "f32" and value.node.operands:
-        variable.replace(make("nn.checkpoint", [value], value.shape))

@@ -13,13 +13,13 @@ from torch.utils import _pytree as pytree
 
 from ..errors import ExportError, located
 from ..graph.shapes import reshape
-from ..graph.value import Node, Symbol, Type, Value, at, made_by, make, unsupported
-from . import checkpoints
+from ..graph.value import Node, Symbol, Type, Value, at, made_by, make, splat, unsupported
 from .calls import Call, call_of
 from .capture import Capture
 from .dispatch import DATA_DEPENDENT, Dispatcher, is_data_dependent, leaves
 from .dtypes import ELEMENTS, type_of
 from .lowerings import Unsupported
+from .notes import NOTES
 from .state import State, Stored
 from .variables import Variable
 
@@ -62,8 +62,8 @@ class _Walker:
             return results
         if leaves((args, kwargs), _Unknown):
             return self._fail(None, (args, kwargs), examples)
-        if op is checkpoints.MARK:
-            return checkpoints.mark(args[0])
+        if op in NOTES:
+            return NOTES[op](*args)
         try:
             if is_data_dependent(examples):
                 raise Unsupported(DATA_DEPENDENT)
@@ -130,7 +130,12 @@ def translate(captured: Capture, batch: Mapping[str, torch.Tensor], state: State
             continue
         if spec.target is None or not isinstance(example, torch.Tensor):
             raise ExportError(f"the model uses '{node.name}', which is not a tensor")
-        stored = state.find_or_add(spec.target.removeprefix("model."), _stored_tensor(captured, spec.target))
+        tensor = _stored_tensor(captured, spec.target)
+        if "lifted_tensor_" in spec.target and tensor.dim() == 0 and not tensor.is_meta:
+            # A number that PyTorch wrapped, as in `x[mask] = 0`.
+            inputs.append(Variable(example, splat(tensor.item(), *type_of(example))))
+            continue
+        stored = state.find_or_add(spec.target.removeprefix("model."), tensor)
         if stored not in variables:
             value = make("epl.read", [], *stored.type, parameter=Symbol(stored.name))
             value.node.differentiable = training and stored.trained

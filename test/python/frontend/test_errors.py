@@ -86,22 +86,6 @@ def test_bad_code_is_named_with_its_line(name, tmp_path):
     assert "\n" not in message
 
 
-class Reversal(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx, x):
-        return x
-
-    @staticmethod
-    def backward(ctx, grad):
-        return -grad
-
-
-def test_a_custom_backward_is_refused_where_it_matters(tmp_path):
-    message = refusal(tmp_path, Job(lambda self, x: Reversal.apply(self.dense(x)).sum()))
-    assert message.startswith(place(Reversal.backward) + "1: the custom backward of Reversal cannot be exported")
-    assert "nn.contract" in export(Job(lambda self, x: self.dense(Reversal.apply(x)).sum()), tmp_path)
-
-
 class ExtraState(nn.Module):
     def get_extra_state(self):
         return "notes"
