@@ -32,6 +32,8 @@ public:
   bool isTraining = false;
   bool forcesTrainingMode = false;
   int64_t randomStreams = 0;
+  /// The lists of tensors that splits have made, by name.
+  std::map<std::string, std::vector<Tensor>> sequences;
 
 private:
   void convert(const Node &node);

@@ -237,10 +237,27 @@ private:
       else
         names.push_back(FlatSymbolRefAttr::get(b.getContext(), name));
     }
+    noteSharing(names);
     if (names.empty())
       fail("it has no weight to train: no initializer of floats, other than "
            "scalars and frozen ones, reaches an output");
     return names;
+  }
+
+  /// An exporter may have merged weights that only started out equal.
+  void noteSharing(ArrayRef<mlir::Attribute> trained) {
+    SmallVector<StringRef> shared;
+    for (ReadOp read : model.getFunction(Purpose::Train).getOps<ReadOp>())
+      if (llvm::is_contained(trained, read.getParameterAttr()) &&
+          !llvm::all_equal(
+              llvm::map_to_vector(read->getUsers(), [](Operation *user) {
+                return user->getLoc();
+              })))
+        shared.push_back(read.getParameter());
+    if (!shared.empty())
+      notes.push_back("several nodes share each of these weights, which train "
+                      "as tied ones: " +
+                      llvm::join(shared, ", "));
   }
 
   void addOptimizer(ArrayRef<mlir::Attribute> weights) {

@@ -125,21 +125,61 @@ Results sliceRule(const Call &call) {
   return x;
 }
 
-Results split(const Call &call) {
-  int64_t axis = call.integer("axis", 0), size = call[0].size(axis), start = 0;
-  Shape sizes = call.knownIntegers(1);
-  int64_t count = std::ssize(call.node.outputs);
-  for (int64_t part = std::ssize(sizes); !call.optional(1) && part < count;
-       ++part) {
-    int64_t each = llvm::divideCeilSigned(size, count);
-    sizes.push_back(std::clamp<int64_t>(size - part * each, 0, each));
-  }
+Results splitInto(Tensor x, int64_t axis, Dims sizes) {
   Results parts;
-  for (int64_t each : sizes) {
-    parts.push_back(slice(call[0], axis, start, each));
-    start += each;
+  int64_t start = 0;
+  for (int64_t size : sizes) {
+    parts.push_back(slice(x, axis, start, size));
+    start += size;
   }
   return parts;
+}
+
+/// The sizes of `count` runs of this length, of which the last may be shorter.
+Shape runsOf(int64_t length, int64_t count, int64_t total) {
+  Shape sizes;
+  for (int64_t part = 0; part < count; ++part)
+    sizes.push_back(std::clamp<int64_t>(total - part * length, 0, length));
+  return sizes;
+}
+
+Results split(const Call &call) {
+  int64_t axis = call.integer("axis", 0), size = call[0].size(axis);
+  int64_t count = std::max<int64_t>(std::ssize(call.node.outputs), 1);
+  return splitInto(
+      call[0], axis,
+      call.optional(1)
+          ? call.knownIntegers(1)
+          : runsOf(llvm::divideCeilSigned(size, count), count, size));
+}
+
+/// Only SequenceAt can take the result.
+Results splitToSequence(const Call &call) {
+  int64_t axis = call[0].axis(call.integer("axis", 0)),
+          size = call[0].size(axis);
+  Shape sizes = call.knownIntegers(1);
+  if (!call.optional(1) || call[1].rank() == 0) {
+    int64_t length = std::clamp<int64_t>(call.knownInteger(1, 1), 1, size + 1);
+    sizes = runsOf(length, llvm::divideCeilSigned(size, length), size);
+  }
+  Results parts = splitInto(call[0], axis, sizes);
+  if (!call.optional(1) && call.integer("keepdims", 1) == 0)
+    for (Tensor &part : parts)
+      part = pick(part, axis, 0);
+  if (call.wants(0))
+    call.converter.sequences[call.node.outputs[0]] = parts;
+  return call.emitter.filled(0, Element::F32, 0);
+}
+
+Results sequenceAt(const Call &call) {
+  int64_t place =
+      call.knownIntegers(1).size() == 1 ? call.knownInteger(1, 0) : INT64_MAX;
+  const std::vector<Tensor> &parts =
+      call.converter
+          .sequences[call.node.inputs.empty() ? "" : call.node.inputs[0]];
+  if (place < -std::ssize(parts) || place >= std::ssize(parts))
+    fail("it must name one of the parts of a SplitToSequence");
+  return parts[place < 0 ? place + std::ssize(parts) : place];
 }
 
 Results tile(const Call &call) {
@@ -257,10 +297,12 @@ void addMovementRules(Rules &rules) {
                 {"Pad", pad},
                 {"Range", range},
                 {"Reshape", reshapeRule},
+                {"SequenceAt", sequenceAt},
                 {"Shape", shapeRule},
                 {"Slice", sliceRule},
                 {"SpaceToDepth", spaceToDepth},
                 {"Split", split},
+                {"SplitToSequence", splitToSequence},
                 {"Squeeze", squeeze},
                 {"Tile", tile},
                 {"Transpose", transposeRule},

@@ -80,6 +80,15 @@ def test_a_file_that_is_no_network(contents, tmp_path):
         imported(tmp_path / "net.onnx", tmp_path)
 
 
+def test_a_guessed_loss_and_a_shared_weight_are_noted(tmp_path):
+    onnx.save(dense(node("Gemm", ["y", "w"], ["z"], transB=1)), tmp_path / "net.onnx")
+    command = ["epl-translate", "--import-onnx", tmp_path / "net.onnx"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "epl.model" in result.stdout
+    for words in ("the cross-entropy of 'z' and the column 'label'", "tied ones: w\n", "no weights are written"):
+        assert words in result.stderr
+
+
 def test_damaged_bytes_never_crash_it(tmp_path):
     nn = torch.nn
     layers = [

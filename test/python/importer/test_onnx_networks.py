@@ -148,3 +148,18 @@ def test_frozen_weights_masks_and_training_mode(tmp_path):
     train, evaluate = imported(network, tmp_path, *flags, "--training-mode")[0].read_text().split("function evaluate")
     assert "nn.dropout" in train and "epl.write @variance" in train
     assert "nn.dropout" not in evaluate and "nn.batch_norm" not in evaluate
+
+
+@pytest.mark.parametrize(("sizes", "expected"), [(None, np.s_[:, 2]), (2, np.s_[:, 2:]), ([1, 2], np.s_[:, 1:])])
+def test_a_part_of_a_split_sequence(sizes, expected, tmp_path):
+    network = dense(
+        helper.make_node("Gemm", ["y", "w"], ["wide"], transB=1),
+        helper.make_node("SplitToSequence", ["wide", "sizes" if sizes else ""], ["parts"], axis=1, keepdims=0),
+        helper.make_node("SequenceAt", ["parts", "last"], ["z"]),
+    )
+    constants = {"sizes": sizes or 0, "last": -1}
+    network.graph.initializer.extend(numpy_helper.from_array(np.array(v), name) for name, v in constants.items())
+    module, weights = imported(network, tmp_path, "--loss=output")
+    x, w = torch.randn(4, 3).numpy(), load_file(weights)["w"]
+    got = interpret(module, weights, {"x": x}, "evaluate")["output/z"][0]
+    np.testing.assert_allclose(got, (x @ w @ w.T)[expected], atol=1e-5)
