@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 import torch.nn.functional as F
-from jobs import export
+from small_jobs import export
 from torch import nn
 
 from support.tools import run

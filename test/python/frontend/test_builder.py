@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from jobs import run
+from small_jobs import run
 
 import epl
 from epl.builder import Model, cross_entropy, dropout, einsum, operation, where

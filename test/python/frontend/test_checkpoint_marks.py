@@ -4,7 +4,7 @@ import re
 
 import pytest
 import torch
-from jobs import Job, assert_trains_like_pytorch
+from small_jobs import Job, assert_trains_like_pytorch
 
 import epl
 

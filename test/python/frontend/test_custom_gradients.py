@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from jobs import Job, assert_trains_like_pytorch, export
+from small_jobs import Job, assert_trains_like_pytorch, export
 
 import epl
 

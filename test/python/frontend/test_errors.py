@@ -5,7 +5,7 @@ import inspect
 import pytest
 import torch
 import torch.nn.functional as F
-from jobs import Job, export, sgd
+from small_jobs import Job, export, sgd
 from torch import nn
 
 import epl

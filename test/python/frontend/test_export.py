@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 import torch
 import torch.nn.functional as F
-from jobs import Job, assert_trains_like_pytorch, export
 from safetensors.torch import load_file
+from small_jobs import Job, assert_trains_like_pytorch, export
 from torch import nn
 
 import epl

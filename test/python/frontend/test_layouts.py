@@ -8,7 +8,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 import transformers
-from jobs import Job, export, sgd
+from small_jobs import Job, export, sgd
 from test_models import IMAGE_MODELS, LANGUAGE_MODELS, NO_DROPOUT, SIZES
 
 import epl

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 import torchvision
 import transformers
-from jobs import Job, assert_trains_like_pytorch
+from small_jobs import Job, assert_trains_like_pytorch
 
 SIZES = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 4, "intermediate_size": 24}
 NO_DROPOUT = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}

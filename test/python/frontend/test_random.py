@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from jobs import Job, export, run
+from small_jobs import Job, export, run
 
 import epl
 

@@ -1,7 +1,7 @@
 """What scopes cannot mean is an error that says what would work."""
 
 import pytest
-from jobs import export
+from small_jobs import export
 from stages import Chain, built, dense, layout
 from torch import nn
 

@@ -6,7 +6,7 @@ import pickle
 import pytest
 import torch
 import transformers
-from jobs import Job, export, run
+from small_jobs import Job, export, run
 from stages import Chain, built, dense, layout, parse, stages
 from torch import nn
 
