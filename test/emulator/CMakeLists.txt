@@ -7,6 +7,7 @@ add_library(epl_emulator SHARED
   Nccl.cpp
   PtxArithmetic.cpp
   PtxInstructions.cpp
+  PtxMatrices.cpp
   PtxParser.cpp
   PtxThreads.cpp)
 target_link_libraries(epl_emulator PUBLIC epl_cuda_headers)

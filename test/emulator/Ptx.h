@@ -101,6 +101,8 @@ struct Thread {
   std::array<std::span<std::byte>, spaceCount> spaces;
   Allocation lastUsed;
   bool carry;
+  /// The targets and sources of `cp.async`, which lands only when waited for.
+  std::vector<std::pair<std::byte *, const std::byte *>> copies;
 };
 
 void run(const Kernel &kernel, unsigned blocks, unsigned threads,

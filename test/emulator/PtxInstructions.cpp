@@ -166,6 +166,8 @@ Handler handlerOf(Instruction &instruction, Opcode &opcode,
     instruction.together = shuffleButterfly;
     return stop<Thread::State::AtWarpStep>;
   }
+  if (name == "cp" || name == "ldmatrix" || name == "mma")
+    return matrixHandler(instruction, opcode);
   return opcode.types.empty() ? nullptr
                               : arithmeticHandler(instruction, opcode);
 }

@@ -1,4 +1,4 @@
-// What the two files of PTX instructions share.
+// What the files of PTX instructions share.
 
 #ifndef EPL_TEST_EMULATOR_PTXOPCODE_H
 #define EPL_TEST_EMULATOR_PTXOPCODE_H
@@ -41,6 +41,9 @@ struct Opcode {
 
 /// Null unless the opcode computes a value from values.
 Handler arithmeticHandler(Instruction &instruction, Opcode &opcode);
+
+/// Null unless the opcode feeds or runs the tensor cores.
+Handler matrixHandler(Instruction &instruction, Opcode &opcode);
 
 /// A register holds its value in its low bits.
 template <typename T>

@@ -6,12 +6,14 @@
 #include "EmitKernel.h"
 #include "epl/Transforms/Passes.h"
 #include "mlir/IR/Threading.h"
+#include "llvm/ADT/StringSet.h"
 #include "llvm/IR/Intrinsics.h"
 #include "llvm/IR/Module.h"
 #include "llvm/IRReader/IRReader.h"
 #include "llvm/Linker/Linker.h"
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/Support/FileSystem.h"
+#include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/SourceMgr.h"
 #include "llvm/Support/TargetSelect.h"
 #include "llvm/Target/TargetMachine.h"
@@ -66,28 +68,25 @@ static std::unique_ptr<TargetMachine> gpuMachine(int arch) {
                                 TargetOptions(), std::nullopt));
 }
 
-/// Whether the program needs this kernel of lib/Runtime/CUDA/Kernels.cu.
-static bool needsKernel(exec::ProgramOp program, StringRef name) {
-  if (name == "eplStore" || name == "eplCheckIndices")
-    return true;
-  auto uses = [&](exec::CallOp call) {
+/// Which kernels of lib/Runtime/CUDA the program may need. A name such as
+/// `eplSoftmax_f16` is listed by what follows its underscore.
+static StringSet<> runtimeKernelsOf(exec::ProgramOp program, int arch) {
+  StringSet<> needed{"eplStore", "eplCheckIndices"};
+  program->walk([&](exec::CallOp call) {
     StringRef routine = call.getRoutine();
     if (routine.starts_with("pool"))
-      return name.starts_with("eplPool");
-    mlir::Type element =
-        cast<mlir::MemRefType>(call.getInputs().front().getType())
-            .getElementType();
-    bool isSoftmax =
-        routine.starts_with("attention") &&
-        name.rsplit('_').second == StringRef(toText(element)).rtrim();
-    return isSoftmax || (routine != "matmul" && name == "eplCopy");
-  };
-  return program
-      ->walk([&](exec::CallOp call) {
-        return uses(call) ? mlir::WalkResult::interrupt()
-                          : mlir::WalkResult::advance();
-      })
-      .wasInterrupted();
+      needed.insert_range(ArrayRef<StringRef>{"eplPool", "eplPoolGrad"});
+    else if (routine != "matmul")
+      needed.insert("eplCopy");
+    if (!routine.starts_with("attention"))
+      return;
+    auto query = cast<mlir::MemRefType>(call.getInputs().front().getType());
+    std::string element = formatv("{0}", query.getElementType());
+    needed.insert(element);
+    if (arch >= 80)
+      needed.insert(element + "x" + std::to_string(query.getShape().back()));
+  });
+  return needed;
 }
 
 static bool isKernel(const Function &function) {
@@ -95,7 +94,7 @@ static bool isKernel(const Function &function) {
 }
 
 /// Adds the runtime's kernels and libdevice, all to be inlined.
-static Error linkLibraries(Module &kernels, exec::ProgramOp program,
+static Error linkLibraries(Module &kernels, const StringSet<> &needed,
                            ArrayRef<std::string> paths) {
   // That of libdevice is only approximate.
   if (Function *root = kernels.getFunction("__nv_sqrtf")) {
@@ -112,7 +111,9 @@ static Error linkLibraries(Module &kernels, exec::ProgramOp program,
     library->setTargetTriple(kernels.getTargetTriple());
     library->setDataLayout(kernels.getDataLayout());
     for (Function &function : *library)
-      if (isKernel(function) && needsKernel(program, function.getName()))
+      if (StringRef name = function.getName();
+          isKernel(function) &&
+          needed.contains(name.substr(name.find('_') + 1)))
         kernels.getOrInsertFunction(function.getName(),
                                     function.getFunctionType());
     if (Linker::linkModules(kernels, std::move(library),
@@ -238,8 +239,9 @@ private:
     std::unique_ptr<TargetMachine> machine = gpuMachine(ptxArch());
     kernels->setTargetTriple(machine->getTargetTriple());
     kernels->setDataLayout(machine->createDataLayout());
-    if (Error error = linkLibraries(*kernels, program,
-                                    {runtimeKernels(), toolkit->libdevice()}))
+    if (Error error =
+            linkLibraries(*kernels, runtimeKernelsOf(program, ptxArch()),
+                          {runtimeKernels(), toolkit->libdevice()}))
       return fail(std::move(error));
     optimize(*kernels, *machine);
     if (level == Level::LLVM)

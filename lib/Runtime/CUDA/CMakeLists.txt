@@ -19,11 +19,17 @@ set_property(SOURCE Libraries.cpp PROPERTY COMPILE_DEFINITIONS EPL_CUDA_LIBRARY_
 
 # The bitcode must be that of the LLVM which epl-translate links.
 find_program(EPL_CLANG clang++ HINTS ${LLVM_TOOLS_BINARY_DIR} REQUIRED)
+find_program(EPL_LLVM_LINK llvm-link HINTS ${LLVM_TOOLS_BINARY_DIR} REQUIRED)
+foreach(name FusedAttention Kernels)
+  add_custom_command(OUTPUT ${name}.bc
+    COMMAND ${EPL_CLANG} -x cuda --cuda-device-only --cuda-gpu-arch=sm_80 --cuda-feature=+ptx80 -nocudainc -nocudalib
+            --cuda-path=${CMAKE_CURRENT_BINARY_DIR} -std=c++20 -O2 -fno-unroll-loops -fgpu-inline-threshold=100000 -Wall -Werror
+            -I${PROJECT_SOURCE_DIR}/include -emit-llvm -c ${CMAKE_CURRENT_SOURCE_DIR}/${name}.cu -o ${name}.bc
+    DEPENDS ${name}.cu KernelArguments.h KernelSupport.h ${PROJECT_SOURCE_DIR}/include/epl/Support/Random.h)
+endforeach()
 set(kernels ${CMAKE_ARCHIVE_OUTPUT_DIRECTORY}/epl_cuda_kernels.bc)
 add_custom_command(OUTPUT ${kernels}
-  COMMAND ${EPL_CLANG} -x cuda --cuda-device-only --cuda-gpu-arch=sm_75 --cuda-feature=+ptx80 -nocudainc -nocudalib
-          --cuda-path=${CMAKE_CURRENT_BINARY_DIR} -std=c++20 -O2 -fno-unroll-loops -Wall -Werror -I${PROJECT_SOURCE_DIR}/include
-          -emit-llvm -c ${CMAKE_CURRENT_SOURCE_DIR}/Kernels.cu -o ${kernels}
-  DEPENDS Kernels.cu KernelArguments.h ${PROJECT_SOURCE_DIR}/include/epl/Support/Random.h)
+  COMMAND ${EPL_LLVM_LINK} FusedAttention.bc Kernels.bc -o ${kernels}
+  DEPENDS FusedAttention.bc Kernels.bc)
 add_custom_target(epl_cuda_kernels DEPENDS ${kernels})
 add_dependencies(epl_cuda_runtime epl_cuda_kernels)

@@ -109,9 +109,9 @@ public:
   CudaDevice(const Program &program, Network &host, double timeoutSeconds)
       : stage(program.stages[host.place().stage]),
         code({eplManifest, eplKernels, eplConstants}), gpu(code.visibleDevices),
-        handles{gpu, code.allowsTf32}, toGpu(gpu.newUrgentStream()),
-        toHost(gpu.newUrgentStream()), staging(gpu, toGpu),
-        gpuBytes(stage.arenaBytes - stage.hostBytes) {
+        handles{gpu, code.allowsTf32, code.ptxArch >= 80},
+        toGpu(gpu.newUrgentStream()), toHost(gpu.newUrgentStream()),
+        staging(gpu, toGpu), gpuBytes(stage.arenaBytes - stage.hostBytes) {
     gpu.load(code.imageFor(gpu.arch(), gpu.name()));
     storeKernel = gpu.function("eplStore");
     checkKernel = gpu.function("eplCheckIndices");

@@ -64,7 +64,7 @@ public:
   CUfunction function(const std::string &name) const;
   void launch(CUfunction function, int64_t blocks, unsigned threads,
               void **arguments) const;
-  /// A kernel of Kernels.cu.
+  /// One of the runtime's own kernels.
   template <typename Arguments>
   void launch(CUfunction function, int64_t threads, Arguments arguments) const {
     void *only = &arguments;

@@ -1,4 +1,4 @@
-// What the kernels of Kernels.cu take. Both the host and the GPU read this.
+// What the kernels of the .cu files take. Both the host and the GPU read this.
 
 #ifndef EPL_RUNTIME_CUDA_KERNELARGUMENTS_H
 #define EPL_RUNTIME_CUDA_KERNELARGUMENTS_H
@@ -65,28 +65,52 @@ struct Rows {
   int64_t batchStride, headStride, rowStride;
 };
 
-/// One block of attention's scores: `rows` queries of every head, from
-/// `firstRow`, by the first `keys` keys. Blocks are [B, H, rows, pitch].
-struct ScoreArguments {
-  int64_t rowCount; // B * H * rows
-  int32_t heads, rows, firstRow, keys, pitch, allRows, allKeys;
-  /// How many threads share a row: a power of two, up to a warp.
-  int32_t team;
-  const float *scores;
-  void *probabilities;
+/// How attention turns products into probabilities.
+struct ScoreRule {
+  int32_t heads, allRows, allKeys;
+  /// Of f32, as is `lse`.
   Rows bias;
-  /// Its rows are single elements, as are those of `positions`.
+  /// Their rows are single elements.
   Rows lse, positions;
   const uint64_t *key;
   float scale, dropout;
   bool causal;
+};
+
+/// One block of attention's scores: `rows` queries of every head, from
+/// `firstRow`, by the first `keys` keys. Blocks are [B, H, rows, pitch].
+struct ScoreArguments {
+  ScoreRule rule;
+  int64_t rowCount; // B * H * rows
+  int32_t rows, firstRow, keys, pitch;
+  /// How many threads share a row: a power of two, up to a warp.
+  int32_t team;
+  const float *scores;
+  void *probabilities;
 
   // For the gradient only.
   const float *probabilityGrads;
   void *scoreGrads;
   Rows out, outGrad;
-  FloatType outType;
   int32_t width;
+};
+
+/// How many queries, or keys, a block of FusedAttention.cu owns.
+inline constexpr int fusedRows = blockThreads / 2;
+
+/// What the gradient of the keys needs to know of a query.
+struct alignas(16) RowSummary {
+  float lse, overlap, share;
+};
+
+struct FusedArguments {
+  ScoreRule rule;
+  Rows q, k, v, out;
+
+  // For the gradient only.
+  Rows outGrad, qGrad, kGrad, vGrad;
+  /// [B, H, T], with T rounded up to `fusedRows`.
+  RowSummary *summaries;
 };
 
 } // namespace epl::runtime::cuda

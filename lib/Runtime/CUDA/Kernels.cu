@@ -1,24 +1,8 @@
-// The runtime's own kernels. The build compiles them to LLVM bitcode, and
-// epl-translate links those that a program needs with its generated ones.
+// The runtime's small kernels: scalars, checks, copies, pooling and softmax.
 
-#include "KernelArguments.h"
-#include "epl/Support/Random.h"
+#include "KernelSupport.h"
 
 using namespace epl::runtime::cuda;
-
-#define DEVICE static inline __attribute__((device))
-#define KERNEL                                                                 \
-  extern "C" __attribute__((global, launch_bounds(blockThreads))) void
-
-extern "C" __attribute__((device)) float __nv_expf(float);
-extern "C" __attribute__((device)) float __nv_logf(float);
-
-constexpr float infinity = __builtin_inff();
-
-DEVICE int64_t threadNumber() {
-  return int64_t{__nvvm_read_ptx_sreg_ctaid_x()} * blockThreads +
-         __nvvm_read_ptx_sreg_tid_x();
-}
 
 DEVICE float load(Floats from, int64_t at) {
   if (from.type == FloatType::F32)
@@ -173,58 +157,50 @@ KERNEL eplPoolGrad(PoolArguments a) {
 
 /// One thread's part in a row of scores. Threads past the last row have no
 /// keys, but still join their warp's shuffles.
-class ScoreRow {
-public:
-  __attribute__((device)) explicit ScoreRow(const ScoreArguments &a) : a(a) {
+struct ScoreRow {
+  DEVICE explicit ScoreRow(const ScoreArguments &a) : a(a), rule(a.rule) {
     int64_t number = threadNumber() >> __builtin_ctz(a.team);
-    member = __nvvm_read_ptx_sreg_tid_x() & (a.team - 1);
+    member = threadInBlock() & (a.team - 1);
     isReal = number < a.rowCount;
     auto row = static_cast<uint32_t>(isReal ? number : 0);
     start = int64_t{row} * a.pitch;
     query = a.firstRow + row % a.rows;
-    head = row / a.rows % a.heads;
-    batch = row / a.rows / a.heads;
+    head = row / a.rows % rule.heads;
+    batch = row / a.rows / rule.heads;
     keys = isReal ? a.keys : 0;
-    visible = a.causal && query < keys ? query + 1 : keys;
-    bias = static_cast<const float *>(a.bias.data) + offsetIn(a.bias);
-    if (a.dropout > 0) {
-      auto *positions = static_cast<const int64_t *>(a.positions.data);
+    visible = rule.causal && query < keys ? query + 1 : keys;
+    bias = in<float>(rule.bias);
+    if (rule.dropout > 0) {
       firstDraw =
-          (positions[offsetIn(a.positions)] * a.allRows + query) * a.allKeys;
-      key = *a.key;
+          (*in<int64_t>(rule.positions) * rule.allRows + query) * rule.allKeys;
+      key = *rule.key;
     }
   }
 
-  __attribute__((device)) int64_t offsetIn(const Rows &rows) const {
-    return batch * rows.batchStride + head * rows.headStride +
-           query * rows.rowStride;
+  template <typename T>
+  DEVICE T *in(const Rows &rows) const {
+    return static_cast<T *>(rows.data) + offsetIn(rows, batch, head, query);
   }
 
-  __attribute__((device)) float &lse() const {
-    return static_cast<float *>(a.lse.data)[offsetIn(a.lse)];
+  DEVICE float score(int32_t j) const {
+    return a.scores[start + j] * rule.scale + (rule.bias.data ? bias[j] : 0);
   }
 
-  __attribute__((device)) float score(int32_t j) const {
-    return a.scores[start + j] * a.scale + (a.bias.data ? bias[j] : 0);
+  DEVICE float kept(int32_t j) const {
+    return rule.dropout == 0 ? 1 : keptShare(key, firstDraw + j, rule.dropout);
   }
 
-  /// What dropout multiplies a probability by.
-  __attribute__((device)) float kept(int32_t j) const {
-    if (a.dropout == 0)
-      return 1;
-    return epl::random::uniformAt(key, firstDraw + j) >= a.dropout
-               ? 1 / (1 - a.dropout)
-               : 0;
-  }
-
-  template <typename Combine>
-  __attribute__((device)) float acrossTeam(float value, Combine combine) const {
-    for (int32_t bit = 1; bit < a.team; bit *= 2)
-      value = combine(value, __nvvm_shfl_sync_bfly_f32(~0U, value, bit, 31));
-    return value;
+  /// The sum of the row's exponentials, or 1 if every key is hidden.
+  DEVICE float total(float shift) const {
+    float sum = 0;
+    for (int32_t j = member; j < visible; j += a.team)
+      sum += __nv_expf(score(j) - shift);
+    sum = sumAcross(a.team, sum);
+    return sum == 0 ? 1 : sum;
   }
 
   const ScoreArguments &a;
+  const ScoreRule &rule;
   bool isReal;
   int32_t member, batch, head, query, keys, visible;
   int64_t start;
@@ -232,50 +208,36 @@ public:
   uint64_t firstDraw = 0, key = 0;
 };
 
-constexpr auto add = [](float x, float y) { return x + y; };
-
 template <typename Element>
 DEVICE void softmax(const ScoreArguments &a) {
   ScoreRow row(a);
-  float most = -infinity, total = 0;
+  float most = -infinity;
   for (int32_t j = row.member; j < row.visible; j += a.team)
     most = __builtin_fmaxf(most, row.score(j));
-  most = row.acrossTeam(most,
-                        [](float x, float y) { return __builtin_fmaxf(x, y); });
+  most = maxAcross(a.team, most);
   // A row with every key hidden then gives zeros, and an lse of 0.
   most = most == -infinity ? 0 : most;
-  for (int32_t j = row.member; j < row.visible; j += a.team)
-    total += __nv_expf(row.score(j) - most);
-  total = row.acrossTeam(total, add);
-  total = total == 0 ? 1 : total;
+  float total = row.total(most), share = 1 / total;
 
   Element *probabilities = static_cast<Element *>(a.probabilities) + row.start;
-  float share = 1 / total;
   for (int32_t j = row.member; j < row.keys; j += a.team)
     probabilities[j] = static_cast<Element>(
         j < row.visible ? __nv_expf(row.score(j) - most) * share * row.kept(j)
                         : 0);
   if (row.isReal && row.member == 0)
-    row.lse() = most + __nv_logf(total);
+    *row.in<float>(a.rule.lse) = most + __nv_logf(total);
 }
 
 template <typename Element>
 DEVICE void softmaxGrad(const ScoreArguments &a) {
   ScoreRow row(a);
-  float overlap = 0, lse = row.lse();
+  float overlap = 0, lse = *row.in<float>(a.rule.lse);
   for (int32_t e = row.member; e < a.width; e += a.team)
-    overlap += load({a.out.data, a.outType}, row.offsetIn(a.out) + e) *
-               load({a.outGrad.data, a.outType}, row.offsetIn(a.outGrad) + e);
-  overlap = row.acrossTeam(overlap, add);
+    overlap += static_cast<float>(row.in<Element>(a.out)[e]) *
+               static_cast<float>(row.in<Element>(a.outGrad)[e]);
+  overlap = sumAcross(a.team, overlap);
   // A row sums to 1, unless a huge bias has rounded the logarithm out of lse.
-  float share = 1;
-  if (a.bias.data) {
-    float total = 0;
-    for (int32_t j = row.member; j < row.visible; j += a.team)
-      total += __nv_expf(row.score(j) - lse);
-    total = row.acrossTeam(total, add);
-    share = total == 0 ? 1 : 1 / total;
-  }
+  float share = a.rule.bias.data ? 1 / row.total(lse) : 1;
 
   Element *probabilities = static_cast<Element *>(a.probabilities) + row.start;
   Element *grads = static_cast<Element *>(a.scoreGrads) + row.start;
@@ -285,7 +247,7 @@ DEVICE void softmaxGrad(const ScoreArguments &a) {
     float kept = row.kept(j);
     float grad = a.probabilityGrads[row.start + j] * kept - overlap;
     probabilities[j] = static_cast<Element>(probability * kept);
-    grads[j] = static_cast<Element>(probability * grad * a.scale);
+    grads[j] = static_cast<Element>(probability * grad * a.rule.scale);
   }
 }
 

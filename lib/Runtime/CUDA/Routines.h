@@ -31,7 +31,7 @@ struct Operand {
 /// What all calls share. A library is loaded when a call first needs it.
 struct Handles {
   Gpu &gpu;
-  bool allowsTf32;
+  bool allowsTf32, hasFusedAttention;
   Memory blasWorkspace;
   Owned<cublasContext *> blas;
   Owned<cudnnContext *> dnn;

@@ -4,8 +4,8 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-
 from numerics.networks.reference import assert_close
+
 from support import tools
 from support.interpreter import interpret, section
 from support.model import Model

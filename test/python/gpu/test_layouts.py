@@ -5,13 +5,13 @@ import re
 
 import pytest
 import torch
-
 from end_to_end import models
 from end_to_end.exported import STEPS, Exported, train_in_pytorch
 from numerics.fuzz import seeds
 from numerics.networks.layers import RandomNetwork
 from numerics.networks.plans import SCHEDULES, random_plan
 from numerics.networks.reference import Reference
+
 from support import tools
 
 LEAN = "gradient_checkpoint.type=auto zero.level=v1 amp.level=O1"
