@@ -73,11 +73,11 @@ public:
 
   /// Rows past the end repeat the last.
   DEVICE void load(Factor &factor, const Rows &rows) const {
-    UNROLLED(half, 2) {
+    UNROLLED (half, 2) {
       auto *row = rowOf<Element>(rows, lesser(ownRow(half), ownCount - 1));
-      UNROLLED(j, width / 8)
-      factor[j / 2][j % 2 * 2 + half] =
-          *reinterpret_cast<uint32_t *>(row + column(j, 0));
+      UNROLLED (j, width / 8)
+        factor[j / 2][j % 2 * 2 + half] =
+            *reinterpret_cast<uint32_t *>(row + column(j, 0));
     }
   }
 
@@ -86,9 +86,9 @@ public:
     if (ownRow(half) >= ownCount)
       return;
     auto *row = rowOf<Element>(rows, ownRow(half));
-    UNROLLED(j, width / 8)
-    *reinterpret_cast<uint32_t *>(row + column(j, 0)) =
-        pack(sums[j][2 * half] * factor, sums[j][2 * half + 1] * factor);
+    UNROLLED (j, width / 8)
+      *reinterpret_cast<uint32_t *>(row + column(j, 0)) =
+          pack(sums[j][2 * half] * factor, sums[j][2 * half + 1] * factor);
   }
 
   /// Calls `visit` with the first row of each pair of tiles that is not all
@@ -118,9 +118,10 @@ public:
   /// scores = factor tile^T
   DEVICE void multiplyAcross(Scores &scores, const Factor &factor,
                              const Tile &tile) const {
-    UNROLLED(j, tileRows / 8) {
-      UNROLLED(e, 4) scores[j][e] = 0;
-      UNROLLED(k, width / 32) {
+    UNROLLED (j, tileRows / 8) {
+      UNROLLED (e, 4)
+        scores[j][e] = 0;
+      UNROLLED (k, width / 32) {
         uint32_t b[4];
         loadMatrices<false>(b, &tile[8 * j + lane % 8][32 * k + lane / 8 * 8]);
         multiplyAdd(scores[j], factor[2 * k], b[0], b[1]);
@@ -132,13 +133,13 @@ public:
   /// sums += weights tile
   DEVICE void addWeighted(Sums<width> &sums, const Scores &weights,
                           const Tile &tile) const {
-    UNROLLED(k, tileRows / 16) {
+    UNROLLED (k, tileRows / 16) {
       uint32_t factor[4];
-      UNROLLED(i, 4) {
+      UNROLLED (i, 4) {
         const float *two = &weights[2 * k + i / 2][i % 2 * 2];
         factor[i] = pack(two[0], two[1]);
       }
-      UNROLLED(j, width / 16) {
+      UNROLLED (j, width / 16) {
         uint32_t b[4];
         loadMatrices<true>(b,
                            &tile[16 * k + lane % 16][16 * j + lane / 16 * 8]);
@@ -151,10 +152,11 @@ public:
   /// Calls `visit` with the place, the query and the key of each score.
   template <typename Visit>
   DEVICE void forEachScore(int32_t tileStart, Visit visit) const {
-    UNROLLED(j, tileRows / 8) UNROLLED(e, 4) {
-      int32_t own = ownRow(e / 2), other = tileStart + column(j, e);
-      visit(j, e, ownsKeys ? other : own, ownsKeys ? own : other);
-    }
+    UNROLLED (j, tileRows / 8)
+      UNROLLED (e, 4) {
+        int32_t own = ownRow(e / 2), other = tileStart + column(j, e);
+        visit(j, e, ownsKeys ? other : own, ownsKeys ? own : other);
+      }
   }
 
   /// Scales the products, adds the bias, and hides what must be hidden.
@@ -194,9 +196,9 @@ public:
     if (rule.dropout == 0)
       return;
     float share = 1 / (1 - rule.dropout);
-    UNROLLED(j, tileRows / 8)
-    UNROLLED(e, 4) values[j][e] *=
-        (dropped >> (4 * j + e) & 1) != 0 ? 0 : share;
+    UNROLLED (j, tileRows / 8)
+      UNROLLED (e, 4)
+        values[j][e] *= (dropped >> (4 * j + e) & 1) != 0 ? 0 : share;
   }
 
   static DEVICE float unpack(uint32_t pair, int half) {
@@ -229,7 +231,7 @@ private:
   /// Rows past the end repeat the last.
   DEVICE void startCopy(Tile &tile, const Rows &rows, int32_t start) const {
     constexpr int perRow = width / 8, rowsAtOnce = blockThreads / perRow;
-    UNROLLED(round, tileRows / rowsAtOnce) {
+    UNROLLED (round, tileRows / rowsAtOnce) {
       int32_t row = round * rowsAtOnce + threadInBlock() / perRow;
       int32_t at = threadInBlock() % perRow * 8;
       asm volatile(
@@ -296,12 +298,14 @@ DEVICE void attend(const FusedArguments &a) {
     warp.forEachScore(start, [&](int j, int e, int, int) {
       grown[e / 2] = __builtin_fmaxf(grown[e / 2], scores[j][e]);
     });
-    UNROLLED(half, 2) {
+    UNROLLED (half, 2) {
       grown[half] = maxAcross(4, grown[half]);
       float decay = exponential(most[half] - finite(grown[half]));
       most[half] = grown[half];
       total[half] *= decay;
-      UNROLLED(j, width / 8) UNROLLED(e, 2) out[j][2 * half + e] *= decay;
+      UNROLLED (j, width / 8)
+        UNROLLED (e, 2)
+          out[j][2 * half + e] *= decay;
     }
     warp.forEachScore(start, [&](int j, int e, int, int) {
       scores[j][e] = exponential(scores[j][e] - finite(most[e / 2]));
@@ -311,7 +315,7 @@ DEVICE void attend(const FusedArguments &a) {
     warp.addWeighted(out, scores, values);
   });
 
-  UNROLLED(half, 2) {
+  UNROLLED (half, 2) {
     float share = shareOf(sumAcross(4, total[half]));
     warp.store(a.out, out, half, share);
     if (warp.lane % 4 == 0 && warp.ownRow(half) < warp.ownCount)
@@ -330,10 +334,12 @@ DEVICE void queryGrad(const FusedArguments &a) {
   warp.load(outGrads, a.outGrad);
   warp.load(outs, a.out);
   float overlap[2] = {}, total[2] = {}, lse[2] = {};
-  UNROLLED(k, width / 16)
-  UNROLLED(i, 4) UNROLLED(half, 2) overlap[i % 2] +=
-      Own::unpack(outs[k][i], half) * Own::unpack(outGrads[k][i], half);
-  UNROLLED(half, 2) {
+  UNROLLED (k, width / 16)
+    UNROLLED (i, 4)
+      UNROLLED (half, 2)
+        overlap[i % 2] +=
+            Own::unpack(outs[k][i], half) * Own::unpack(outGrads[k][i], half);
+  UNROLLED (half, 2) {
     overlap[half] = sumAcross(4, overlap[half]);
     if (warp.ownRow(half) < warp.ownCount)
       lse[half] = *warp.template rowOf<float>(a.rule.lse, warp.ownRow(half));
@@ -354,7 +360,7 @@ DEVICE void queryGrad(const FusedArguments &a) {
     warp.addWeighted(grads, scoreGrads, keys);
   });
 
-  UNROLLED(half, 2) {
+  UNROLLED (half, 2) {
     // A row sums to 1, unless a huge bias has rounded the logarithm out of lse.
     float share = shareOf(sumAcross(4, total[half]));
     warp.store(a.qGrad, grads, half, share * a.rule.scale);
@@ -391,7 +397,7 @@ DEVICE void keyGrad(const FusedArguments &a) {
         warp.drop(scores, dropped);
         warp.addWeighted(valueGrads, scores, outGrads);
       });
-  UNROLLED(half, 2) {
+  UNROLLED (half, 2) {
     warp.store(a.kGrad, keyGrads, half, a.rule.scale);
     warp.store(a.vGrad, valueGrads, half, 1);
   }
