@@ -6,11 +6,13 @@
 
 #include "mlir/IR/Verifier.h"
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/JSON.h"
 #include "llvm/Support/Regex.h"
 #include "llvm/Support/WithColor.h"
 
 #include <cmath>
 #include <cstring>
+#include <set>
 
 using namespace mlir;
 

@@ -199,7 +199,7 @@ Results resize(const Call &call) {
   for (auto [axis, scale] : llvm::zip(axes, scales)) {
     double size = std::floor(scale * static_cast<double>(x.size(axis)) +
                              (sizes.empty() ? 0 : 0.5));
-    if (!(size >= 1 && size <= 1 << 20))
+    if (std::isnan(size) || size < 1 || size > 1 << 20)
       fail("it cannot resize an axis to ", size, " elements");
     if (scale != 1)
       x = resizeAxis(call, x, x.axis(axis), scale, std::llround(size));

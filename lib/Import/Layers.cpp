@@ -87,11 +87,11 @@ Results einsumRule(const Call &call) {
 }
 
 /// Normalises each of the runs that `leading` counts. Also gives their scales.
-Results normalize(const Call &call, nn::NormKind kind, Shape leading) {
+Results normalize(const Call &call, nn::NormKind kind, Dims leading) {
   Tensor x = call[0];
-  Shape rows = leading;
+  Shape rows(leading);
   rows.push_back(x.count() /
-                 std::max<int64_t>(countElements(Dims(leading).vec()), 1));
+                 std::max<int64_t>(countElements(leading.vec()), 1));
   Tensor result = call.emitter.make<nn::NormOp>(
       rows, Element::F32, call.emitter.type(leading, Element::F32), kind,
       reshape(x, rows).value, leading.size(),
@@ -106,8 +106,7 @@ template <nn::NormKind kind>
 Results normalizeTrailing(const Call &call) {
   Tensor x = call[0];
   int64_t axis = x.axis(call.integer("axis", -1));
-  Results parts =
-      normalize(call, kind, Shape(Dims(x.shape()).take_front(axis)));
+  Results parts = normalize(call, kind, Dims(x.shape()).take_front(axis));
   Tensor result = parts[0] * call[1];
   Tensor mean = reduce(Reduction::Mean, x,
                        llvm::to_vector(llvm::seq(axis, x.rank())), true);
