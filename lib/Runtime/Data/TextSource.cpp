@@ -38,6 +38,9 @@ public:
     size_t offset = start.starts_with("\xef\xbb\xbf") ? 3 : 0;
     offset = options.columnNames.empty() ? findHeader(start, offset, columns)
                                          : takeGivenNames(start, offset);
+    if (names.empty())
+      fail(quote(path),
+           " has no header: it is empty, or a quote is never closed");
     std::vector<size_t> singles;
     for (const ColumnRequest &column : columns)
       if (size_t place = placeOf(column.name);

@@ -58,7 +58,7 @@ double parseReal(std::string_view text, char decimalMark) {
   if (text.empty())
     throw TextError("a value is missing");
   const char *advice = "";
-  if (decimalMark == '.' && text.find(',') != none)
+  if (decimalMark == '.' && text.find(',') != none && text.find('.') == none)
     advice = "; if its comma is the decimal mark, pass --decimal-mark ,";
   if (decimalMark == ',' && text.find('.') != none)
     advice = ", in a file whose decimal mark is the comma";

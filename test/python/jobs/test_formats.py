@@ -123,6 +123,7 @@ def test_unreadable_files_say_why(echo, tmp_path):
     for content, message in [
         (f"x,X,Label,LABEL\n{CELL},1,1,1\n".encode(), "has the column 'label' twice, as its columns 3 and 4"),
         (b"1,2\n", "has no column 'x'; it has '1', '2'; for a file without a header, pass --column-names"),
+        (b"\r\n", "has no header: it is empty"),
         (b"a" * 2**21, "has a header beyond the limit of 1048576 bytes"),
         ("x,label".encode("utf-16"), "save it as UTF-8"),
         (gzip.compress(whole["data.csv"]), "unpack it with gunzip"),

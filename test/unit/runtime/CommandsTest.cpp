@@ -79,6 +79,12 @@ TEST_F(Commands, TrainUnderTheUsersMpirun) {
   std::string said = failure(3, {"train", "--data", "missing"});
   EXPECT_THAT(said, testing::StartsWith("error: cannot read 'missing'"));
   EXPECT_EQ(said.rfind("error: "), 0U);
+  command = {EPL_MPIRUN, "--allow-run-as-root", "--oversubscribe", "--host",
+             "localhost:2"};
+  EXPECT_THAT(failure(2, {"-n", "1", EPL_TOY_PROGRAM, "train", "--data", "data",
+                          ":", "-n", "1", EPL_TOY_PROGRAM, "train", "--data",
+                          "data", "--seed", "1"}),
+              HasSubstr("rank 1 was given other flags than rank 0"));
 }
 
 TEST_F(Commands, TrainWithoutASharedWindow) {
@@ -172,6 +178,30 @@ TEST_F(Commands, BadArgumentsGiveOneLine) {
             "excludes"},
            {{"train", "--data", "data", "--learning-rate", "nan"},
             "--learning-rate takes a number"},
+           {{"train", "--data", "data", "--keep", "1"},
+            "--keep requires --checkpoint-dir"},
+           {{"train", "--data", "data", "--eval-every", "1"},
+            "--eval-every requires --eval-data"},
+           {{"train", "--data", "data", "--checkpoint-dir", "data"},
+            "cannot read 'data': Not a directory"},
+           {{"train", "--data", "data", "--tensorboard", "data"},
+            "cannot create 'data'"},
+           {{"train", "--data", "data", "--lr-schedule", "cos"},
+            "takes constant, linear, cosine or step"},
+           {{"train", "--data", "data", "--lr-schedule", "step"},
+            "needs --decay-steps"},
+           {{"train", "--data", "data", "--decay-steps", "1"},
+            "need --lr-schedule"},
+           {{"train", "--data", "data", "--delimiter", "ab"},
+            "takes one character"},
+           {{"train", "--data", "data", "--decimal-mark", ";"},
+            "a point or a comma"},
+           {{"train", "--data", "data", "--weights", "start",
+             "--rename-weights", "w"},
+            "takes OLD=NEW"},
+           {{"train", "--data", "data", "--weights", "start",
+             "--rename-weights", "w=steps"},
+            "gives both 'steps' and 'w'"},
            {{"train", "--data", "data", "--save", ""},
             "--save takes a file name"},
            {{"train", "--data", "data", "--weights", "start", ""},

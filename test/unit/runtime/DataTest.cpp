@@ -277,6 +277,17 @@ TEST_F(State, RunsAreSlicesOfTheShardAndSaveAsTheWhole) {
   }
 }
 
+TEST_F(State, WhatAPartialFileLacksIsInitialised) {
+  for (const char *name : {"body", "head", "new"})
+    add({name}, 1, Initializer{Kind::Constant, 5});
+  writeTensors("f", {{"body", F32, {1}, std::vector{1.0F}},
+                     {"head", F32, {2}, std::vector{1.0F, 1.0F}}});
+  EXPECT_THAT(StateLoader(program, {"f"}, {.isPartial = true}).notes(),
+              ElementsAre("loaded from 'f' (1): 'body'",
+                          "initialised (2): 'head', 'new'",
+                          "ignored in 'f' (1): 'head'"));
+}
+
 TEST_F(State, WrongWeightsAreNamed) {
   add({"w", "tied"}, 1, Initializer{Kind::Constant, 1e300});
   auto error = [&](const std::vector<TestTensor> &tensors) {

@@ -2,10 +2,12 @@
 
 #include "Ranks/Network.h"
 #include "Ranks/SharedMemoryCommunicator.h"
+#include "Ranks/TwoLevelCommunicator.h"
 
 #include <gmock/gmock.h>
 
 #include <cmath>
+#include <numeric>
 #include <random>
 #include <thread>
 
@@ -140,6 +142,59 @@ TEST(SharedMemory, OneAxisDoesNotQueueBehindTheOther) {
     network.wait(data, data.rank() == 0 ? ticket : start(data, large));
     EXPECT_EQ(small.front(), 4);
     EXPECT_EQ(large.back(), 2);
+  });
+}
+
+TEST(SharedMemory, TwoLevelsSumLikeOne) {
+  // Hosts of three and two ranks, and so two lanes.
+  const std::vector<std::vector<int>> hosts{{0, 2, 3}, {1, 4}};
+  const std::vector<std::vector<int>> lanes{{0, 1}, {2, 4}};
+  constexpr int ranks = 5;
+  // A reduce-scatter of this size takes two pieces.
+  constexpr int count = 430001;
+  std::vector<std::vector<std::byte>> memory(
+      2 * ranks, std::vector<std::byte>(stagingBytes()));
+  auto join = [&](const auto &groups, int rank,
+                  int firstArea) -> std::unique_ptr<Communicator> {
+    for (const std::vector<int> &members : groups) {
+      std::vector<std::byte *> areas(members.size());
+      for (size_t i = 0; i < members.size(); ++i)
+        areas[i] = memory[firstArea + members[i]].data();
+      if (auto own = std::ranges::find(members, rank); own != members.end())
+        return createSharedMemoryCommunicator(own - members.begin(), areas);
+    }
+    return nullptr;
+  };
+  std::vector<std::vector<std::byte>> flatMemory(
+      ranks, std::vector<std::byte>(stagingBytes()));
+  std::vector<std::byte *> flat(ranks);
+  std::ranges::transform(flatMemory, flat.begin(),
+                         [](auto &area) { return area.data(); });
+
+  onRanks(ranks, [&](Network &network, Communicator &plain) {
+    int rank = plain.rank();
+    auto group = createTwoLevelCommunicator(
+        {createSharedMemoryCommunicator(rank, flat), join(hosts, rank, 0), 2,
+         join(lanes, rank, ranks)});
+    std::vector<int32_t> source(ranks * count);
+    std::iota(source.begin(), source.end(), rank);
+    std::vector<int32_t> sums(count);
+    std::vector<float> largest{static_cast<float>(-1 - rank)};
+    std::vector<int32_t> gathered(ranks, rank);
+    for (Ticket ticket :
+         {group->startReduceScatter(bytesOf(source), count, ElementType::I32,
+                                    bytesOf(sums)),
+          group->startAllGather(bytesOf(gathered) + 4 * rank, 4,
+                                bytesOf(gathered)),
+          group->startAllReduce(bytesOf(largest), 1, ElementType::F32,
+                                Reduction::Max)})
+      network.wait(*group, ticket);
+    int wrong = 0;
+    for (int i = 0; i < count; ++i)
+      wrong += sums[i] != ranks * (rank * count + i) + 10 ? 1 : 0;
+    EXPECT_EQ(wrong, 0);
+    EXPECT_EQ(largest.front(), -1);
+    EXPECT_THAT(gathered, testing::ElementsAre(0, 1, 2, 3, 4));
   });
 }
 
