@@ -1,9 +1,9 @@
 """Compares what a plan trains with the global program's float64 result."""
 
 import numpy as np
-
 from numerics.networks.network import STEPS
 from numerics.networks.reference import SEED, assert_close
+
 from support import tools
 from support.interpreter import section
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 import torch
-
 from numerics.networks.plans import Plan
+
 from support import tools
 from support.interpreter import interpret
 from support.model import Model

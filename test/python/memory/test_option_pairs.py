@@ -1,12 +1,12 @@
 """Every pair of option values, as executables, trains what one device does. Dropout is on throughout."""
 
 import pytest
-
-from memory import choices
-from memory.comparison import check_executable
 from numerics.networks.network import Network
 from numerics.networks.plans import Plan
 from numerics.networks.reference import Reference
+
+from memory import choices
+from memory.comparison import check_executable
 
 ROWS = choices.covering_rows()
 RECOMPUTE = "gradient_checkpoint.type=auto"

@@ -4,13 +4,13 @@ import dataclasses
 import random
 
 import pytest
-
-from memory.choices import random_options
-from memory.comparison import check_executable, check_interpreted
 from numerics.fuzz import Recipe, random_model, seeds
 from numerics.networks.layers import RandomNetwork
 from numerics.networks.plans import random_plan
 from numerics.networks.reference import Reference, assert_close
+
+from memory.choices import random_options
+from memory.comparison import check_executable, check_interpreted
 from support import tools
 from support.interpreter import interpret
 

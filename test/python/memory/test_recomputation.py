@@ -3,10 +3,10 @@
 import numpy as np
 import torch
 import torch.nn.functional as F
-
-import epl
 from end_to_end.exported import STEPS, rows, sgd, train_in_pytorch
 from end_to_end.models import BATCH
+
+import epl
 from support import tools
 
 

@@ -79,7 +79,7 @@ def test_a_limit_gets_no_more_recomputation_than_it_needs(deep):
 
 
 def refusal(source, options):
-    with pytest.raises(tools.ToolError, match="cluster.memory_limit is") as error:
+    with pytest.raises(tools.ToolError, match=r"cluster\.memory_limit is") as error:
         report(source, options)
     return error.value.stderr
 
