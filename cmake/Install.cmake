@@ -4,7 +4,7 @@ include(CMakePackageConfigHelpers)
 
 # LLVM and the C++ library: where the build found them, or else in the environment that holds the installation,
 # seen from a prefix or from inside site-packages.
-set_target_properties(epl-opt epl-translate epl_shared epl_python PROPERTIES
+set_target_properties(epl-opt epl-probe epl-translate epl_shared epl_python PROPERTIES
   INSTALL_RPATH "${LLVM_LIBRARY_DIR};$ORIGIN/../lib;$ORIGIN/../../..;$ORIGIN/../../../..")
 
 set_target_properties(epl-opt PROPERTIES EXPORT_NAME opt)
@@ -17,6 +17,7 @@ if(EPL_HAS_CUDA)
   install(TARGETS epl_cuda_runtime ARCHIVE DESTINATION lib)
   install(FILES ${CMAKE_ARCHIVE_OUTPUT_DIRECTORY}/epl_cuda_kernels.bc DESTINATION lib)
 endif()
+install(TARGETS epl-probe RUNTIME DESTINATION bin)
 install(DIRECTORY include/epl/CAPI DESTINATION include/epl)
 
 install(EXPORT epl NAMESPACE epl:: FILE eplConfig.cmake DESTINATION lib/cmake/epl)

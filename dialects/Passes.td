@@ -92,6 +92,10 @@ def InsertCollectives : EPL_Pass<"epl-insert-collectives"> {
   let summary = "Give each operand the layout that its operation needs";
 }
 
+def ShareMicroBatches : EPL_Pass<"epl-share-micro-batches"> {
+  let summary = "Let a replica run micro-batches of another's rows, for `pipeline.replica_shares`";
+}
+
 def Rematerialize : EPL_Pass<"epl-rematerialize"> {
   let summary = "Compute activations again in the backward pass, instead of keeping them";
   let description = [{

@@ -86,8 +86,8 @@ def passes() -> str:
 
 def config_keys() -> str:
     kinds = {"Count": ["1 or more"], "Integer": ["0 or more"], "Number": ["a positive number"], "Text": ["text"]}
-    kinds |= {"Flag": ["`true`", "`false`"], "Choice": []}
-    marks = {"Honoured": "yes", "Noticed": "warning", "Refused": "not yet"}
+    kinds |= {"Flag": ["`true`", "`false`"], "Choice": [], "List": ["numbers, with commas"]}
+    marks = {"Honoured": "yes", "Noticed": "warning"}
     entry = r'\{"([\w.]+)",\s*(\w+),\s*"([^"]*)",\s*\{([^}]*)\},\s*(\w+),\s*((?:"[^"]*"\s*)+)\}'
 
     def quoted(word: str) -> str:

@@ -13,6 +13,7 @@ epl_add_library(epl_codegen
   CUDA/LowerKernels.cpp
   CUDA/Toolkit.cpp
   Fusion/Emitter.cpp
+  Fusion/Cost.cpp
   Fusion/Index.cpp
   Fusion/Loops.cpp
   Fusion/Scalar.cpp
@@ -27,7 +28,6 @@ epl_add_library(epl_codegen
   Manifest.cpp
   Pipeline.cpp
   PlanMemory.cpp
-  Report.cpp
   SplitReductions.cpp
   LINK epl_transforms)
 set_property(SOURCE CPU/Link.cpp PROPERTY COMPILE_DEFINITIONS EPL_CXX_COMPILER="${CMAKE_CXX_COMPILER}")

@@ -92,6 +92,8 @@ void Lowering::exchange(Operation *op, const View &source, Buffer *target) {
 
 // The parts stay as they arrive; readers find each element where it lies.
 void Lowering::lower(AllGatherOp op) {
+  if (isTotal(op))
+    return collect(op);
   Buffer *parts = newView(op, rowMajor(op)).buffer;
   formulas.setStored(op, partsOf(op, op, parts, op.getDim(), op.getGroups()));
   exchange<exec::AllGatherOp>(

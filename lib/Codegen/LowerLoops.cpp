@@ -115,6 +115,18 @@ void Lowering::lower(AccumulateOp op) {
   schedule.append(std::move(nest));
 }
 
+/// Each micro-batch fills in its own rows.
+void Lowering::collect(AllGatherOp op) {
+  Value part = op.getInput();
+  Nest nest = newNest(Nest::Kind::Assign, op.getLoc(), nn::countOf(part));
+  nest.stores.push_back(
+      {allocate(op, rowMajor(op)).buffer,
+       formulas.positionInWhole(part, op, op.getAxisAttr(), op.getDim(),
+                                op.getGroups(), nest.parallel),
+       formulas.elementOf(part, nest.parallel)});
+  schedule.append(std::move(nest));
+}
+
 void Lowering::lower(nn::PadOp op) {
   View window = allocate(op, orderOf(op));
   clear(window.buffer, op.getLoc());

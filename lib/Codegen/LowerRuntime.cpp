@@ -61,9 +61,10 @@ void Lowering::storeRunValue(const View &view, RunValue kind, int64_t index,
 /// The place along the axis in time is stored for each micro-batch.
 void Lowering::storeRanks(FunctionOp function, bool inTime) {
   llvm::SetVector<std::pair<StringAttr, int>> axes;
-  for (ShardOp shard : function.getOps<ShardOp>())
-    if ((shard.getAxis() == microAxis) == inTime)
-      axes.insert({shard.getAxisAttr(), formulas.onHost.contains(shard)});
+  for (Operation &op : function.getOps())
+    if (auto axis = op.getAttrOfType<StringAttr>("axis");
+        axis && (isa<ShardOp>(op) || isTotal(&op)) && isInTime(axis) == inTime)
+      axes.insert({axis, formulas.onHost.contains(op.getResult(0))});
   for (auto [axis, onHost] : axes) {
     Buffer *&rank = ranks[{axis, onHost}];
     if (!rank)

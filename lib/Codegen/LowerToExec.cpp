@@ -2,6 +2,7 @@
 
 #include "CPU/EmitKernel.h"
 #include "CUDA/EmitKernel.h"
+#include "Fusion/Cost.h"
 #include "Lowering.h"
 #include "epl/Codegen/Codegen.h"
 #include "epl/Dialect/EPL/Reporting.h"
@@ -32,7 +33,7 @@ MemRefType denseType(ArrayRef<int64_t> shape, Type element, bool onHost) {
 /// Owns what the functions share: state, constants and kernels.
 class ProgramBuilder : public Globals {
 public:
-  explicit ProgramBuilder(ModelOp model) : b(model) {
+  ProgramBuilder(ModelOp model, const Config &config) : b(model) {
     SmallVector<double> rates;
     for (OptimizerOp optimizer : model.getOps<OptimizerOp>())
       rates.push_back(optimizer.getSetting("lr"));
@@ -43,6 +44,12 @@ public:
         model.getBatchSize(), rates, DenseI64ArrayAttr(), DenseI64ArrayAttr());
     if (DictionaryAttr reporting = reportingOf(model); !reporting.empty())
       program->setAttr(reportingAttrName, reporting);
+    for (auto [name, key] :
+         {std::pair(sharesAttrName, "pipeline.replica_shares"),
+          std::pair(placementAttrName, "cluster.placement")})
+      if (!config.get(key).empty())
+        program->setDiscardableAttr(
+            name, b.getDenseI64ArrayAttr(config.getIntegers(key)));
     b.setInsertionPointToEnd(&program.getRegion().emplaceBlock());
     for (ParameterOp parameter : model.getOps<ParameterOp>()) {
       StringAttr name = numbered("state", states.size());
@@ -173,6 +180,9 @@ private:
     EmittedKernel emitted = schedule.targetOf(kernel.nests.front()).isGpu
                                 ? cuda::emitKernel(kernel, schedule.formulas)
                                 : emitKernel(kernel, schedule.formulas);
+    Cost cost = costOf(kernel, schedule.formulas);
+    emitted.function.get()->setDiscardableAttr(
+        costAttrName, b.getDenseI64ArrayAttr({cost.vectorOps, cost.bytes}));
     Location loc = emitted.function->getLoc();
     SmallVector<Value> buffers = llvm::map_to_vector(
         emitted.arguments, [&](Buffer *each) { return memoryOf(each, loc); });
@@ -196,13 +206,12 @@ private:
 bool inMicroBatch(Operation *op) {
   while (op && !isa<SectionOp>(op))
     op = op->getPrevNode();
-  return op && cast<SectionOp>(op).getPhase() != Phase::Prologue &&
-         cast<SectionOp>(op).getPhase() != Phase::Update;
+  return op && isPerMicroBatch(cast<SectionOp>(op).getPhase());
 }
 
 LogicalResult checkRunnable(ModelOp model) {
   for (StringRef axis : model.getMeshAttr().getAxes())
-    if (!llvm::is_contained({dataAxis, splitAxis, microAxis}, axis))
+    if (!llvm::is_contained({dataAxis, splitAxis, microAxis, ownerAxis}, axis))
       return emitError(model.getLoc()) << "the runtime takes meshes with the "
                                           "axes data, split and micro, not '"
                                        << axis << "'";
@@ -215,10 +224,9 @@ LogicalResult checkRunnable(ModelOp model) {
                     symbols.lookup<ParameterOp>(name.getAttr()).getStage(),
                     stageOf(op)))
       return emitError(op->getLoc()) << name << " lies in another stage";
-    bool inTime =
-        isa<AccumulateOp>(op) ||
-        op->getAttr("axis") == StringAttr::get(op->getContext(), microAxis);
-    if (inTime && (!isa<AccumulateOp, ShardOp>(op) || !inMicroBatch(op)))
+    auto axis = op->getAttrOfType<StringAttr>("axis");
+    if ((isTotal(op) || (axis && isInTime(axis))) &&
+        (!(isTotal(op) || isa<ShardOp>(op)) || !inMicroBatch(op)))
       return emitError(op->getLoc())
              << op->getName() << " cannot work on micro-batches here";
     return WalkResult::advance();
@@ -237,7 +245,8 @@ DenseI64ArrayAttr scheduleOf(const StagePlan &stage, MLIRContext *context) {
 
 LogicalResult lowerToExec(ModelOp model) {
   Config config;
-  if (failed(checkRunnable(model)) || failed(readConfig(model, config)))
+  if (failed(checkRunnable(model)) || failed(readConfig(model, config)) ||
+      failed(checkDeviceLists(model, config)))
     return failure();
   std::map<Purpose, Timetable> timetables;
   for (FunctionOp function : model.getOps<FunctionOp>()) {
@@ -249,7 +258,7 @@ LogicalResult lowerToExec(ModelOp model) {
     timetables[function.getPurpose()] = std::move(*timetable);
   }
 
-  ProgramBuilder program(model);
+  ProgramBuilder program(model, config);
   for (FunctionOp function : model.getOps<FunctionOp>()) {
     Schedule schedule(targetOf(model));
     if (failed(Lowering(schedule, program,

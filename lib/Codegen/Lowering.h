@@ -63,6 +63,7 @@ private:
   void lower(nn::PadOp op);
   void lower(nn::ConcatOp op);
   void lower(AccumulateOp op);
+  void collect(AllGatherOp op);
 
   // LowerRuntime.cpp: what the runtime does.
   void lower(InputOp op);
@@ -124,7 +125,9 @@ inline nn::Shape rowMajor(mlir::Value value) {
 inline int64_t axisNumber(llvm::StringRef axis) {
   if (axis == dataAxis)
     return 0;
-  return axis == splitAxis ? 1 : 2;
+  if (axis == splitAxis)
+    return 1;
+  return axis == microAxis ? 2 : 3;
 }
 /// Each dimension by itself.
 Grouping ungrouped(mlir::Value value);

@@ -1,5 +1,6 @@
 #include "Manifest.h"
 
+#include "epl/Codegen/Codegen.h"
 #include "epl/Dialect/EPL/Reporting.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -58,6 +59,8 @@ public:
         {"batch_size", program.getBatchAttr().getInt()},
         {"learning_rates", json::Array(program.getLearningRates())},
         {"stages", std::move(stages)}};
+    if (Attribute placement = program->getDiscardableAttr(placementAttrName))
+      manifest.json["placement"] = toJson(placement);
     if (auto reporting =
             program->getAttrOfType<DictionaryAttr>(reportingAttrName))
       for (NamedAttribute entry : reporting)
@@ -181,6 +184,11 @@ private:
                            {"whole_batches", !function.getPadded()},
                            {"instructions", std::move(instructions)}};
     if (DenseI64ArrayAttr frame = function.getFrameAttr()) {
+      if (Attribute shares =
+              function.getParentOp()->getDiscardableAttr(sharesAttrName);
+          shares && llvm::is_contained({Purpose::Train, Purpose::Check},
+                                       function.getPurpose()))
+        described["shares"] = toJson(shares);
       described["schedule"] = toJson(function.getScheduleAttr());
       described["frame"] =
           json::Object{{"offset", frame[0]}, {"bytes", frame[1]}};

@@ -21,6 +21,8 @@ void registerDialects(DialectRegistry &registry) {
                   memref::MemRefDialect, scf::SCFDialect>();
 }
 
+bool isForCuda(ModuleOp module) { return targetOf(module).isGpu; }
+
 FailureOr<exec::ProgramOp> lowerToProgram(ModuleOp module) {
   if (failed(transformModel(
           module, "epl-translate", Form::Local, [](ModelOp model) {

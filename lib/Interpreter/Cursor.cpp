@@ -2,6 +2,8 @@
 
 #include "Cursor.h"
 
+#include "epl/Dialect/EPL/Time.h"
+
 using namespace mlir;
 
 namespace epl::interpreter {
@@ -25,8 +27,7 @@ Cursor::Cursor(FunctionOp function, int64_t microBatchCount)
   bool isRepeated = false;
   function.getRegion().walk([&](Operation *op) {
     if (auto section = dyn_cast<SectionOp>(op))
-      isRepeated = section.getPhase() != Phase::Prologue &&
-                   section.getPhase() != Phase::Update;
+      isRepeated = isPerMicroBatch(section.getPhase());
     size_t index = ops.size();
     if (isRepeated) {
       if (loopEnd == 0)
@@ -51,8 +52,8 @@ LogicalResult Cursor::verify(Operation *op) const {
   auto error = [&] {
     return emitError(op->getLoc()) << "'" << op->getName() << "' ";
   };
-  bool isAlongMicro = axisOf(op) == microAxis;
-  if (isAlongMicro && !isa<ShardOp, RunValueOp>(op))
+  bool isAlongMicro = isInTime(axisOf(op));
+  if (isAlongMicro && !isa<ShardOp, RunValueOp>(op) && !isTotal(op))
     return error() << "cannot join micro-batches, which run at different times";
   if (!repeats(op) && (isAlongMicro || isa<AccumulateOp>(op)))
     return error() << "needs a micro-batch, but runs once in a step";
@@ -60,10 +61,9 @@ LogicalResult Cursor::verify(Operation *op) const {
     return error() << "must run once in a step, not for each micro-batch";
   for (Value operand : op->getOperands()) {
     Operation *source = operand.getDefiningOp();
-    bool isTotal = isa<AccumulateOp>(source);
-    if (isTotal && repeats(op))
+    if (isTotal(source) && repeats(op))
       return error() << "reads an accumulated value before the update";
-    if (!isTotal && repeats(source) && !repeats(op))
+    if (!isTotal(source) && repeats(source) && !repeats(op))
       return error() << "reads a value of one micro-batch in the update";
   }
   return success();

@@ -2,6 +2,8 @@
 
 #include "Devices.h"
 
+#include "epl/Dialect/EPL/Time.h"
+
 using namespace mlir;
 
 namespace epl::interpreter {
@@ -45,6 +47,8 @@ Devices::Devices(ModelOp model, int64_t stage, const RunValues &values) {
       sizes.push_back(isLocal ? model.getAxisSize(name, stage) : 1);
       if (name == microAxis)
         microBatchCount = std::exchange(sizes.back(), 1);
+      if (name == ownerAxis)
+        sizes.back() = 1;
     }
   for (int64_t rank = 0; rank < product(sizes); ++rank)
     frames.emplace_back(values);
@@ -55,6 +59,8 @@ StringRef Devices::axisName(uint64_t index) const { return names[index]; }
 int64_t Devices::axisSize(StringRef axis) const {
   if (axis == microAxis)
     return microBatchCount;
+  if (axis == ownerAxis)
+    return axisSize(dataAxis);
   const auto *found = llvm::find(names, axis);
   return found == names.end() ? 1 : sizes[found - names.begin()];
 }
@@ -66,8 +72,22 @@ int64_t Devices::axisStride(StringRef axis) const {
 }
 
 int64_t Devices::coordinate(int64_t rank, StringRef axis) const {
-  return axis == microAxis ? microBatch
-                           : rank / axisStride(axis) % axisSize(axis);
+  if (!isInTime(axis))
+    return rank / axisStride(axis) % axisSize(axis);
+  // The replicas take runs of all micro-batches. One that is done repeats its
+  // last.
+  int64_t number = microBatch;
+  if (!shares.empty()) {
+    int64_t replica = coordinate(rank, dataAxis);
+    number = std::reduce(shares.begin(), shares.begin() + replica) +
+             std::min(microBatch, shares[replica] - 1);
+  }
+  return axis == microAxis ? number % microBatchCount
+                           : number / microBatchCount;
+}
+
+bool Devices::isDone(int64_t rank) const {
+  return !shares.empty() && microBatch >= shares[coordinate(rank, dataAxis)];
 }
 
 int64_t Devices::rankAt(int64_t replica, int64_t place) const {
@@ -116,6 +136,13 @@ void Devices::run(AllReduceOp op, int64_t rank) {
 }
 
 void Devices::run(AllGatherOp op, int64_t rank) {
+  if (isTotal(op)) {
+    Tensor whole = microBatch == 0 ? Tensor(op.getType()) : frames[rank][op];
+    whole.put(frames[rank][op.getInput()],
+              partOffsets(whole, {op.getDim(), op.getGroups()}, microBatch,
+                          microBatchCount));
+    return frames[rank].copy(op, whole);
+  }
   frames[rank].copy(op, gather(op.getInput(), op.getAxis(), rank,
                                {op.getDim(), op.getGroups()}));
 }

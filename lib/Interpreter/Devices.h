@@ -50,7 +50,12 @@ public:
   /// Runs the operation on all devices and returns true if it is a collective.
   bool runCollective(mlir::Operation *op);
 
-  /// The coordinate of every device along the `micro` axis.
+  /// Whether the device's replica has run its share of the micro-batches.
+  bool isDone(int64_t rank) const;
+
+  /// Each replica's count of micro-batches, if they differ.
+  std::vector<int64_t> shares;
+  /// How many micro-batches each device has run.
   int64_t microBatch = 0;
 
 private:

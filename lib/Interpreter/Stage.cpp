@@ -3,15 +3,39 @@
 #include "Stage.h"
 
 #include "Parameters.h"
+#include "epl/Dialect/EPL/Time.h"
+#include "epl/Support/Config.h"
 
 using namespace mlir;
 
 namespace epl::interpreter {
 
+/// Those of pipeline.replica_shares, once the function has been made for them.
+static std::vector<int64_t> sharesOf(FunctionOp function) {
+  ModelOp model = function.getParentOp();
+  auto text =
+      model.getConfig()
+          ? model.getConfigAttr().getAs<StringAttr>("pipeline.replica_shares")
+          : nullptr;
+  Config config;
+  if (!text || !function.isStep() || model.getAxisSize(ownerAxis) == 1 ||
+      llvm::errorToBool(config.add("pipeline.replica_shares", text)))
+    return {};
+  std::vector<int64_t> shares = config.getIntegers("pipeline.replica_shares");
+  shares.resize(model.getAxisSize(dataAxis), 1);
+  return shares;
+}
+
+static int64_t countTurns(Devices &devices, FunctionOp function) {
+  devices.shares = sharesOf(function);
+  return devices.shares.empty() ? devices.axisSize(microAxis)
+                                : *llvm::max_element(devices.shares);
+}
+
 Stage::Stage(FunctionOp function, Step &step, const RunValues &values)
     : index(function.getStage()), step(step),
       devices(step.model, static_cast<int64_t>(index), values),
-      cursor(function, devices.axisSize(microAxis)) {}
+      cursor(function, countTurns(devices, function)) {}
 
 bool Stage::canRun() {
   if (cursor.isDone())
@@ -173,6 +197,8 @@ LogicalResult Stage::run(YieldOp op, int64_t rank) {
 }
 
 LogicalResult Stage::run(AccumulateOp op, int64_t rank) {
+  if (devices.isDone(rank))
+    return success();
   Tensor total = devices[rank][op.getInput()];
   if (cursor.microBatch() > 0)
     combine(op.getCombiner(), devices[rank][op], total);

@@ -1,31 +1,11 @@
 #include "MemoryLimit.h"
 
+#include "Options.h"
 #include "epl/Transforms/Passes.h"
 
 using namespace mlir;
 
 namespace epl {
-
-using codegen::formatBytes;
-using codegen::MemoryUse;
-
-static const MemoryUse &fullestOf(ArrayRef<MemoryUse> stages) {
-  return *std::ranges::max_element(stages, {}, &MemoryUse::peak);
-}
-
-/// The fullest device's bytes with these options ahead of `config`.
-static std::optional<int64_t> peakWith(ModuleOp source, const Config &config,
-                                       StringRef options) {
-  Config changed;
-  llvm::cantFail(changed.addOptions(options));
-  for (const auto &[key, value] : config.given())
-    llvm::cantFail(changed.add(key, value));
-  OwningOpRef<ModuleOp> partitioned = tryPartition(source, changed);
-  if (!partitioned)
-    return std::nullopt;
-  std::vector<MemoryUse> stages = tryMemory(*partitioned, {});
-  return stages.empty() ? std::nullopt : std::optional(fullestOf(stages).peak);
-}
 
 /// For each way of saving memory that is still open, its steps, mildest first.
 static std::vector<std::vector<std::string>>
@@ -61,7 +41,7 @@ listRemedies(ModelOp model, const Config &config) {
 
   if (config.get("amp.level").empty())
     remedies.push_back({"amp.level=O1 amp.dtype=bf16"});
-  if (replicas % 2 == 0 && !model.getWidths())
+  if (replicas % 2 == 0 && sharesOf(config).empty() && !model.getWidths())
     remedies.push_back({"split.device_count=2"});
   if (config.get("offload.level").empty())
     remedies.push_back({"offload.level=v0"});
@@ -70,19 +50,26 @@ listRemedies(ModelOp model, const Config &config) {
 
 /// Each remedy that is enough alone, or else as many together as it takes.
 static void suggestRemedies(InFlightDiagnostic &error, ModuleOp source,
-                            ModelOp model, const Config &config, int64_t peak) {
-  int64_t limit = config.getInteger("cluster.memory_limit");
-  auto suggest = [&](StringRef options, int64_t bytes) {
-    error.attachNote() << options << " would fit, in " << formatBytes(bytes)
+                            ModelOp model, const Figures &excessive) {
+  auto attempt = [&](StringRef options) {
+    return tryOptions(source, withOptions(excessive.config, options),
+                      /*forecasts=*/false);
+  };
+  auto peakOf = [](const Figures &figures) {
+    return figures.stages[findFullest(figures).first].peak;
+  };
+  auto suggest = [&](StringRef options, const Figures &figures) {
+    error.attachNote() << options << " would fit, in "
+                       << formatBytes(peakOf(figures))
                        << (options.contains("offload") ? ", on a GPU" : "");
   };
-  auto remedies = listRemedies(model, config);
+  auto remedies = listRemedies(model, excessive.config);
   bool found = false;
   for (ArrayRef<std::string> steps : remedies) {
     for (const std::string &options : steps) {
-      if (auto bytes = peakWith(source, config, options);
-          bytes && *bytes <= limit) {
-        suggest(options, *bytes);
+      if (auto figures = attempt(options);
+          figures && findFullest(*figures).second <= 1) {
+        suggest(options, *figures);
         found = true;
         break;
       }
@@ -92,40 +79,54 @@ static void suggestRemedies(InFlightDiagnostic &error, ModuleOp source,
     return;
 
   std::string together;
+  Figures least = excessive;
   for (ArrayRef<std::string> steps : remedies) {
     std::string before = together.empty() ? "" : together + " ";
     for (const std::string &options : steps) {
-      std::optional<int64_t> bytes = peakWith(source, config, before + options);
-      if (!bytes || *bytes >= peak)
+      std::optional<Figures> figures = attempt(before + options);
+      if (!figures || findFullest(*figures).second >= findFullest(least).second)
         continue;
-      std::tie(together, peak) = std::pair(before + options, *bytes);
-      if (peak <= limit)
-        return suggest(together, peak);
+      together = before + options;
+      least = std::move(*figures);
+      if (findFullest(least).second <= 1)
+        return suggest(together, least);
     }
   }
   error.attachNote() << "no option is enough on these devices; the least is "
-                     << formatBytes(peak) << " (" << peak << " bytes)"
+                     << formatBytes(peakOf(least)) << " (" << peakOf(least)
+                     << " bytes)"
                      << (together.empty() ? "" : ", with " + together)
                      << "; use more devices or a smaller batch";
 }
 
-static LogicalResult reportExcess(ModuleOp source, ModelOp model,
-                                  const Config &config,
-                                  ArrayRef<MemoryUse> stages) {
-  const MemoryUse &fullest = fullestOf(stages);
-  int64_t limit = config.getInteger("cluster.memory_limit");
-  InFlightDiagnostic error = emitError(model.getLoc()) << "a device";
-  if (stages.size() > 1)
-    error << " of stage " << &fullest - stages.data();
+InFlightDiagnostic reportExcess(Location loc, const Figures &figures,
+                                StringRef opening) {
+  size_t index = findFullest(figures).first;
+  const StageFigures &fullest = figures.stages[index];
+  int64_t limit = limitsOf(figures)[index];
+  InFlightDiagnostic error = emitError(loc) << opening << "a device";
+  if (figures.stages.size() > 1)
+    error << " of stage " << index;
   error << " needs " << formatBytes(fullest.peak) << " (" << fullest.peak
-        << " bytes), but cluster.memory_limit is " << formatBytes(limit);
+        << " bytes), but "
+        << (limit == figures.config.getInteger("cluster.memory_limit")
+                ? "cluster.memory_limit is "
+                : "it has ")
+        << formatBytes(limit);
   error.attachNote() << "it holds weights of " << formatBytes(fullest.weights)
                      << ", gradients of " << formatBytes(fullest.gradients)
                      << ", optimizer state of "
                      << formatBytes(fullest.optimizer) << " and activations of "
                      << formatBytes(fullest.activations);
-  suggestRemedies(error, source, model, config, fullest.peak);
   return error;
+}
+
+/// A very large model gets fewer rounds, and so may recompute a little more.
+static int64_t countRounds(ModelOp model) {
+  constexpr int64_t opsInAll = 100'000, leastRounds = 2;
+  return std::max<int64_t>(
+      leastRounds,
+      opsInAll / llvm::range_size(model.getFunction(Purpose::Train).getOps()));
 }
 
 // The stages are searched side by side, since none's memory depends on
@@ -133,37 +134,40 @@ static LogicalResult reportExcess(ModuleOp source, ModelOp model,
 FailureOr<SmallVector<int64_t>>
 fitMemoryLimit(ModuleOp source, ModuleOp partitioned, const Config &config) {
   ModelOp model = findModel(partitioned);
-  int64_t limit = config.getInteger("cluster.memory_limit");
   SmallVector<int64_t> enough = mostRecomputation(model, config);
   SmallVector<int64_t> tried(enough.size(), 0), tooLittle(enough.size(), -1);
-  std::vector<MemoryUse> least;
+  std::optional<Figures> least;
   auto attempt = [&] {
-    std::vector<MemoryUse> stages = tryMemory(partitioned, tried);
-    least.resize(stages.size(), {.peak = INT64_MAX});
-    for (auto [stage, use] : llvm::enumerate(stages)) {
-      (use.peak <= limit ? enough : tooLittle)[stage] = tried[stage];
-      if (use.peak < least[stage].peak)
-        least[stage] = use;
+    std::optional<Figures> figures = tryAmounts(partitioned, tried);
+    if (!figures)
+      return false;
+    if (!least)
+      least = figures;
+    for (auto [index, stage, limit] :
+         llvm::enumerate(figures->stages, limitsOf(*figures))) {
+      (stage.peak <= limit ? enough : tooLittle)[index] = tried[index];
+      if (stage.peak < least->stages[index].peak)
+        least->stages[index] = stage;
     }
-    return !stages.empty();
+    return true;
   };
   // The real passes will say why it does not compile.
-  if (!attempt())
+  if (!attempt() || (std::exchange(tried, enough) != enough && !attempt()) ||
+      !least)
     return tried;
-  if (tried != enough) {
-    tried = enough;
-    if (!attempt())
-      return tried;
+  if (findFullest(*least).second > 1) {
+    InFlightDiagnostic error = reportExcess(model.getLoc(), *least);
+    suggestRemedies(error, source, model, *least);
+    return error;
   }
-  if (fullestOf(least).peak > limit)
-    return reportExcess(source, model, config, least);
 
-  while (true) {
+  for (int64_t rounds = countRounds(model); rounds > 0; --rounds) {
     for (auto [next, low, high] : llvm::zip(tried, tooLittle, enough))
       next = (low + high + 1) / 2;
     if (tried == enough || !attempt())
-      return tried;
+      break;
   }
+  return enough;
 }
 
 } // namespace epl

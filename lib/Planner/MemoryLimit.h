@@ -1,4 +1,4 @@
-// Holds a plan to cluster.memory_limit.
+// Holds a plan to cluster.memory_limit, and to its devices' memory.
 
 #ifndef EPL_LIB_PLANNER_MEMORYLIMIT_H
 #define EPL_LIB_PLANNER_MEMORYLIMIT_H
@@ -12,6 +12,11 @@ namespace epl {
 mlir::FailureOr<llvm::SmallVector<int64_t>>
 fitMemoryLimit(mlir::ModuleOp source, mlir::ModuleOp partitioned,
                const Config &config);
+
+/// The error on the fullest stage of a plan that does not fit.
+mlir::InFlightDiagnostic reportExcess(mlir::Location loc,
+                                      const Figures &figures,
+                                      llvm::StringRef opening = "");
 
 } // namespace epl
 

@@ -1,6 +1,10 @@
 // The pass behind --parallelize.
 
+#include "Balance.h"
 #include "MemoryLimit.h"
+#include "Options.h"
+#include "Search.h"
+#include "epl/Codegen/Codegen.h"
 #include "epl/Planner/Planner.h"
 #include "epl/Transforms/Passes.h"
 #include "mlir/Pass/PassManager.h"
@@ -26,16 +30,56 @@ private:
     codegen::registerDialects(registry);
   }
 
+  /// The options, with all that the planner chooses.
+  FailureOr<Config> plan(ModuleOp source) const {
+    // What is wrong with a config or a model is for the first pass to say.
+    auto models = source.getOps<ModelOp>();
+    Config config = options;
+    if (!llvm::hasSingleElement(*source.getBody()) || models.empty() ||
+        (*models.begin()).getForm() != Form::Source)
+      return options;
+    ModelOp model = *models.begin();
+    if (failed(readConfig(model, config)))
+      return failure();
+    if (llvm::errorToBool(config.addEnvironment()))
+      return options;
+    bool hasSpec = !config.get("cluster.spec").empty();
+    if (!hasSpec && !config.getFlag("auto.auto_parallel"))
+      return options;
+
+    FailureOr<Cluster> cluster = clusterOf(config, model.getLoc());
+    if (failed(cluster))
+      return failure();
+    // The result carries the spec itself, so that no later step needs the file.
+    Config settled;
+    if (hasSpec)
+      llvm::cantFail(settled.add("cluster.spec", cluster->spec));
+    settled.addAll(config);
+    if (config.getFlag("auto.auto_parallel"))
+      return chooseLayout(source, settled, *cluster);
+    Config fitted = fitToCluster(source, settled, *cluster);
+    if (fitted.given() != settled.given())
+      emitRemark(model.getLoc())
+          << "fitted to cluster.spec: " << layoutOptions(fitted);
+    return fitted;
+  }
+
   LogicalResult parallelize(ModuleOp module) {
+    FailureOr<Config> planned = plan(module);
+    if (failed(planned))
+      return failure();
     OwningOpRef<ModuleOp> source = module.clone();
     OpPassManager partition(ModuleOp::getOperationName());
-    buildPartitionPipeline(partition, options);
+    buildPartitionPipeline(partition, *planned);
     Config config;
     if (failed(runPipeline(partition, module)) ||
         failed(readConfig(findModel(module), config)))
       return failure();
+    bool hasSpec = !config.get("cluster.spec").empty();
+    if (hasSpec && failed(devicesOf(findModel(module), config)))
+      return failure();
     FailureOr<SmallVector<int64_t>> amounts = SmallVector<int64_t>();
-    if (!config.get("cluster.memory_limit").empty())
+    if (hasSpec || !config.get("cluster.memory_limit").empty())
       amounts = fitMemoryLimit(*source, module, config);
     if (failed(amounts))
       return failure();
@@ -59,8 +103,7 @@ struct KeyHelp : mlir::detail::PassOptions {
     options.emplace_back(*this, "config",
                          llvm::cl::desc("A JSON file of config keys."));
     for (const ConfigKey &key : configKeys())
-      if (key.support != ConfigKey::Support::Refused)
-        options.emplace_back(*this, key.name, llvm::cl::desc(key.help));
+      options.emplace_back(*this, key.name, llvm::cl::desc(key.help));
   }
 
   std::deque<Option<std::string>> options;

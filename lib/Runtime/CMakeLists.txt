@@ -65,6 +65,7 @@ add_library(epl_runtime_core OBJECT
   Driver/Board.cpp
   Driver/Commands.cpp
   Driver/Evaluate.cpp
+  Driver/GradientCheck.cpp
   Driver/Job.cpp
   Driver/Log.cpp
   Driver/Metrics.cpp
@@ -76,6 +77,7 @@ add_library(epl_runtime_core OBJECT
   Driver/Session.cpp
   Driver/Tally.cpp
   Driver/Totals.cpp
+  Driver/Trace.cpp
   Driver/Train.cpp
   Execution/CpuDevice.cpp
   Execution/Executor.cpp

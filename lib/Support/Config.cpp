@@ -4,6 +4,7 @@
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/CommandLine.h"
+#include "llvm/Support/Format.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/JSON.h"
 #include "llvm/Support/MemoryBuffer.h"
@@ -39,6 +40,20 @@ static const ConfigKey *findKey(StringRef name) {
   return key == configKeys().end() ? nullptr : key;
 }
 
+/// "3,1", or as JSON and Python write a list.
+static std::optional<std::vector<double>> parseList(StringRef text) {
+  constexpr double most = 1e15;
+  std::vector<double> numbers;
+  text = text.trim("[]() ");
+  if (text.empty())
+    return numbers;
+  for (StringRef word : split(text, ','))
+    if (!to_float(word.trim(), numbers.emplace_back()) ||
+        !(numbers.back() >= 0 && numbers.back() <= most))
+      return std::nullopt;
+  return numbers;
+}
+
 static std::optional<std::string> normalize(const ConfigKey &key,
                                             StringRef value) {
   for (StringRef choice : key.choices)
@@ -65,6 +80,16 @@ static std::optional<std::string> normalize(const ConfigKey &key,
     break;
   case ConfigKey::Kind::Text:
     return value.str();
+  case ConfigKey::Kind::List:
+    if (std::optional<std::vector<double>> numbers = parseList(value))
+      return join(map_range(*numbers,
+                            [](double each) {
+                              std::string text;
+                              raw_string_ostream(text) << format("%.15g", each);
+                              return text;
+                            }),
+                  ",");
+    break;
   case ConfigKey::Kind::Choice:
     break;
   }
@@ -79,6 +104,8 @@ static std::string describeValues(const ConfigKey &key) {
                                           : "a whole number from 0 up");
   else if (key.kind == Number)
     values.emplace_back("a number above 0");
+  else if (key.kind == List)
+    values.emplace_back("numbers from 0 up, with commas between them");
   else if (key.kind == Flag)
     values = {"true", "false"};
   for (StringRef choice : key.choices)
@@ -189,6 +216,15 @@ StringRef Config::get(StringRef key) const {
   if (given == values.end())
     return findKey(key)->defaultValue;
   return given->second;
+}
+
+std::vector<double> Config::getList(StringRef key) const {
+  return parseList(get(key)).value_or(std::vector<double>());
+}
+
+std::vector<int64_t> Config::getIntegers(StringRef key) const {
+  std::vector<double> numbers = getList(key);
+  return {numbers.begin(), numbers.end()};
 }
 
 double Config::getNumber(StringRef key) const {

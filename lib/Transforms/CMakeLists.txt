@@ -18,6 +18,7 @@ epl_add_library(epl_transforms
   Partition/MaskPadding.cpp
   Partition/MicroBatches.cpp
   Partition/PropagateLayouts.cpp
+  Partition/ShareMicroBatches.cpp
   Partition/SplitWeights.cpp
   Partition/Totals.cpp
   Pipeline.cpp
@@ -26,6 +27,7 @@ epl_add_library(epl_transforms
   Prepare/Configure.cpp
   Prepare/Decompose.cpp
   Prepare/DeriveEvaluation.cpp
+  Prepare/DeviceLists.cpp
   Prepare/DivideBatchNorm.cpp
   Prepare/Scopes.cpp
   Stages/AssignStages.cpp

@@ -44,21 +44,19 @@ OpSet downstreamOf(FunctionOp function, function_ref<bool(Operation *)> starts,
 
 static bool readsMicroBatch(Operation *op) {
   if (auto shard = dyn_cast<ShardOp>(op))
-    return shard.getAxis() == microAxis;
+    return isInTime(shard.getAxis());
   auto value = dyn_cast<RunValueOp>(op);
   return value && value.getKind() == RunValue::Rank &&
-         op->getParentOfType<ModelOp>()
-                 .getMeshAttr()
-                 .getAxes()[value.getIndex()] == microAxis;
+         isInTime(op->getParentOfType<ModelOp>()
+                      .getMeshAttr()
+                      .getAxes()[value.getIndex()]);
 }
 
 OpSet repeatingOps(FunctionOp function) {
   return downstreamOf(
       function,
-      [](Operation *op) {
-        return readsMicroBatch(op) || isa<AccumulateOp>(op);
-      },
-      [](Operation *op) { return !isa<AccumulateOp>(op); });
+      [](Operation *op) { return readsMicroBatch(op) || isTotal(op); },
+      [](Operation *op) { return !isTotal(op); });
 }
 
 ValueSet gradientValues(FunctionOp function) {

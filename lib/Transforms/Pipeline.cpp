@@ -44,6 +44,7 @@ void buildPartitionPipeline(OpPassManager &passes, Config options) {
     passes.addPass(createInsertCollectives());
     passes.addPass(createLocalize());
   }
+  passes.addPass(createShareMicroBatches());
 }
 
 // These passes see one device's shapes and collectives, so each serves every

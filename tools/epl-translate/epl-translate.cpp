@@ -3,6 +3,7 @@
 #include "Bundle.h"
 #include "OnnxCommand.h"
 #include "epl/Codegen/Codegen.h"
+#include "epl/Planner/Planner.h"
 #include "epl/Support/Files.h"
 #include "mlir/IR/AsmState.h"
 #include "mlir/Parser/Parser.h"
@@ -15,6 +16,7 @@
 
 using namespace mlir;
 using namespace epl::codegen;
+using epl::ReportFormat;
 namespace cl = llvm::cl;
 
 namespace {
@@ -57,7 +59,8 @@ struct Options {
       "report", cl::desc("Tell what each device computes, sends and holds"),
       cl::cat(category),
       cl::values(clEnumValN(ReportFormat::Text, "text", "for people"),
-                 clEnumValN(ReportFormat::Json, "json", "for programs"))};
+                 clEnumValN(ReportFormat::Json, "json", "for programs"),
+                 clEnumValN(ReportFormat::Html, "html", "a page with charts"))};
   cl::opt<std::string> bundle{
       "bundle", cl::ValueOptional, cl::value_desc("folder"), cl::cat(category),
       cl::desc("Write a folder, by default that of -o, with the executable and "

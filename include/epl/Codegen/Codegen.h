@@ -1,4 +1,4 @@
-// From a model in local form to a report or an executable.
+// From a model in local form to an executable.
 
 #ifndef EPL_CODEGEN_CODEGEN_H
 #define EPL_CODEGEN_CODEGEN_H
@@ -28,21 +28,11 @@ std::vector<Lifetime> lifetimesOf(exec::FunctionOp function);
 /// How many micro-batches a function holds at once.
 int64_t slotsOf(exec::FunctionOp function);
 
-/// Bytes on one device of a stage.
-struct MemoryUse {
-  int64_t weights = 0, gradients = 0, optimizer = 0, activations = 0;
-  /// The sizes of the two arenas.
-  int64_t peak = 0, host = 0;
-};
-/// Lowers the module, and tells what each stage holds.
-mlir::FailureOr<std::vector<MemoryUse>> measureMemory(mlir::ModuleOp module);
-
-/// "1.5 GiB"
-std::string formatBytes(int64_t bytes);
-
-enum class ReportFormat : uint8_t { Text, Json };
-/// Lowers the module, and tells what each device will compute, send and hold.
-mlir::FailureOr<std::string> report(mlir::ModuleOp module, ReportFormat format);
+/// On a kernel: its simple vector operations, and the bytes that it moves.
+inline constexpr llvm::StringLiteral costAttrName = "exec.cost";
+/// On a program: the lists of pipeline.replica_shares and cluster.placement.
+inline constexpr llvm::StringLiteral sharesAttrName = "exec.shares",
+                                     placementAttrName = "exec.placement";
 
 /// How far to take a program. The later levels are bytes, not text.
 enum class Level : uint8_t {
@@ -68,6 +58,7 @@ mlir::FailureOr<std::string> compileForCpu(mlir::ModuleOp module,
 
 /// Makes all that follows lower the module for NVIDIA's GPUs.
 void selectCuda(mlir::ModuleOp module);
+bool isForCuda(mlir::ModuleOp module);
 
 struct CudaOptions {
   /// From `Gpu` to `Assembly`, its level is that of the GPU's code.

@@ -172,6 +172,9 @@ struct Function {
   std::vector<Instruction> instructions;
   /// Without micro-batches, a single turn of all the instructions.
   std::vector<Turn> schedule;
+  /// How many of all replicas' micro-batches each takes. Empty if each takes
+  /// its own.
+  std::vector<int64_t> shares;
   Frame frame;
   int64_t slotCount = 1;
   /// Events are renumbered from 0, one for each collective or copy.
@@ -207,6 +210,9 @@ struct Program {
   std::vector<RateTable> rateTables;
   Reporting reporting;
   std::vector<Stage> stages;
+  /// For each rank, the launcher's number of its process. Empty if they are the
+  /// same.
+  std::vector<int> placement;
 
   int ranks() const { return rankAt({replicas, 0, 0}); }
   int rankAt(Place place) const;

@@ -14,9 +14,17 @@
 namespace epl {
 
 struct ConfigKey {
-  enum class Kind : uint8_t { Count, Integer, Number, Flag, Choice, Text };
+  enum class Kind : uint8_t {
+    Count,
+    Integer,
+    Number,
+    Flag,
+    Choice,
+    Text,
+    List
+  };
   /// What becomes of a value other than the default.
-  enum class Support : uint8_t { Honoured, Noticed, Refused };
+  enum class Support : uint8_t { Honoured, Noticed };
 
   llvm::StringRef name;
   Kind kind;
@@ -46,10 +54,17 @@ public:
   /// Adds the variables EPL_<GROUP>_<NAME>.
   llvm::Error addEnvironment();
 
+  /// Adds all that another has.
+  void addAll(const Config &other) {
+    values.insert(other.values.begin(), other.values.end());
+  }
+
   /// The value, or the key's default.
   llvm::StringRef get(llvm::StringRef key) const;
   int64_t getInteger(llvm::StringRef key) const;
   double getNumber(llvm::StringRef key) const;
+  std::vector<double> getList(llvm::StringRef key) const;
+  std::vector<int64_t> getIntegers(llvm::StringRef key) const;
   bool getFlag(llvm::StringRef key) const { return get(key) == "true"; }
 
   const std::map<std::string, std::string, std::less<>> &given() const {

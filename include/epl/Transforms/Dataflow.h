@@ -4,9 +4,13 @@
 #ifndef EPL_TRANSFORMS_DATAFLOW_H
 #define EPL_TRANSFORMS_DATAFLOW_H
 
-#include "epl/Dialect/EPL/Ops.h"
+#include "epl/Dialect/EPL/Time.h"
 
 namespace epl {
+
+/// Begins a name, in a product's location, that gives a layout and after ": "
+/// its reason.
+inline constexpr llvm::StringLiteral layoutNotePrefix = "layout ";
 
 /// Begins the names of the loss scale's state.
 inline constexpr llvm::StringLiteral lossScalePrefix = "amp.";

@@ -24,6 +24,21 @@ void buildMemoryPipeline(mlir::OpPassManager &passes,
 llvm::SmallVector<int64_t> mostRecomputation(ModelOp model,
                                              const Config &config);
 
+/// How many micro-batches each replica takes. Empty if they take equal numbers.
+inline std::vector<int64_t> sharesOf(const Config &config) {
+  return config.getIntegers("pipeline.replica_shares");
+}
+inline int64_t mostShareOf(const Config &config, int64_t microBatches) {
+  std::vector<int64_t> shares = sharesOf(config);
+  return shares.empty() ? microBatches : *llvm::max_element(shares);
+}
+
+/// Holds the config's lists for stages, replicas and ranks against the mesh.
+mlir::LogicalResult checkDeviceLists(ModelOp model, const Config &config);
+
+/// The type that products take.
+mlir::Type factorType(const Config &config, mlir::MLIRContext *context);
+
 inline bool checksGradients(const Config &config) {
   return config.getFlag("gradient_checkpoint.check_gradients") &&
          !config.get("gradient_checkpoint.type").empty();

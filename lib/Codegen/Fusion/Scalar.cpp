@@ -89,9 +89,25 @@ Index Formulas::tablePosition(Value table, Value indices, int64_t axis,
   return flatten(inTable, nn::shapeOf(table));
 }
 
+Index Formulas::positionInWhole(Value part, Value whole, StringAttr axis,
+                                int64_t dim, int64_t groups,
+                                const Index &position) {
+  Coordinates at = coordinates(position, nn::shapeOf(part));
+  int64_t run = nn::shapeOf(part)[dim] / groups;
+  int64_t devices = nn::shapeOf(whole)[dim] / groups / run;
+  Coordinates local = coordinates(at[dim], {groups, run});
+  Buffer *rank = ranks.at({axis, onHost.contains(part)});
+  at[dim] = flatten({local[0], bounded(load(rank, 0), devices), local[1]},
+                    {groups, devices, run});
+  return flatten(at, nn::shapeOf(whole));
+}
+
 Index Formulas::sourcePosition(Operation *op, const Index &position) {
   if (isa<nn::ReshapeOp, nn::InRangeOp, GradientOp, RecallOp>(op))
     return position;
+  if (auto shard = dyn_cast<ShardOp>(op))
+    return positionInWhole(shard, shard.getInput(), shard.getAxisAttr(),
+                           shard.getDim(), shard.getGroups(), position);
   Coordinates at = coordinates(position, nn::shapeOf(op->getResult(0)));
   if (auto gather = dyn_cast<nn::GatherOp>(op))
     return tablePosition(gather.getInput(), gather.getIndices(),
@@ -111,15 +127,6 @@ Index Formulas::sourcePosition(Operation *op, const Index &position) {
         for (auto [coordinate, start, step] :
              llvm::zip(at, slice.getStarts(), slice.getSteps()))
           coordinate = coordinate * step + start;
-      })
-      .Case([&](ShardOp shard) {
-        int64_t dim = shard.getDim(), groups = shard.getGroups();
-        int64_t run = shard.getType().getDimSize(dim) / groups;
-        int64_t devices = source[dim] / groups / run;
-        Coordinates local = coordinates(at[dim], {groups, run});
-        Buffer *rank = ranks.at({shard.getAxisAttr(), onHost.contains(shard)});
-        at[dim] = flatten({local[0], bounded(load(rank, 0), devices), local[1]},
-                          {groups, devices, run});
       });
   return flatten(at, source);
 }

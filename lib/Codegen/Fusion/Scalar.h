@@ -101,6 +101,12 @@ public:
   Index tablePosition(mlir::Value table, mlir::Value indices, int64_t axis,
                       int64_t batch, llvm::ArrayRef<Index> entry);
 
+  /// Where an element of this device's `part` along a mesh axis lies in the
+  /// whole.
+  Index positionInWhole(mlir::Value part, mlir::Value whole,
+                        mlir::StringAttr axis, int64_t dim, int64_t groups,
+                        const Index &position);
+
   /// Calls `visit` once on each scalar that these depend on, themselves and the
   /// definitions of their variables included.
   void walk(llvm::ArrayRef<const Scalar *> roots, llvm::ArrayRef<Index> indices,

@@ -6,8 +6,6 @@ using namespace mlir;
 
 namespace epl::codegen {
 
-// Work is counted in simple vector instructions per element.
-
 /// About what it costs to write a value to memory and read it back.
 constexpr int64_t mostRecomputedWork = 48;
 /// Bounds the size of a formula, and so the depth of recursion over it.
@@ -20,7 +18,7 @@ bool isInlinable(Operation *op) {
          isa<nn::IotaOp, nn::RandomOp, nn::GatherOp>(op);
 }
 
-static int64_t workOf(Operation *op) {
+int64_t workOf(Operation *op) {
   // Storing a widened value would only double its bytes.
   if (isView(op) || op->getNumOperands() == 0 ||
       nn::isNarrow(op->getOperand(0)))

@@ -11,6 +11,9 @@ namespace epl::codegen {
 /// Whether any element of the result can be computed by itself.
 bool isInlinable(mlir::Operation *op);
 
+/// In simple vector instructions, for one element of an inlinable operation.
+int64_t workOf(mlir::Operation *op);
+
 /// The results of inlinable operations that are better stored.
 llvm::DenseSet<mlir::Value> chooseStored(FunctionOp function);
 

@@ -5,6 +5,7 @@
 
 #include "InitSyntax.h"
 #include "epl/Dialect/EPL/Reporting.h"
+#include "epl/Dialect/EPL/Time.h"
 #include "mlir/IR/DialectImplementation.h"
 
 using namespace mlir;
@@ -106,6 +107,8 @@ LogicalResult EPLDialect::verifyOperationAttribute(Operation *op,
                                                    NamedAttribute attribute) {
   StringRef name = attribute.getName();
   if (name == nn::placeAttrName && isa<PlaceAttr>(attribute.getValue()))
+    return success();
+  if (name == recomputedAttrName && isa<UnitAttr>(attribute.getValue()))
     return success();
   if (std::optional<LogicalResult> result = verifyReporting(op, attribute))
     return *result;

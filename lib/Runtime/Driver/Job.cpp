@@ -201,6 +201,8 @@ void Job::checkOutputs() const {
   if (options.output)
     OutputFile::checkWritable(*options.output,
                               SafetensorsWriter::dataBytes(predictedEntries()));
+  if (options.trace)
+    OutputFile::checkWritable(*options.trace, 0);
   if (options.log)
     Log::checkWritable(*options.log);
 }

@@ -268,6 +268,8 @@ CLI::App &addCommand(CLI::App &app, const Program &program, Options &options,
     addFile(command, "--tensorboard", options.tensorboard,
             "Write an event file for TensorBoard into this folder")
         ->type_name("DIR");
+  addFile(command, "--trace", options.trace,
+          "Write the first steps' timeline, for Perfetto");
   command.add_flag("--profile", options.profile,
                    "At the end, print the time of each kernel and routine");
   std::string usualGroup = command.option_defaults()->get_group();

@@ -42,6 +42,7 @@ struct Options {
   std::optional<std::string> output;
   std::vector<std::string> keptColumns;
   bool profile = false;
+  std::optional<std::string> trace;
   std::optional<std::string> tensorboard;
 
   std::vector<std::string> evalData;

@@ -2,6 +2,7 @@
 
 #include "Driver/Session.h"
 
+#include "Driver/Trace.h"
 #include "Support/Messages.h"
 #include "Support/Threads.h"
 
@@ -44,8 +45,12 @@ Runner::Runner(Session &session, const Task &task, const std::string &name)
         std::ranges::find(task.inputs, input.name, &Tensor::name) -
         task.inputs.begin());
   const Options &options = session.job.options;
-  if (options.profile && session.isLeader() && name == options.commandName)
-    profile = std::make_unique<Profile>(function);
+  // Bounds a trace for jobs of any length and size.
+  constexpr size_t eventsInAll = 400'000;
+  bool isTimed = options.trace || (options.profile && session.isLeader());
+  if (isTimed && name == options.commandName)
+    profile = std::make_unique<Profile>(
+        function, options.trace ? eventsInAll / session.network.size() : 0);
 }
 
 void Runner::run(const Batch &batch, int64_t step,
@@ -86,8 +91,11 @@ std::span<const std::byte> Runner::gather(const Output &output) {
 }
 
 void Runner::printProfile() const {
-  if (profile)
+  const Options &options = session.job.options;
+  if (profile && options.profile && session.isLeader())
     std::fputs(profile->report().c_str(), stdout);
+  if (profile && options.trace)
+    writeTrace(*profile, session.network, *options.trace);
 }
 
 } // namespace epl::runtime

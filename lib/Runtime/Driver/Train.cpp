@@ -2,6 +2,7 @@
 
 #include "Data/Save.h"
 #include "Driver/Commands.h"
+#include "Driver/GradientCheck.h"
 #include "Driver/Progress.h"
 #include "Driver/Rates.h"
 #include "Driver/Tally.h"
@@ -146,6 +147,10 @@ private:
     ++point.step;
     point.position = batch.after;
     std::span<const double> stepRates = rates.at(point.step);
+    std::optional<GradientCheck> check;
+    if (point.step == firstStep &&
+        job.program.stages.front().functions.contains("check"))
+      check.emplace(session, batch, point.step, stepRates);
     runner.run(batch, point.step, stepRates);
     tally.reset();
     tally.add();
@@ -153,6 +158,11 @@ private:
       bool isSkipped = tally.valueOf("skipped").value_or(0) != 0;
       if (!isSkipped)
         checkFinite();
+      if (check && isSkipped)
+        printNote("the first step overflowed, so its gradients are not "
+                  "checked; lower amp.loss_scale");
+      else if (check)
+        check->compare(runner);
       log.begin("step", point.step);
       tally.addTo(log);
       if (!stepRates.empty())

@@ -5,6 +5,7 @@
 #include "Support/Messages.h"
 #include "epl/Support/Random.h"
 
+#include <numeric>
 #include <utility>
 
 namespace epl::runtime {
@@ -91,6 +92,9 @@ void Executor::prepare(const Turn &turn) {
 
 void Executor::run(const StepValues &values, Profile *profile) {
   for (const Turn &turn : function.schedule) {
+    if (!function.shares.empty() &&
+        turn.microBatch >= function.shares[network.place().replica])
+      continue;
     if (std::exchange(occupants[turn.slot], turn.microBatch) != turn.microBatch)
       finishSends(turn.slot, profile);
     runTurn(turn, values, profile);
@@ -118,7 +122,7 @@ void Executor::runTurn(const Turn &turn, const StepValues &values,
     }
     if (profile != nullptr) {
       device.catchUp();
-      profile->chargeInstruction(i);
+      profile->chargeInstruction(i, turn.microBatch);
     }
   }
 }
@@ -166,8 +170,18 @@ void Executor::storeScalar(const ScalarOp &op, const Turn &turn,
     return store(device, offset,
                  random::streamKey(values.seed, values.step, op.index));
   case ScalarOp::Kind::Rank: {
-    std::array<int64_t, 3> places{network.place().replica,
-                                  network.place().position, turn.microBatch};
+    int replica = network.place().replica;
+    std::array<int64_t, 4> places{replica, network.place().position,
+                                  turn.microBatch, replica};
+    // The replicas take runs of all micro-batches, whoever's rows those are.
+    if (std::span shares = function.shares; !shares.empty()) {
+      int64_t each =
+          std::reduce(shares.begin(), shares.end()) / program.replicas;
+      int64_t number = std::reduce(shares.begin(), shares.begin() + replica,
+                                   turn.microBatch);
+      places[2] = number % each;
+      places[3] = number / each;
+    }
     return store(device, offset, places[op.index]);
   }
   case ScalarOp::Kind::ValidRows:

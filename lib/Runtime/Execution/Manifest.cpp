@@ -74,6 +74,10 @@ Function parseFunction(const json &entry, const ProgramImage &image,
     if (function.outputs.back().perExample)
       checkRows(function.outputs.back(), program);
   }
+  optionalList(entry, "shares").get_to(function.shares);
+  if (!function.shares.empty() &&
+      std::ssize(function.shares) != program.replicas)
+    fail("the shares are not one for each replica");
   function.wholeBatches = entry.at("whole_batches");
   return function;
 }
@@ -147,6 +151,7 @@ Program parseManifest(const ProgramImage &image) {
   for (size_t i = 0; i < stages.size(); ++i)
     parseStage(stages[i], image, program, program.stages[i]);
   checkStagesAgree(program);
+  optionalList(manifest, "placement").get_to(program.placement);
   return program;
 }
 

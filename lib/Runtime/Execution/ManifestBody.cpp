@@ -99,7 +99,7 @@ private:
     bool isRate = kind == ScalarOp::Kind::LearningRate;
     if (isRate && (index < 0 || index >= std::ssize(program.learningRates)))
       fail("there is no parameter group ", index);
-    if (kind == ScalarOp::Kind::Rank && (index < 0 || index > 2))
+    if (kind == ScalarOp::Kind::Rank && (index < 0 || index > 3))
       fail("there is no axis ", index);
     return {kind, index, checked(entry.at("offset"), isRate ? 4 : 8)};
   }

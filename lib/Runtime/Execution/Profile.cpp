@@ -1,8 +1,10 @@
-// Where the time of a step goes, for --profile.
+// Where the time of a step goes, for --profile and --trace.
 
 #include "Execution/Profile.h"
 
 #include "Support/Messages.h"
+
+#include <nlohmann/json.hpp>
 
 #include <algorithm>
 #include <cstdio>
@@ -119,8 +121,47 @@ std::string render(const Table &table, const char *heading, double steps,
 
 } // namespace
 
-Profile::Profile(const Function &function)
-    : function(function), instructionSeconds(function.instructions.size()) {}
+Profile::Profile(const Function &function, size_t mostEvents)
+    : function(function), instructionSeconds(function.instructions.size()) {
+  events.reserve(mostEvents);
+}
+
+std::string Profile::traceEvents(int rank) const {
+  constexpr std::array phases{"input", "communication: between instructions",
+                              waiting, "output and log"};
+  using std::chrono::microseconds;
+  int64_t first =
+      std::chrono::duration_cast<microseconds>(start.time_since_epoch())
+          .count();
+  std::string text;
+  double elapsed = 0;
+  for (auto [index, microBatch, seconds] : events) {
+    // Whole microseconds, since a double has too few digits for finer times
+    // since 1970.
+    auto begin = static_cast<int64_t>(1e6 * elapsed);
+    auto end = static_cast<int64_t>(1e6 * (elapsed += seconds));
+    if (begin == end)
+      continue;
+    nlohmann::json event{{"ph", "X"},
+                         {"pid", rank},
+                         {"tid", 0},
+                         {"ts", first + begin},
+                         {"dur", end - begin}};
+    if (index < function.instructions.size()) {
+      const Instruction &instruction = function.instructions[index];
+      Label label = std::visit([](const auto &op) { return labelOf(op); },
+                               instruction.op);
+      event["name"] = label.kind;
+      event["args"] = {{"detail", label.detail},
+                       {"micro_batch", microBatch},
+                       {"source", instruction.location}};
+    } else {
+      event["name"] = phases[index - function.instructions.size()];
+    }
+    text += event.dump() + ",\n";
+  }
+  return text;
+}
 
 void Profile::endStep() {
   charge(Phase::Output);

@@ -1,4 +1,4 @@
-// Where the time of a step goes, for --profile.
+// Where the time of a step goes, for --profile and --trace.
 
 #ifndef EPL_RUNTIME_EXECUTION_PROFILE_H
 #define EPL_RUNTIME_EXECUTION_PROFILE_H
@@ -17,13 +17,15 @@ public:
   /// waiting for sends between sections.
   enum class Phase : uint8_t { Input, Transfers, Sends, Output };
 
-  explicit Profile(const Function &function);
+  /// It also keeps the first `mostEvents` charges, for a trace.
+  Profile(const Function &function, size_t mostEvents = 0);
 
-  void chargeInstruction(size_t index) {
-    instructionSeconds[index] += stopwatch.lap();
+  void chargeInstruction(size_t index, int64_t microBatch) {
+    instructionSeconds[index] += lap(index, microBatch);
   }
   void charge(Phase phase) {
-    phaseSeconds[static_cast<size_t>(phase)] += stopwatch.lap();
+    auto index = static_cast<size_t>(phase);
+    phaseSeconds[index] += lap(instructionSeconds.size() + index, 0);
   }
 
   /// The first step, which also faults memory in, is forgotten.
@@ -32,7 +34,28 @@ public:
   /// Two tables: by kind, and by kernel or by routine and shapes.
   std::string report() const;
 
+  /// Those charges in the Trace Event format, each followed by a comma.
+  std::string traceEvents(int rank) const;
+
 private:
+  struct Event {
+    /// An instruction, or after those a phase.
+    size_t index;
+    int64_t microBatch;
+    double seconds;
+  };
+
+  double lap(size_t index, int64_t microBatch) {
+    double seconds = stopwatch.lap();
+    if (events.size() < events.capacity())
+      events.push_back({index, microBatch, seconds});
+    return seconds;
+  }
+
+  /// By the wall clock, which hosts have roughly in common.
+  std::chrono::system_clock::time_point start =
+      std::chrono::system_clock::now();
+  std::vector<Event> events;
   const Function &function;
   Stopwatch stopwatch;
   std::vector<double> instructionSeconds;

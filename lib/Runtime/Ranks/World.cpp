@@ -72,6 +72,14 @@ public:
     mpi.check(mpi.commSplitType(mpi.world, MPI_COMM_TYPE_SHARED, rank,
                                 mpi.noInfo, &host),
               "find the ranks of this host");
+    // Cores go by the launcher's order, and all else by the plan's.
+    if (const std::vector<int> &placement = program.placement;
+        !placement.empty()) {
+      rank = static_cast<int>(std::ranges::find(placement, rank) -
+                              placement.begin());
+      mpi.check(mpi.commSplit(mpi.world, 0, rank, &mpi.world),
+                "place the ranks");
+    }
     mpi.commRank(host, &hostRank);
     mpi.commSize(host, &hostSize);
     plan = planThreads(shareCpus(), options.threads);

@@ -67,9 +67,9 @@ static void outputDigests(nn::MathBuilder &b,
     Value probe =
         b.create<nn::RandomOp>(gradient.getType(), nn::Distribution::Uniform,
                                key, b.positions(nn::shapeOf(gradient)));
-    b.create<OutputOp>(("gradient_square/" + weight.getParameter()).str(),
+    b.create<OutputOp>(("epl.square/" + weight.getParameter()).str(),
                        sumAll(b, b.square(gradient)));
-    b.create<OutputOp>(("gradient_probe/" + weight.getParameter()).str(),
+    b.create<OutputOp>(("epl.probe/" + weight.getParameter()).str(),
                        sumAll(b, b.mul(gradient, b.sub(probe, 0.5))));
   }
 }

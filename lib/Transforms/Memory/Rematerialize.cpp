@@ -96,7 +96,8 @@ private:
     llvm::sort(
         ops, [](Operation *a, Operation *b) { return a->isBeforeInBlock(b); });
     for (Operation *op : ops)
-      b.clone(*op, made);
+      if (Operation *copy = b.clone(*op, made); isHeavy(copy))
+        copy->setDiscardableAttr(recomputedAttrName, b.getUnitAttr());
     return made.lookup(value);
   }
 

@@ -79,7 +79,8 @@ private:
       result = b.create<AllToAllOp>(type, axis, value, from.dim, from.groups,
                                     to.dim, to.groups);
     } else if (from.isSplit()) {
-      remarkOnGather(value, user);
+      if (axis != microAxis)
+        remarkOnGather(value, user);
       result = b.create<AllGatherOp>(type, axis, value, from.dim, from.groups);
     } else if (to.isSplit()) {
       result = b.create<ReduceScatterOp>(type, axis, value, to.dim, to.groups);

@@ -10,11 +10,13 @@ using namespace mlir;
 
 namespace epl {
 
+/// An output is filled in row by row, which is no matter.
 static bool gathers(const AxisPlan &plan, Operation *op) {
-  return llvm::any_of(op->getOpOperands(), [&](OpOperand &operand) {
-    Placement has = plan.placementOf(operand.get());
-    return has.isSplit() && has != plan.neededBy(operand);
-  });
+  return !isa<OutputOp>(op) &&
+         llvm::any_of(op->getOpOperands(), [&](OpOperand &operand) {
+           Placement has = plan.placementOf(operand.get());
+           return has.isSplit() && has != plan.neededBy(operand);
+         });
 }
 
 /// Work across rows that depends on no weight, such as counting the real

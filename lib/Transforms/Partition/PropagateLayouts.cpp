@@ -1,6 +1,7 @@
 // Records on each operation the layouts that it gives and needs.
 
 #include "AxisPlan.h"
+#include "epl/Transforms/Dataflow.h"
 #include "epl/Transforms/Passes.h"
 
 using namespace mlir;
@@ -10,6 +11,26 @@ namespace epl {
 #define GEN_PASS_DEF_PROPAGATELAYOUTS
 #include "epl/Transforms/Passes.h.inc"
 
+/// Leaves a note for the report, in the location, where no rewrite minds it.
+static void explain(Operation *op, const AxisPlan &plan) {
+  Placement placement = plan.placementOf(op->getResult(0));
+  if (placement.isReplicated() || plan.axis == microAxis)
+    return;
+  bool followsBatch = plan.axis == dataAxis || !placeOf(op).getSplit();
+  std::string note =
+      placement.isSplit()
+          ? ("dimension " + Twine(placement.dim) + " over " + plan.axis +
+             ": it follows " +
+             (followsBatch ? "the batch" : "a divided weight"))
+                .str()
+          : ("a term over " + plan.axis + ": it sums over " +
+             (followsBatch ? "the batch" : "a divided dimension"))
+                .str();
+  op->setLoc(
+      NameLoc::get(StringAttr::get(op->getContext(), layoutNotePrefix + note),
+                   op->getLoc()));
+}
+
 static void record(FunctionOp function, StringAttr axis, const AxisPlan &plan) {
   for (Operation &op : function.getOps()) {
     SmallVector<LayoutAttr> gives, needs;
@@ -17,6 +38,8 @@ static void record(FunctionOp function, StringAttr axis, const AxisPlan &plan) {
       gives.push_back(layoutOf(result).with(axis, plan.placementOf(result)));
     for (OpOperand &operand : op.getOpOperands())
       needs.push_back(neededLayout(operand).with(axis, plan.neededBy(operand)));
+    if (isHeavy(&op) && function.isStep())
+      explain(&op, plan);
     setLayouts(&op, layoutsAttrName, gives);
     setLayouts(&op, needsAttrName, needs);
   }
@@ -79,19 +102,26 @@ static LogicalResult propagateLayouts(ModelOp model, StringRef axis) {
   for (Purpose purpose :
        {Purpose::Train, Purpose::Evaluate, Purpose::Predict}) {
     FunctionOp function = model.getFunction(purpose);
-    // Without a backward pass, a whole batch needs little memory.
-    if (!function || (axis == microAxis && purpose != Purpose::Train))
+    if (!function)
       continue;
     AxisPlan plan(function, axis);
     if (axis == dataAxis) {
       plan.spread(0);
-      if (!config.getFlag("communication.sparse_as_dense"))
+      // With unequal shares, the replicas cannot meet within a micro-batch.
+      if (!config.getFlag("communication.sparse_as_dense") &&
+          sharesOf(config).empty())
         sendRowsOfTables(plan, config);
       plan.settle();
     } else if (axis == splitAxis) {
       decomposeOverClasses(function);
       planStageAxis(plan, colocated, config.getFlag("split.sequence_parallel"),
                     weights);
+    } else if (purpose != Purpose::Train) {
+      // What cannot be divided runs on the whole batch, which costs only
+      // memory.
+      ScopedDiagnosticHandler quiet(model.getContext(), [](Diagnostic &) {});
+      if (failed(planMicroBatches(plan, colocated)))
+        continue;
     } else if (failed(planMicroBatches(plan, colocated))) {
       return failure();
     }

@@ -157,14 +157,18 @@ private:
 
 } // namespace
 
+Type factorType(const Config &config, MLIRContext *context) {
+  Builder b(context);
+  if (config.get("amp.level").empty())
+    return b.getF32Type();
+  return config.get("amp.dtype") == "f16" ? b.getF16Type() : b.getBF16Type();
+}
+
 static LogicalResult mixPrecision(ModelOp model, const Config &config) {
   if (config.get("amp.level").empty())
     return success();
-  Builder b(model);
-  Type narrow =
-      config.get("amp.dtype") == "f16" ? b.getF16Type() : b.getBF16Type();
   for (FunctionOp function : model.getOps<FunctionOp>()) {
-    PrecisionMixer mixer(function, narrow);
+    PrecisionMixer mixer(function, factorType(config, model.getContext()));
     mixer.rewrite();
     if (config.getFlag("amp.debug_log") &&
         function.getPurpose() == Purpose::Train)

@@ -36,27 +36,13 @@ static void storeConfig(ModelOp model, const Config &config) {
     model.setConfigAttr(entries.getDictionary(model.getContext()));
 }
 
-static LogicalResult checkSupport(const Config &config, Location loc) {
-  bool supported = true;
-  for (const ConfigKey &key : configKeys()) {
-    StringRef value = config.get(key.name);
-    if (value == key.defaultValue ||
-        (key.name == "pipeline.num_stages" && value == "-1"))
-      continue;
-    if (key.support == ConfigKey::Support::Noticed)
-      emitWarning(loc) << key.name << "=" << value << " changes nothing. "
-                       << key.help;
-    if (key.support == ConfigKey::Support::Refused) {
-      emitError(loc) << key.name << "=" << value
-                     << " is not supported yet; leave the key out";
-      supported = false;
-    }
-  }
-  return success(supported);
-}
-
-/// Warns of keys that do nothing without another, or without replicas.
+/// Warns of keys that do nothing: at all, without another, or without replicas.
 static void noteIdleKeys(ModelOp model, const Config &config) {
+  for (const ConfigKey &key : configKeys())
+    if (key.support == ConfigKey::Support::Noticed &&
+        config.get(key.name) != key.defaultValue)
+      emitWarning(model.getLoc()) << key.name << "=" << config.get(key.name)
+                                  << " changes nothing. " << key.help;
   auto needs = [&](ArrayRef<StringRef> keys, bool isThere, StringRef what) {
     for (const ConfigKey &key : configKeys())
       if (!isThere && llvm::is_contained(keys, key.name) &&
@@ -70,6 +56,8 @@ static void noteIdleKeys(ModelOp model, const Config &config) {
          "gradient_checkpoint.check_gradients"},
         !config.get("gradient_checkpoint.type").empty(),
         "gradient_checkpoint.type");
+  needs({"pipeline.stage_speeds"}, config.getInteger("pipeline.num_stages") > 1,
+        "pipeline.num_stages");
   needs({"communication.fp16_scale"}, config.getFlag("communication.fp16"),
         "communication.fp16");
   needs({"zero.level", "communication.fp16"}, model.getAxisSize(dataAxis) > 1,
@@ -104,10 +92,9 @@ static LogicalResult configure(ModelOp model, Config config) {
   if (llvm::Error error = config.addEnvironment())
     return emitError(UnknownLoc::get(model.getContext()),
                      toString(std::move(error)));
-  if (failed(checkSupport(config, model.getLoc())))
-    return failure();
 
-  if (failed(arrangeDevices(model, config)))
+  if (failed(arrangeDevices(model, config)) ||
+      failed(checkDeviceLists(model, config)))
     return failure();
   noteIdleKeys(model, config);
   storeConfig(model, config);

@@ -75,7 +75,10 @@ static SmallVector<Cut> findCuts(ArrayRef<Operation *> ops) {
 }
 
 /// The cuts that give the least sum of squared costs, which evens chunks out.
-static SmallVector<size_t> chooseCuts(ArrayRef<Cut> cuts, size_t chunks) {
+/// Each is divided by its stage's speed, if there are any, so work follows
+/// speed.
+static SmallVector<size_t> chooseCuts(ArrayRef<Cut> cuts, size_t chunks,
+                                      ArrayRef<double> speeds) {
   struct Best {
     double cost = HUGE_VAL;
     size_t previous = 0;
@@ -84,11 +87,12 @@ static SmallVector<size_t> chooseCuts(ArrayRef<Cut> cuts, size_t chunks) {
                                       std::vector<Best>(cuts.size()));
   best[0][0].cost = 0;
   for (size_t chunk = 1; chunk <= chunks; ++chunk) {
+    double speed = speeds.empty() ? 1 : speeds[(chunk - 1) % speeds.size()];
     for (size_t end = chunk; end < cuts.size(); ++end) {
       for (size_t begin = chunk - 1; begin < end; ++begin) {
         double own = cuts[end].workBefore - cuts[begin].workBefore +
                      cuts[begin].price + cuts[end].price;
-        double cost = best[chunk - 1][begin].cost + own * own;
+        double cost = best[chunk - 1][begin].cost + own * own / speed;
         if (cost < best[chunk][end].cost)
           best[chunk][end] = {cost, begin};
       }
@@ -103,7 +107,8 @@ static SmallVector<size_t> chooseCuts(ArrayRef<Cut> cuts, size_t chunks) {
 }
 
 static LogicalResult cutIntoChunks(FunctionOp train, size_t stages,
-                                   size_t chunksPerStage) {
+                                   size_t chunksPerStage,
+                                   ArrayRef<double> speeds) {
   auto ops = llvm::to_vector(llvm::make_pointer_range(train.getOps()));
   SmallVector<Cut> cuts = findCuts(ops);
   size_t layers = cuts.size() - 1;
@@ -113,7 +118,8 @@ static LogicalResult cutIntoChunks(FunctionOp train, size_t stages,
            << stages * chunksPerStage << " layers with weights, but the model "
            << "has " << layers << "; use at most pipeline.num_stages="
            << std::max<size_t>(layers / chunksPerStage, 1);
-  SmallVector<size_t> starts = chooseCuts(cuts, stages * chunksPerStage);
+  SmallVector<size_t> starts =
+      chooseCuts(cuts, stages * chunksPerStage, speeds);
   for (auto [position, op] : llvm::enumerate(ops))
     moveTo(op, llvm::upper_bound(starts, position) - starts.begin() - 1);
   return success();
@@ -163,9 +169,10 @@ static LogicalResult assignStages(ModelOp model) {
   });
   size_t stages = model.getStageCount();
   if (stages > 1 && !isCut && config.getInteger("pipeline.num_stages") > 1 &&
-      failed(cutIntoChunks(
-          train, stages,
-          config.get("pipeline.strategy") == "Interleaved" ? 2 : 1)))
+      failed(cutIntoChunks(train, stages,
+                           config.get("pipeline.strategy") == "Interleaved" ? 2
+                                                                            : 1,
+                           config.getList("pipeline.stage_speeds"))))
     return failure();
 
   DenseMap<Attribute, PlaceAttr> homes;

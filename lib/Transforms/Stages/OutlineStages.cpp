@@ -15,10 +15,6 @@ namespace epl {
 
 using Phases = DenseMap<Operation *, Phase>;
 
-static bool isPerMicroBatch(Phase phase) {
-  return phase != Phase::Prologue && phase != Phase::Update;
-}
-
 /// With `defersWeights`, backward work that no other stage waits for is a phase
 /// of its own.
 static Phases choosePhases(FunctionOp function, bool defersWeights) {
@@ -34,9 +30,18 @@ static Phases choosePhases(FunctionOp function, bool defersWeights) {
       fetches.insert(&op);
     Phase backward = defersWeights && !isa<TransferOp>(op) ? Phase::Weights
                                                            : Phase::Backward;
-    phases[&op] = !repeats                     ? Phase::Update
-                  : placeOf(&op).getBackward() ? backward
-                                               : Phase::Forward;
+    // Rows of an output go back to the first stage as gradients do.
+    bool returns =
+        placeOf(&op).getBackward() ||
+        llvm::any_of(op.getOperands(), [&](Value operand) {
+          Operation *source = operand.getDefiningOp();
+          return !function.isStep() && repeating.contains(source) &&
+                 (phases.at(source) == Phase::Backward ||
+                  placeOf(source).getChunk() > placeOf(&op).getChunk());
+        });
+    phases[&op] = !repeats  ? Phase::Update
+                  : returns ? backward
+                            : Phase::Forward;
   }
   for (Operation &op : llvm::reverse(*function.getBody())) {
     Phase phase = phases.at(&op);
@@ -108,8 +113,10 @@ static void outline(FunctionOp whole, StringRef strategy) {
   for (int64_t stage = 0; stage < count; ++stage)
     stages.emplace_back(whole, stage);
   Phases phases;
-  if (whole.isStep() && model.getAxisSize(microAxis) > 1) {
-    bool defersWeights = strategy == "ZeroBubble" && count > 1;
+  if (model.getAxisSize(microAxis) > 1 &&
+      (whole.isStep() || !repeatingOps(whole).empty())) {
+    bool defersWeights =
+        whole.isStep() && strategy == "ZeroBubble" && count > 1;
     phases = choosePhases(whole, defersWeights);
     addSections(stages,
                 strategy == "Interleaved" && count > 1 ? 2 * count : count,
@@ -134,7 +141,7 @@ static void outline(FunctionOp whole, StringRef strategy) {
     else
       b.clone(op, values)->removeDiscardableAttr(nn::placeAttrName);
     // A value leaves as soon as it is made; a sum, once it is complete.
-    if (isa<AccumulateOp>(op))
+    if (isTotal(&op))
       b = stages[stageOf(&op)].atEndOf(Phase::Update, 0);
     for (Operation *user : op.getUsers())
       if (isa<TransferOp>(user))

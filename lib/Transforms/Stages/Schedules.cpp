@@ -2,6 +2,8 @@
 
 #include "epl/Transforms/Timetable.h"
 
+#include "epl/Dialect/EPL/Time.h"
+
 #include <cmath>
 #include <map>
 #include <set>
@@ -11,7 +13,7 @@ using namespace mlir;
 namespace epl {
 
 static bool repeats(const Section &section) {
-  return section.phase != Phase::Prologue && section.phase != Phase::Update;
+  return isPerMicroBatch(section.phase);
 }
 
 static std::vector<size_t> sectionsIn(const StagePlan &stage, Phase phase) {

@@ -67,8 +67,11 @@ FailureOr<Timetable> timetableOf(ModelOp model, Purpose purpose) {
   if (failed(readConfig(model, config)))
     return failure();
   FunctionOp first = model.getFunction(purpose);
-  int64_t microBatches =
-      first && first.isStep() ? model.getAxisSize(microAxis) : 1;
+  int64_t microBatches = 1;
+  if (first && first.isStep())
+    microBatches = mostShareOf(config, model.getAxisSize(microAxis));
+  else if (first && !first.getOps<SectionOp>().empty())
+    microBatches = model.getAxisSize(microAxis);
   if (microBatches > mostMicroBatches)
     return emitError(model.getLoc())
            << "a job takes at most " << mostMicroBatches << " micro-batches";

@@ -61,16 +61,6 @@ epl.model version 1 config {device = 2} {
 
 // -----
 
-// expected-error @+1 {{auto.auto_parallel=true is not supported yet; leave the key out}}
-epl.model version 1 config {auto.auto_parallel = "true"} {
-  epl.function train {
-    %loss = nn.constant dense<0.0> : tensor<f32>
-    epl.output "loss" %loss : tensor<f32>
-  }
-}
-
-// -----
-
 // expected-warning @+1 {{io.slicing=false changes nothing. Input is always divided}}
 epl.model version 1 config {io.slicing = false} {
   epl.function train {

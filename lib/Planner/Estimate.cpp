@@ -1,0 +1,173 @@
+#include "Estimate.h"
+
+#include "Costs.h"
+#include "epl/Transforms/Passes.h"
+
+using namespace mlir;
+
+namespace epl {
+
+/// How many tensors the optimizer holds for each weight.
+static double countMoments(OptimizerOp optimizer) {
+  if (optimizer.getAlgorithm() == Algorithm::SGD)
+    return optimizer.getSetting("momentum") > 0 ? 1 : 0;
+  return optimizer.getAlgorithm() == Algorithm::RMSprop ? 1 : 2;
+}
+
+Sizes sizesOf(ModelOp source) {
+  Sizes sizes{.batch = source.getBatchSize()};
+  for (ParameterOp weight : source.getOps<ParameterOp>())
+    sizes.weightBytes += static_cast<double>(exec::bytesOf(weight.getType()));
+  for (OptimizerOp optimizer : source.getOps<OptimizerOp>())
+    for (ParameterOp weight : optimizer.getGroup())
+      sizes.optimizerBytes +=
+          countMoments(optimizer) *
+          static_cast<double>(exec::bytesOf(weight.getType()));
+
+  // Scopes hide where their results come from, so weights are followed instead
+  // of data.
+  DenseSet<Value> weights;
+  std::vector<double> narrows;
+  source.getFunction(Purpose::Train).walk([&](Operation *op) {
+    ++sizes.operations;
+    sizes.hasScopes |= isa<ReplicateOp, SplitOp>(op);
+    auto isWeight = [&](Value value) { return weights.contains(value); };
+    if (isa<ReadOp>(op) ||
+        (op->getNumOperands() == 1 && isWeight(op->getOperand(0))))
+      weights.insert_range(op->getResults());
+    if (!op->hasTrait<nn::OnePrecision>())
+      return;
+    sizes.flops +=
+        static_cast<double>(cast<nn::MathOpInterface>(op).getFlops());
+    auto narrowest = static_cast<double>(nn::bytesOf(op->getResult(0)));
+    sizes.activationBytes += narrowest;
+    sizes.largestBytes = std::max(sizes.largestBytes, narrowest);
+    for (Value operand : op->getOperands()) {
+      if (isWeight(operand) || cast<nn::MathOpInterface>(op).staysWide(operand))
+        continue;
+      sizes.activationBytes += static_cast<double>(nn::bytesOf(operand));
+      narrowest =
+          std::min(narrowest, static_cast<double>(nn::bytesOf(operand)));
+    }
+    if (llvm::any_of(op->getOperands(), isWeight))
+      narrows.push_back(narrowest);
+  });
+  llvm::sort(narrows);
+  sizes.layers = std::ssize(narrows);
+  sizes.narrowBytes = std::reduce(narrows.begin(), narrows.end());
+  sizes.boundaryBytes = narrows.empty() ? 0 : narrows[narrows.size() / 2];
+  return sizes;
+}
+
+namespace {
+
+/// One device's part of a candidate.
+struct Estimator {
+  Estimator(const Candidate &candidate, const Sizes &sizes, Type element)
+      : candidate(candidate), sizes(sizes), element(element),
+        replicas(static_cast<double>(candidate.grid.replicas)),
+        stages(static_cast<double>(candidate.grid.stages())),
+        split(static_cast<double>(candidate.grid.rankAt(1, 0)) / stages),
+        micro(static_cast<double>(candidate.microBatches)),
+        weights(sizes.weightBytes / split / stages),
+        narrowing(element.isF32() ? 1 : 0.55),
+        // What lies between a split's regions stays whole.
+        activations(narrowing * sizes.activationBytes / replicas / stages *
+                    (0.3 + 0.7 / split)) {}
+
+  /// How many replicas divide what ZeRO divides from this level on.
+  double sharers(StringRef level) const {
+    return candidate.zero >= level ? replicas : 1;
+  }
+
+  double bytes() const {
+    double state = weights / sharers("v2") + weights / sharers("v1") +
+                   sizes.optimizerBytes / split / stages / sharers("v0");
+    if (!element.isF32() && candidate.zero != "v2")
+      state += weights / 2;
+    double slots =
+        stages == 1 ? 1
+        : candidate.strategy == "PreferForward"
+            ? micro
+            : std::min(micro,
+                       stages *
+                           (candidate.strategy == "Interleaved" ? 1.5 : 1));
+    double perMicroBatch = 0.8 * activations / micro;
+    double working = 2 * sizes.largestBytes / replicas / micro / split;
+    if (candidate.recomputation.empty())
+      return state + slots * perMicroBatch + working;
+    // A block of about five layers is made again at a time, from one tensor in
+    // twelve.
+    double blocks =
+        std::max(1.0, static_cast<double>(sizes.layers) / stages / 5);
+    return state + perMicroBatch * std::min(slots, slots / 12 + 1.5 / blocks) +
+           working;
+  }
+
+  /// By how much the slowest device holds the others up.
+  double imbalance(const DeviceMap &map) const {
+    auto speeds = llvm::map_to_vector(map.devices, speedOf);
+    double mean = std::reduce(speeds.begin(), speeds.end()) /
+                  static_cast<double>(speeds.size());
+    bool isBalanced =
+        stages > 1 || (replicas > 1 && micro > 2 && candidate.zero <= "v0");
+    return speeds[0] / (isBalanced ? mean : *llvm::min_element(speeds));
+  }
+
+  double seconds(const DeviceMap &map) const {
+    const Device &device = map.devices.front();
+    double passes = candidate.recomputation.empty() ? 3 : 3.9;
+    Work products{.element = element,
+                  .flops = passes * sizes.flops / replicas / stages / split,
+                  .bytes =
+                      passes * (activations + micro * narrowing * weights)};
+    Work rest{.bytes = 2 * passes * activations +
+                       (micro > 1 ? 3 * micro * weights : 0)};
+    double launches = micro * static_cast<double>(sizes.operations) / stages;
+    Group alongSplit(map.stageDevices(0, 0));
+    double sums =
+        static_cast<double>(sizes.layers) / stages * micro * passes / 3;
+    double busy =
+        imbalance(map) * (products.secondsOn(device) + rest.secondsOn(device)) +
+        launches * device.launchSeconds / 2 +
+        2 * sums *
+            alongSplit.scatterSeconds(sizes.boundaryBytes / replicas / micro);
+
+    double bubble = candidate.strategy == "ZeroBubble"    ? 0.4
+                    : candidate.strategy == "Interleaved" ? 0.6
+                                                          : 1;
+    // Fewer micro-batches than stages leave no work to fill the gaps with.
+    busy *= 1 + (micro < stages ? 1 : bubble) * (stages - 1) / micro;
+
+    double whole = map.alongData(0).scatterSeconds(weights);
+    double repeated = micro * whole *
+                      ((candidate.zero >= "v1" ? 1 : 0) +
+                       (candidate.zero == "v2" ? 2 * narrowing : 0));
+    double once = whole * (candidate.zero == "v2"   ? 0
+                           : candidate.zero == "v1" ? 1
+                                                    : 2);
+    Work update{.bytes =
+                    (3 * weights + 2 * sizes.optimizerBytes / split / stages) /
+                    sharers("v0")};
+    return (device.isCpu()
+                ? busy + repeated
+                : std::max(busy, repeated) + 0.2 * std::min(busy, repeated)) +
+           once + update.secondsOn(device);
+  }
+
+  const Candidate &candidate;
+  const Sizes &sizes;
+  Type element;
+  double replicas, stages, split, micro, weights, narrowing, activations;
+};
+
+} // namespace
+
+void estimate(Candidate &candidate, const Sizes &sizes, const DeviceMap &map,
+              Type element) {
+  Estimator estimator(candidate, sizes, element);
+  candidate.seconds = estimator.seconds(map);
+  candidate.bytes = estimator.bytes();
+}
+
+} // namespace epl

@@ -1,0 +1,39 @@
+// Rough time and memory of a layout, from the source model alone. They only
+// decide which layouts are worth compiling.
+
+#ifndef EPL_LIB_PLANNER_ESTIMATE_H
+#define EPL_LIB_PLANNER_ESTIMATE_H
+
+#include "Placement.h"
+
+namespace epl {
+
+/// Of the forward pass, on the whole batch, in f32.
+struct Sizes {
+  double flops = 0, weightBytes = 0, optimizerBytes = 0;
+  /// What products and other routines read and write, and the largest of those.
+  double activationBytes = 0, largestBytes = 0;
+  /// Over the products with a weight, the narrower side of each: what a split
+  /// sums.
+  double narrowBytes = 0;
+  /// The typical one of those, which is about what crosses from stage to stage.
+  double boundaryBytes = 0;
+  int64_t layers = 0, operations = 0, batch = 0;
+  bool hasScopes = false;
+};
+Sizes sizesOf(ModelOp source);
+
+struct Candidate {
+  Grid grid;
+  int64_t microBatches = 1;
+  llvm::StringRef strategy, zero, recomputation;
+  double seconds = 0, bytes = 0;
+};
+
+/// Fills in a candidate's seconds and bytes. `element` is the products' type.
+void estimate(Candidate &candidate, const Sizes &sizes, const DeviceMap &map,
+              mlir::Type element);
+
+} // namespace epl
+
+#endif // EPL_LIB_PLANNER_ESTIMATE_H

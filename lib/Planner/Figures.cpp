@@ -1,0 +1,221 @@
+#include "Figures.h"
+
+#include "Costs.h"
+#include "epl/Codegen/Codegen.h"
+#include "epl/Transforms/Dataflow.h"
+#include "epl/Transforms/Passes.h"
+#include "llvm/Support/FormatVariadic.h"
+
+using namespace mlir;
+
+namespace epl {
+
+using codegen::lifetimesOf;
+using codegen::ofWeightsAttrName;
+using codegen::slotsOf;
+
+double Figures::modelFlopsUtilization() const {
+  double done = 0, rate = 0;
+  for (const StageFigures &stage : stages)
+    done += stage.modelFlops;
+  for (const Device &device : map->devices)
+    rate += peakFlops(device, element);
+  return forecast.seconds > 0 ? done / rate / forecast.seconds : 0;
+}
+
+double Figures::meanSeconds(int64_t stage, double RankForecast::*kind) const {
+  double sum = 0, count = 0;
+  for (const RankForecast &rank : forecast.ranks) {
+    sum += rank.stage == stage ? rank.*kind : 0;
+    count += rank.stage == stage ? 1 : 0;
+  }
+  return sum / count;
+}
+
+double Figures::idleFraction() const {
+  auto count = static_cast<double>(stages.size());
+  double idle = 0, busy = 0, length = 0;
+  if (!config.get("cluster.spec").empty()) {
+    for (int64_t stage = 0; stage < std::ssize(stages); ++stage)
+      idle += meanSeconds(stage, &RankForecast::idle);
+    return forecast.seconds > 0 ? idle / count / forecast.seconds : 0;
+  }
+  for (auto [stage, timings] : llvm::zip(stages, simulate(timetable))) {
+    busy += stage.flops;
+    // A single batch goes through the stages one after another.
+    length = microBatches == 1 ? busy : std::max(length, timings.back().end);
+  }
+  return length > 0 ? std::max(0.0, 1 - busy / length / count) : 0;
+}
+
+/// Under ZeRO v0, the accumulators are larger than the finished gradients.
+static int64_t gradientBytes(FunctionOp function) {
+  int64_t finished = 0, accumulated = 0;
+  for (GradientOp gradient : function.getOps<GradientOp>())
+    if (!gradient.getValue().getDefiningOp<ToHostOp>())
+      finished += nn::bytesOf(gradient);
+  ValueSet gradients = gradientValues(function);
+  for (AccumulateOp sum : function.getOps<AccumulateOp>())
+    if (gradients.contains(sum))
+      accumulated += nn::bytesOf(sum);
+  return std::max(finished, accumulated);
+}
+
+/// On one device of a replica with an even share.
+static double productFlops(FunctionOp function, int64_t microBatches) {
+  double flops = 0, times = 1;
+  for (Operation &op : function.getOps()) {
+    if (auto section = dyn_cast<SectionOp>(op))
+      times = isPerMicroBatch(section.getPhase())
+                  ? static_cast<double>(microBatches)
+                  : 1;
+    if (isHeavy(&op) && !op.hasAttr(recomputedAttrName))
+      flops +=
+          times * static_cast<double>(cast<nn::MathOpInterface>(op).getFlops());
+  }
+  return flops;
+}
+
+static LogicalResult countModel(ModelOp model, Figures &figures) {
+  FailureOr<Timetable> timetable = timetableOf(model, Purpose::Train);
+  if (failed(timetable) || failed(readConfig(model, figures.config)))
+    return failure();
+  figures.timetable = std::move(*timetable);
+  figures.stages.resize(figures.timetable.size());
+  figures.batch = model.getBatchSize();
+  figures.microBatches = model.getAxisSize(microAxis);
+  figures.element = factorType(figures.config, model.getContext());
+  for (auto [index, stage] : llvm::enumerate(figures.stages)) {
+    stage.data = model.getAxisSize(dataAxis);
+    (model.getSplits() && model.getSplitsAttr()[index] ? stage.split
+                                                       : stage.data) *=
+        model.getAxisSize(splitAxis, index);
+    for (Run run : figures.timetable[index].runs)
+      stage.flops += figures.timetable[index].sections[run.section].flops;
+    FunctionOp train = model.getFunction(Purpose::Train, index);
+    stage.gradients = gradientBytes(train);
+    stage.modelFlops = productFlops(train, figures.microBatches) *
+                       static_cast<double>(stage.data * stage.split);
+  }
+  return success();
+}
+
+/// The most bytes that activations hold at once.
+static int64_t mostActivations(exec::FunctionOp function) {
+  std::map<int64_t, int64_t> changes;
+  for (auto [buffer, first, last, inFrame] : lifetimesOf(function)) {
+    if (inFrame || buffer->hasAttr(ofWeightsAttrName) ||
+        exec::isOnHost(buffer.getType()))
+      continue;
+    changes[first] += exec::bytesOf(buffer.getType());
+    changes[last + 1] -= exec::bytesOf(buffer.getType());
+  }
+  int64_t live = 0, most = 0;
+  for (int64_t change : llvm::make_second_range(changes))
+    most = std::max(most, live += change);
+  return most + (function.getFrame()
+                     ? function.getFrameAttr()[1] * slotsOf(function)
+                     : 0);
+}
+
+/// For a collective, as a ring would send it, which is the least possible.
+static int64_t bytesSentBy(Operation *op) {
+  if (auto send = dyn_cast<exec::SendOp>(op))
+    return exec::bytesOf(send.getMemory().getType());
+  auto axis = op->getAttrOfType<StringAttr>("axis");
+  if (!axis)
+    return 0;
+  int64_t ranks = exec::ranksAlong(op, axis);
+  int64_t toOthers = exec::bytesOf(op->getOperand(0).getType()) * (ranks - 1);
+  if (isa<exec::AllGatherOp>(op))
+    return toOthers;
+  return (isa<exec::AllReduceOp>(op) ? 2 : 1) * toOthers / ranks;
+}
+
+static void countFunction(exec::FunctionOp function, int64_t microBatches,
+                          StageFigures &stage) {
+  stage.activations = mostActivations(function);
+  stage.slots = slotsOf(function);
+  size_t sections = llvm::range_size(function.getOps<exec::SectionOp>()),
+         begun = 0;
+  for (Operation &op : function.getOps()) {
+    begun += isa<exec::SectionOp>(op) ? 1 : 0;
+    int64_t times = begun > 1 && begun < sections ? microBatches : 1;
+    stage.launches += isa<exec::LaunchOp>(op) ? times : 0;
+    stage.calls += isa<exec::CallOp>(op) ? times : 0;
+    stage.collectives += op.hasAttr("axis") ? times : 0;
+    stage.sentBytes += times * bytesSentBy(&op);
+  }
+}
+
+static void countProgram(exec::ProgramOp program, Figures &figures) {
+  for (auto [stage, arena] :
+       llvm::zip(figures.stages, program.getArenaAttr().asArrayRef()))
+    stage.peak = arena;
+  for (auto [stage, host] : llvm::zip(
+           figures.stages, program.getHost().value_or(ArrayRef<int64_t>())))
+    stage.host = host;
+  for (exec::StateOp state : program.getOps<exec::StateOp>()) {
+    if (exec::isOnHost(state.getType()))
+      continue;
+    StageFigures &stage = figures.stages[state.getStage()];
+    (state.getRole() == Role::Optimizer ? stage.optimizer : stage.weights) +=
+        exec::bytesOf(state.getType());
+  }
+  for (exec::FunctionOp function : program.getOps<exec::FunctionOp>())
+    if (function.getPurpose() == Purpose::Train)
+      countFunction(function, mostShareOf(figures.config, figures.microBatches),
+                    figures.stages[function.getStage()]);
+}
+
+FailureOr<Figures> measure(ModuleOp module, bool forecasts) {
+  Figures figures;
+  if (failed(transformModel(
+          module, "epl-translate", Form::Local, [&](ModelOp model) {
+            if (failed(countModel(model, figures)))
+              return failure();
+            Config &config = figures.config;
+            if (config.get("cluster.spec").empty() &&
+                codegen::isForCuda(module))
+              llvm::cantFail(config.add("cluster.spec", "h100x8"));
+            if (forecasts || !config.get("cluster.spec").empty())
+              figures.map = devicesOf(model, config);
+            return success(figures.map ||
+                           (!forecasts && config.get("cluster.spec").empty()));
+          })))
+    return failure();
+  if (figures.map && !figures.map->devices.front().isCpu())
+    codegen::selectCuda(module);
+  FailureOr<exec::ProgramOp> program = codegen::lowerToProgram(module);
+  if (failed(program))
+    return failure();
+  countProgram(*program, figures);
+  if (forecasts)
+    figures.forecast =
+        simulate(*program, *figures.map, sharesOf(figures.config));
+  return figures;
+}
+
+static std::string scaled(double value, double base,
+                          ArrayRef<const char *> units) {
+  for (; value >= base && units.size() > 1; units = units.drop_front())
+    value /= base;
+  return llvm::formatv("{0:F1} {1}", value, units.front());
+}
+
+std::string formatBytes(int64_t bytes) {
+  return scaled(static_cast<double>(bytes), 1024,
+                {"B", "KiB", "MiB", "GiB", "TiB"});
+}
+
+std::string formatSeconds(double seconds) {
+  return seconds >= 1 ? llvm::formatv("{0:F2} s", seconds).str()
+                      : scaled(seconds * 1e6, 1000, {"us", "ms"});
+}
+
+std::string formatFlops(double flops) {
+  return scaled(flops, 1000,
+                {"FLOP", "kFLOP", "MFLOP", "GFLOP", "TFLOP", "PFLOP"});
+}
+
+} // namespace epl

@@ -1,0 +1,56 @@
+// What each device computes, sends and holds, read from the real plan.
+
+#ifndef EPL_LIB_PLANNER_FIGURES_H
+#define EPL_LIB_PLANNER_FIGURES_H
+
+#include "Simulator.h"
+#include "epl/Transforms/Timetable.h"
+
+namespace epl {
+
+/// Of one device of a stage, in one training step.
+struct StageFigures {
+  int64_t data = 1, split = 1;
+  double flops = 0;
+  /// Of products, in all replicas, without those that are done again.
+  double modelFlops = 0;
+  int64_t sentBytes = 0, launches = 0, calls = 0, collectives = 0;
+  int64_t weights = 0, gradients = 0, optimizer = 0, activations = 0;
+  /// The sizes of the two arenas.
+  int64_t peak = 0, host = 0;
+  int64_t slots = 1;
+};
+
+struct Figures {
+  int64_t most(int64_t StageFigures::*figure) const {
+    return std::ranges::max(stages, {}, figure).*figure;
+  }
+  /// Against the data sheets' rates. This needs a forecast.
+  double modelFlopsUtilization() const;
+  /// By the forecast if there is a cluster.spec, and otherwise by FLOPs alone.
+  double idleFraction() const;
+  /// Of a stage, over the kinds of replica.
+  double meanSeconds(int64_t stage, double RankForecast::*kind) const;
+
+  Config config;
+  std::vector<StageFigures> stages;
+  Timetable timetable;
+  int64_t batch = 0, microBatches = 1;
+  /// Of the products' factors.
+  mlir::Type element;
+
+  std::optional<DeviceMap> map;
+  Forecast forecast;
+};
+
+/// Lowers the module's local model, and reads the result.
+mlir::FailureOr<Figures> measure(mlir::ModuleOp module, bool forecasts);
+
+/// "1.5 GiB", "20.0 ms", "3.1 TFLOP"
+std::string formatBytes(int64_t bytes);
+std::string formatSeconds(double seconds);
+std::string formatFlops(double flops);
+
+} // namespace epl
+
+#endif // EPL_LIB_PLANNER_FIGURES_H

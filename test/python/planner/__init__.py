@@ -1,0 +1,1 @@
+"""Cluster specs, automatic layouts, unequal devices and the report."""
