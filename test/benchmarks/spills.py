@@ -38,11 +38,12 @@ def count_spills(name, options, folder):
     total = 0
     for arch in ("sm_80", "sm_90"):
         report = call(folder, find_ptxas(), "--verbose", f"--gpu-name={arch}", "kernels.ptx")
-        spilled = [int(size) for size in re.findall(r"(\d+) bytes spill stores", report)]
-        registers = max(map(int, re.findall(r"Used (\d+) registers", report)))
-        spilling = sum(size > 0 for size in spilled)
-        print(f"{name} {arch} [{options}]: {len(spilled)} kernels, up to {registers} registers, {spilling} spill")
-        total += spilling
+        kernels = re.findall(r"entry function '(\w+)'.*?(\d+) bytes spill stores.*?Used (\d+) registers", report, re.S)
+        registers = max(int(used) for _, _, used in kernels)
+        spilling = [kernel for kernel, size, _ in kernels if size != "0"]
+        verdict = f"{len(kernels)} kernels, up to {registers} registers, {len(spilling)} spill"
+        print(f"{name} {arch} [{options}]: {verdict}", *spilling, flush=True)
+        total += len(spilling)
     return total
 
 

@@ -164,6 +164,8 @@ uint64_t checked(const void *buffer, size_t count, ncclDataType_t type) {
 void enqueue(const std::shared_ptr<Member> &member, CUstream stream,
              std::function<bool()> attempt) {
   trace('N');
+  while (settings().fault == "full-queue")
+    pause();
   ++member->unfinished;
   machine().enqueue(stream, {[member, attempt = std::move(attempt)] {
                       if (!member->isAborted && !attempt())

@@ -48,6 +48,9 @@ static void outline(OpBuilder b, func::FuncOp function) {
   auto threads = static_cast<int32_t>(
       function->getAttrOfType<IntegerAttr>(threadsAttrName).getInt());
   kernel.setKnownBlockSizeAttr(b.getDenseI32ArrayAttr({threads, 1, 1}));
+  // Otherwise ptxas may spill registers, to fit more blocks at a time.
+  kernel->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(),
+                  b.getI32IntegerAttr(1));
 
   Block &from = function.front(), &to = kernel.front();
   for (auto [old, buffer] : llvm::zip(from.getArguments(), to.getArguments())) {

@@ -9,7 +9,8 @@ add_library(epl_cuda_runtime STATIC
   Libraries.cpp
   Links.cpp
   Product.cpp
-  Routines.cpp)
+  Routines.cpp
+  Watchdog.cpp)
 target_include_directories(epl_cuda_runtime PUBLIC ..)
 target_link_libraries(epl_cuda_runtime
   PUBLIC epl_cuda_headers nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})

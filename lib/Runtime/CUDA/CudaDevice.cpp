@@ -24,8 +24,10 @@ public:
   explicit StepsLaunch(Steps steps) : steps(std::move(steps)) {}
 
   void run() override {
-    for (const Step &step : steps)
+    for (const Step &step : steps) {
+      InLibrary calling;
       step();
+    }
   }
 
 private:

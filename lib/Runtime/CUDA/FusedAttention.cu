@@ -13,6 +13,8 @@
 
 #include <type_traits>
 
+#define KERNEL                                                                 \
+  extern "C" __attribute__((global, launch_bounds(blockThreads))) void
 #define UNROLLED(name, count)                                                  \
   _Pragma("unroll") for (int name = 0; name < (count); ++name)
 

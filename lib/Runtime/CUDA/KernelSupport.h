@@ -8,8 +8,6 @@
 #include "epl/Support/Random.h"
 
 #define DEVICE inline __attribute__((device, always_inline))
-#define KERNEL                                                                 \
-  extern "C" __attribute__((global, launch_bounds(blockThreads))) void
 
 extern "C" __attribute__((device)) float __nv_expf(float);
 extern "C" __attribute__((device)) float __nv_logf(float);

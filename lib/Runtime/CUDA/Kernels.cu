@@ -2,6 +2,10 @@
 
 #include "KernelSupport.h"
 
+// Told that one block at a time will do, ptxas does not spill to fit more.
+#define KERNEL                                                                 \
+  extern "C" __attribute__((global, launch_bounds(blockThreads, 1))) void
+
 using namespace epl::runtime::cuda;
 
 DEVICE float load(Floats from, int64_t at) {

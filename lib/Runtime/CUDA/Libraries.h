@@ -6,6 +6,7 @@
 
 #include <cuda.h>
 
+#include <atomic>
 #include <memory>
 #include <type_traits>
 
@@ -17,6 +18,16 @@ enum class Library : uint8_t { Driver, Blas, Dnn, Nccl };
 void *findSymbol(Library library, const char *name);
 
 void check(CUresult result, const char *call);
+
+/// Lives as long as a call that may block, for the watchdog to see.
+struct InLibrary {
+  InLibrary() { ++begun; }
+  InLibrary(const InLibrary &) = delete;
+  InLibrary &operator=(const InLibrary &) = delete;
+  ~InLibrary() { ++ended; }
+
+  static inline std::atomic<uint64_t> begun, ended;
+};
 
 /// A handle of one of the libraries, with its release.
 template <typename Handle>
@@ -41,6 +52,6 @@ using Owned = std::shared_ptr<std::remove_pointer_t<Handle>>;
 
 /// Calls a function, and fails unless it succeeds.
 #define EPL_CALL(library, function, ...)                                       \
-  check(EPL_FIND(library, function)(__VA_ARGS__), #function)
+  (InLibrary(), check(EPL_FIND(library, function)(__VA_ARGS__), #function))
 
 #endif // EPL_RUNTIME_CUDA_LIBRARIES_H

@@ -87,6 +87,9 @@ private:
 Links::Links(Gpu &gpu, const Program &program, Network &host,
              double timeoutSeconds)
     : gpu(gpu), program(program), host(host) {
+  // It waits longer, since a rank that can poll ends the job in better order.
+  if (program.ranks() > 1)
+    watchdog.emplace(host.describe(host.rank()), 2 * timeoutSeconds);
   gpu.watch = [this, timeoutSeconds](double seconds) {
     pulse();
     for (const Channel *channel : channels)

@@ -5,6 +5,7 @@
 #define EPL_RUNTIME_CUDA_LINKS_H
 
 #include "CUDA/Channel.h"
+#include "CUDA/Watchdog.h"
 #include "Ranks/Network.h"
 
 namespace epl::runtime::cuda {
@@ -28,6 +29,7 @@ private:
   Gpu &gpu;
   const Program &program;
   Network &host;
+  std::optional<Watchdog> watchdog;
   /// In the order of their making, on which all ranks agree.
   std::vector<Channel *> channels;
   std::unique_ptr<Network> connections;

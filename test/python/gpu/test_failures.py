@@ -120,6 +120,12 @@ def test_no_driver(single, monkeypatch):
     assert "this executable needs an NVIDIA GPU and its driver" in error_of(single)
 
 
+def test_a_rank_that_is_stuck_in_a_library_ends_the_job(pair, monkeypatch):
+    monkeypatch.setenv("EMULATED_FAULT", "full-queue")
+    with pytest.raises(tools.ToolError, match="has been inside a call of CUDA or NCCL for 2 s"):
+        pair.train("--timeout", 1)
+
+
 def test_a_bad_label_is_named_when_its_step_ends(single):
     spoiled = copy.copy(single)
     spoiled.model = perceptron()

@@ -39,6 +39,9 @@ def indexing():
     indices = table.integers(600, low=0, high=500) // 7
     add(table, "owners", lambda g, x, i: g.scatter_add(x, i, 500, 0), table.floats(600, 40), indices)
     add(table, "rows", lambda g, x, i: g.gather(x, i, 0), table.floats(72, 24), indices)
+    # More than the two pinned buffers hold together.
+    rows = np.linspace(0, 1_299_999, 50).astype(np.int64)
+    add(table, "large", lambda g, x, i: g.gather(x, i, 0), table.floats(1_300_000, 4), rows)
     add(table, "unaligned", lambda g, x: g.unary("exp", g.slice(x, (9, 16), (1, 3))), table.floats(10, 20))
     add(table, "prime", lambda g, x: x * x, table.floats(5003))
     # Positions this far apart make a kernel count in 64 bits.

@@ -6,8 +6,8 @@ from gpu.emulation import ROOT
 from support import tools
 
 
-def test_no_kernel_of_the_benchmarks_spills():
-    output = tools.run(sys.executable, ROOT / "test/benchmarks/spills.py", "--models", "gpt2", "--options", "")
+def test_no_kernel_of_a_benchmark_spills():
+    output = tools.run(sys.executable, ROOT / "test/benchmarks/spills.py", "--models", "convnet", "--options", "")
     assert output.count(" 0 spill") == 2
 
 
