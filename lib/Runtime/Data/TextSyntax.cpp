@@ -35,8 +35,9 @@ std::optional<T> parseWhole(std::string_view text) {
   if (text.starts_with('+') && !text.starts_with("+-"))
     text.remove_prefix(1);
   T value{};
-  const char *end = text.data() + text.size();
-  auto [stop, error] = std::from_chars(text.data(), end, value);
+  const char *end = std::to_address(text.end());
+  auto [stop, error] =
+      std::from_chars(std::to_address(text.begin()), end, value);
   return error == std::errc() && stop == end ? std::optional(value)
                                              : std::nullopt;
 }

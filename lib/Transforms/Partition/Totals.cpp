@@ -63,9 +63,9 @@ public:
     Formula formula = formulaOf(output.getValue());
     // The collection of means takes the mean even of a sum.
     StringRef collection = collectionOf(output);
-    if (!formula.isNeeded ||
-        !(collection.empty() ||
-          (collection.ends_with("mean") && formula.degree == 0))) {
+    bool takesTotal = collection.empty() ||
+                      (collection.ends_with("mean") && formula.degree == 0);
+    if (!formula.isNeeded || !takesTotal) {
       keepParts(known);
       return {};
     }

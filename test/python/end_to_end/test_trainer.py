@@ -24,11 +24,13 @@ class Net(torch.nn.Module):
         nn = torch.nn
         self.layers = nn.Sequential(nn.Linear(4, 6), nn.LayerNorm(6), nn.Tanh(), nn.Linear(6, 3))
         self.register_buffer("calls", torch.zeros((), dtype=torch.int16))
+        # Too large for the IR, and no part of the state.
+        self.register_buffer("offsets", torch.randn(2000), persistent=False)
 
     def forward(self, x, label):
         if self.training:
             self.calls += 1
-        logits = self.layers(x)
+        logits = self.layers(x + self.offsets[:4])
         return {"loss": F.cross_entropy(logits, label), "logits": logits, "best": logits.argmax(1)}
 
 
