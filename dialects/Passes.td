@@ -33,6 +33,14 @@ def DivideBatchNorm : EPL_Pass<"epl-divide-batch-norm"> {
   }];
 }
 
+def HoistSlices : EPL_Pass<"nn-hoist-slices"> {
+  let summary = "Compute only the part of a tensor that is used";
+  let description = [{
+    Moves a slice up through the operations that treat its dimension's entries
+    apart. A head that reads one token thus saves most of the last layer.
+  }];
+}
+
 def AssignStages : EPL_Pass<"epl-assign-stages"> {
   let summary = "Give every operation and weight its chunk of the pipeline";
   let description = [{

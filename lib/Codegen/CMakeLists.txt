@@ -23,6 +23,7 @@ epl_add_library(epl_codegen
   LowerCommunication.cpp
   LowerLoops.cpp
   LowerRuntime.cpp
+  LowerSums.cpp
   LowerToExec.cpp
   Lowering.cpp
   Manifest.cpp

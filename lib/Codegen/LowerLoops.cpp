@@ -90,8 +90,11 @@ void Lowering::lower(nn::ScanOp op) {
 void Lowering::lower(nn::ScatterAddOp op) {
   int64_t axis = op.getAxis(), batch = op.getBatch();
   checkIndices(op, op.getIndices(), nn::shapeOf(op)[axis]);
-  Buffer *table = allocate(op, rowMajor(op)).buffer;
-  clear(table, op.getLoc());
+  Buffer *table = claimSum(op);
+  if (!table) {
+    table = allocate(op, rowMajor(op)).buffer;
+    clear(table, op.getLoc());
+  }
 
   ArrayRef<int64_t> shape = nn::shapeOf(op.getInput());
   ArrayRef<int64_t> picked = nn::shapeOf(op.getIndices()).drop_front(batch);
@@ -104,14 +107,6 @@ void Lowering::lower(nn::ScatterAddOp op) {
   nest.stores.push_back(
       {table, formulas.tablePosition(op, op.getIndices(), axis, batch, at),
        formulas.elementOf(op.getInput(), flatten(at, shape))});
-  schedule.append(std::move(nest));
-}
-
-void Lowering::lower(AccumulateOp op) {
-  Nest nest = newNest(Nest::Kind::Scatter, op.getLoc(), nn::countOf(op));
-  nest.reduction = reductionOf(op.getCombiner());
-  nest.stores.push_back({denseView(op, rowMajor(op)).buffer, nest.parallel,
-                         formulas.elementOf(op.getInput(), nest.parallel)});
   schedule.append(std::move(nest));
 }
 

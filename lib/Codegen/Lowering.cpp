@@ -221,9 +221,7 @@ LogicalResult Lowering::lower(FunctionOp function) {
   for (InputOp input : function.getOps<InputOp>())
     lower(input);
   storeRanks(function, /*inTime=*/false);
-  for (AccumulateOp sum : function.getOps<AccumulateOp>())
-    clear(allocate(sum, rowMajor(sum)).buffer, sum.getLoc(),
-          reductionOf(sum.getCombiner()));
+  startSums(function);
   for (Operation &op : function.getOps())
     if (!isa<InputOp, OutputOp>(op) && failed(lowerOp(&op)))
       return failure();

@@ -62,8 +62,14 @@ private:
   void lower(nn::ScatterAddOp op);
   void lower(nn::PadOp op);
   void lower(nn::ConcatOp op);
-  void lower(AccumulateOp op);
   void collect(AllGatherOp op);
+
+  // LowerSums.cpp: what is combined over micro-batches.
+  void startSums(FunctionOp function);
+  /// The running sum that `term` is only made for, or null. The caller then
+  /// adds it there, and it gets no memory of its own.
+  Buffer *claimSum(mlir::Value term);
+  void lower(AccumulateOp op);
 
   // LowerRuntime.cpp: what the runtime does.
   void lower(InputOp op);
@@ -111,7 +117,9 @@ private:
   Globals &globals;
   size_t mostBuckets;
   std::deque<Buffer *> buckets;
-  llvm::DenseSet<mlir::Value> stored, channelsLast, ofWeights;
+  llvm::DenseSet<mlir::Value> stored, channelsLast, ofWeights, claimed;
+  /// By the terms that may be claimed.
+  llvm::DenseMap<mlir::Value, Buffer *> sums;
   llvm::DenseMap<mlir::StringAttr, Buffer *> states;
   llvm::DenseMap<std::pair<mlir::StringAttr, int>, Buffer *> ranks;
   std::map<std::pair<void *, std::vector<int64_t>>, View> copies;

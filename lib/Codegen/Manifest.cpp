@@ -237,6 +237,9 @@ private:
                               {"index", kernelNumbers.lookup(op.getKernel())},
                               {"tasks", op.getTasksAttr().getInt()},
                               {"buffers", std::move(buffers)}};
+          if (auto cost = symbols.lookup(op.getKernel())
+                              ->getAttrOfType<DenseI64ArrayAttr>(costAttrName))
+            launch["bytes"] = cost[1];
           if (llvm::any_of(op.getBuffers().getTypes(), exec::isOnHost))
             launch["host"] = true;
           return launch;

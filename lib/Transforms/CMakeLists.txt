@@ -29,6 +29,7 @@ epl_add_library(epl_transforms
   Prepare/DeriveEvaluation.cpp
   Prepare/DeviceLists.cpp
   Prepare/DivideBatchNorm.cpp
+  Prepare/HoistSlices.cpp
   Prepare/Scopes.cpp
   Stages/AssignStages.cpp
   Stages/Deadlock.cpp

@@ -23,6 +23,9 @@ void buildPartitionPipeline(OpPassManager &passes, Config options) {
   passes.addPass(createDecompose({nn::KeptUntil::Differentiation}));
   // Folds transposes into products, so that gradients inherit none.
   addCleanup(passes);
+  // Needs dropout apart, so that each element keeps its position.
+  passes.addPass(createHoistSlices());
+  addCleanup(passes);
   // Weighs the products as they will run.
   passes.addPass(createAssignStages());
   // Needs means whole, to divide them by the real rows.

@@ -4,18 +4,11 @@ tools/dev run python test/benchmarks/memory.py --models bert
 """
 
 import argparse
-import json
-import re
-import subprocess
 import sys
-import tempfile
-import time
-from pathlib import Path
 
 from models import MODELS, make_job
-from speed import FILES, call, export
+from running import FILES, MIB, build, exported, report, resident_bytes
 
-MIB = 1 << 20
 LAYOUTS = (
     "devices=1",
     "devices=2",
@@ -25,39 +18,13 @@ LAYOUTS = (
 )
 
 
-def high_water_marks(executable):
-    """Of the processes that run this file, by their ids."""
-    marks = {}
-    for process in Path("/proc").glob("[0-9]*"):
-        try:
-            if (process / "exe").readlink() == executable:
-                marks[process.name] = 1024 * int(re.search(r"VmHWM:\s*(\d+)", (process / "status").read_text())[1])
-        except (OSError, TypeError):  # It has just ended, or is another user's.
-            continue
-    return marks
-
-
-def resident_bytes(folder, ranks):
-    """The kernel keeps each process's highest mark, so only growth in its last milliseconds can be missed."""
-    executable, marks = (folder / "model").resolve(), {}
-    job = subprocess.Popen([executable, "train", *FILES, "--steps", "2", "--save", "trained.safetensors"], cwd=folder)
-    while job.poll() is None:
-        marks |= high_water_marks(executable)
-        time.sleep(0.005)
-    if job.returncode != 0:
-        sys.exit("the training failed")
-    # The process that starts the ranks is smaller than any of them.
-    return sorted(marks.values())[-ranks:]
-
-
 def compare(name, options, folder):
     """Returns whether every rank is within 5% and 100 MiB of the report."""
-    call(folder, "epl-opt", "model.mlir", f"--parallelize={options}", "-o", "parallel.mlir")
-    call(folder, "epl-translate", "parallel.mlir", "--target=cpu", "-o", "model")
-    call(folder, "epl-translate", "parallel.mlir", "--report=json", "-o", "report.json")
-    report = json.loads((folder / "report.json").read_text())
-    peak = report["stages"][0]["memory"]["peak"]
-    resident = resident_bytes(folder, report["mesh"]["data"])
+    build(folder, options)
+    plan = report(folder)
+    peak = plan["stages"][0]["memory"]["peak"]
+    # The process that starts the ranks is smaller than any of them.
+    resident = resident_bytes(folder / "model", *FILES, "--steps", "2", "--save", "saved")[-plan["mesh"]["data"] :]
     print(f"{name:<8} {peak / MIB:>9.0f} {resident[0] / MIB:>8.0f} {resident[-1] / MIB:>8.0f}  {options}", flush=True)
     return all(abs(each - peak) <= 0.05 * peak + 100 * MIB for each in resident)
 
@@ -71,9 +38,8 @@ def main():
     print(f"{'MiB':<8} {'reported':>9} {'least':>8} {'most':>8}  options")
     results = []
     for name in options.models:
-        with tempfile.TemporaryDirectory() as folder:
-            export(make_job(name, small=False), Path(folder))
-            results += [compare(name, layout, Path(folder)) for layout in options.layouts]
+        with exported(make_job(name)) as folder:
+            results += [compare(name, layout, folder) for layout in options.layouts]
     if not all(results):
         sys.exit("a rank is further from the report than 5% and 100 MiB")
 

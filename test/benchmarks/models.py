@@ -27,6 +27,11 @@ class Transformer(nn.Module):
         return self.net(input_ids=tokens, attention_mask=mask, labels=labels).loss
 
 
+class Decoder(Transformer):
+    def forward(self, tokens):
+        return self.net(input_ids=tokens, labels=tokens).loss
+
+
 class Convnet(nn.Module):
     def __init__(self, channels, hidden):
         super().__init__()
@@ -42,14 +47,14 @@ class Convnet(nn.Module):
         return F.cross_entropy(self.head(images.flatten(1)), labels)
 
 
-def _text(vocabulary, length):
-    """Eight sequences, of which the last is full and the first is about half padding."""
-    mask = torch.arange(length) < torch.linspace(length // 2, length, 8).unsqueeze(1)
+def _text(vocabulary, length, examples):
+    """The last sequence is full, and the first is about half padding."""
+    mask = torch.arange(length) < torch.linspace(length // 2, length, examples).unsqueeze(1)
     return {"tokens": torch.randint(vocabulary, mask.shape), "mask": mask.long()}
 
 
-def bert(small):
-    layers, width, vocabulary, length = (1, 128, 500, 16) if small else (6, 768, 30522, 128)
+def bert(small, layers=6, examples=8):
+    layers, width, vocabulary, length = (2, 128, 500, 16) if small else (layers, 768, 30522, 128)
     config = transformers.BertConfig(
         num_hidden_layers=layers,
         hidden_size=width,
@@ -57,31 +62,48 @@ def bert(small):
         intermediate_size=4 * width,
         vocab_size=vocabulary,
     )
-    batch = _text(vocabulary, length) | {"labels": torch.randint(2, (8,))}
+    batch = _text(vocabulary, length, examples) | {"labels": torch.randint(2, (examples,))}
     return Job(Transformer(transformers.BertForSequenceClassification(config)), batch)
 
 
-def gpt2(small):
-    layers, width, vocabulary, length = (1, 128, 500, 16) if small else (6, 384, 8192, 256)
+def gpt2(small, layers=6, examples=8):
+    layers, width, vocabulary, length = (2, 128, 500, 16) if small else (layers, 384, 8192, 256)
     sizes = {"n_layer": layers, "n_embd": width, "n_head": width // 64, "n_positions": length, "vocab_size": vocabulary}
     no_dropout = dict.fromkeys(["attn_pdrop", "embd_pdrop", "resid_pdrop"], 0.0)
     config = transformers.GPT2Config(**sizes, **no_dropout, use_cache=False)
-    batch = _text(vocabulary, length)
+    batch = _text(vocabulary, length, examples)
     batch["labels"] = torch.where(batch["mask"] == 1, batch["tokens"], -100)
     return Job(Transformer(transformers.GPT2LMHeadModel(config)), batch, clip_norm=1.0)
 
 
-def convnet(small):
-    channels, hidden, examples = (4, 32, 16) if small else (32, 1024, 128)
+def convnet(small, examples=128):
+    channels, hidden, examples = (4, 32, 16) if small else (32, 1024, examples)
     batch = {"images": torch.rand(examples, 1, 28, 28), "labels": torch.randint(10, (examples,))}
     return Job(Convnet(channels, hidden), batch)
+
+
+def llama_70b(examples, length):
+    """Without any weights or data."""
+    config = transformers.LlamaConfig(
+        hidden_size=8192,
+        intermediate_size=28672,
+        num_hidden_layers=80,
+        num_attention_heads=64,
+        num_key_value_heads=8,
+        vocab_size=128256,
+        max_position_embeddings=length,
+        use_cache=False,
+    )
+    with torch.device("meta"):
+        tokens = torch.zeros(examples, length, dtype=torch.int64)
+        return Job(Decoder(transformers.LlamaForCausalLM(config)), {"tokens": tokens}, clip_norm=1.0)
 
 
 MODELS = {"bert": bert, "gpt2": gpt2, "convnet": convnet}
 
 
-def make_job(name, small):
+def make_job(name, small=False, **sizes):
     """The same weights and batch in every process."""
     transformers.logging.set_verbosity_error()
     torch.manual_seed(0)
-    return MODELS[name](small)
+    return MODELS[name](small, **sizes)

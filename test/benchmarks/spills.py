@@ -7,23 +7,13 @@ import argparse
 import os
 import re
 import shutil
-import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 from models import MODELS, make_job
-
-import epl
+from running import call, exported, parallelize
 
 OPTIONS = ["", "amp.level=O1 amp.dtype=bf16", "devices=2 amp.level=O1 zero.level=v1"]
-
-
-def call(folder, *command):
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-    if done.returncode != 0:
-        sys.exit(f"{command[0]} failed:\n{done.stderr}")
-    return done.stderr
 
 
 def find_ptxas():
@@ -33,7 +23,7 @@ def find_ptxas():
 
 
 def count_spills(name, options, folder):
-    call(folder, "epl-opt", "model.mlir", f"--parallelize={options}", "-o", "parallel.mlir")
+    parallelize(folder, options)
     call(folder, "epl-translate", "parallel.mlir", "--target=cuda", "--emit=asm", "-o", "kernels.ptx")
     total = 0
     for arch in ("sm_80", "sm_90"):
@@ -54,9 +44,7 @@ def main():
     arguments = parser.parse_args()
     spilling = 0
     for name in arguments.models:
-        job = make_job(name, small=False)
-        with tempfile.TemporaryDirectory() as folder:
-            epl.export(job.model, job.batch, job.optimizer(), folder, clip_norm=job.clip_norm)
+        with exported(make_job(name)) as folder:
             spilling += sum(count_spills(name, options, folder) for options in arguments.options)
     return int(spilling > 0)
 

@@ -1,16 +1,13 @@
 """Shows that a rank's memory does not grow with its data: one shuffled epoch of each format, at two sizes."""
 
 import argparse
-import contextlib
-import re
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 import torch
+from running import MIB, resident_bytes
 from safetensors.numpy import save_file
 
 import epl
@@ -42,19 +39,6 @@ def write_files(folder, rows):
     return sorted(folder.glob("data.*"))
 
 
-def peak_mib(*command):
-    """The kernel's own figure for a child would include this process, from before the exec."""
-    peak = 0
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
-        while process.poll() is None:
-            with contextlib.suppress(OSError, TypeError):
-                peak = int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1])
-            time.sleep(0.002)
-    if process.returncode != 0:
-        sys.exit(f"{command} exited with {process.returncode}")
-    return peak / 1024
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--thousands", type=int, default=100, help="of examples, in the smaller data")
@@ -64,12 +48,15 @@ def main():
         model = Regression(WIDTH, 1)
         batch = {"x": torch.zeros(BATCH, WIDTH), "label": torch.zeros(BATCH)}
         epl.export(model, batch, torch.optim.SGD(model.parameters(), 0.01), folder)
-        train = (tools.build(folder / "model.mlir", folder / "model"), "train", "--threads", "1")
+        executable = tools.build(folder / "model.mlir", folder / "model")
         peaks = {}
         print(f"{'file':18}{'examples':>10}{'file MiB':>10}{'peak MiB':>10}")
         for count in (rows, 10 * rows):
             for path in write_files(folder, count):
-                peak = peak_mib(*train, "--weights", folder / "weights.safetensors", "--data", path)
+                peak = (
+                    resident_bytes(executable, "--threads", "1", "--weights", "weights.safetensors", "--data", path)[-1]
+                    / MIB
+                )
                 peaks.setdefault(path.name, []).append(peak)
                 print(f"{path.name:18}{count:10}{path.stat().st_size / 2**20:10.0f}{peak:10.1f}", flush=True)
     if grown := [name for name, (small, large) in peaks.items() if large > small + MOST_GROWTH_MIB]:

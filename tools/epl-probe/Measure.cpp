@@ -2,14 +2,13 @@
 
 #include "CPU/Simd.h"
 #include "Support/Messages.h"
-#include "Support/Stopwatch.h"
 #include "epl/Runtime/Device.h"
 
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
 #include <climits>
-#include <cmath>
+#include <ctime>
 #include <fstream>
 #include <omp.h>
 #include <ranges>
@@ -21,19 +20,39 @@ namespace {
 using namespace runtime;
 using nlohmann::json;
 
-/// Others' work can only slow a run down, so the fastest one counts.
+/// Counts only while this thread runs, so a busy machine seems no slower.
+double threadSeconds() {
+  timespec time{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return static_cast<double>(time.tv_sec) +
+         1e-9 * static_cast<double>(time.tv_nsec);
+}
+
 template <typename Work>
-double leastSeconds(Work work) {
-  constexpr double secondsForEach = 0.15;
-  constexpr int leastRuns = 3;
-  double least = HUGE_VAL;
-  Stopwatch all;
-  for (int run = 0; run < leastRuns || all.seconds() < secondsForEach; ++run) {
-    Stopwatch one;
+double medianSeconds(Work work) {
+  constexpr double secondsForEach = 0.08;
+  constexpr size_t leastRuns = 3;
+  std::vector<double> runs;
+  for (double first = threadSeconds(), now = first;
+       runs.size() < leastRuns || now - first < secondsForEach;) {
     work();
-    least = std::min(least, one.seconds());
+    runs.push_back(threadSeconds() - now);
+    now += runs.back();
   }
-  return least;
+  std::ranges::sort(runs);
+  return runs[runs.size() / 2];
+}
+
+/// Runs `rate` on every core at once, each by itself, and adds the results.
+template <typename Rate>
+double onAllCores(Rate rate) {
+  double total = 0;
+#pragma omp parallel reduction(+ : total)
+  {
+    omp_set_num_threads(1);
+    total += rate();
+  }
+  return total;
 }
 
 /// Lays tensors out one after another, and times routines on them.
@@ -64,16 +83,15 @@ public:
     std::unique_ptr<Launch> launch =
         device->prepare(CallOp{routine, std::move(inputs), std::move(outputs),
                                std::make_shared<json>(attributes)});
-    return leastSeconds([&] { launch->run(); });
+    return medianSeconds([&] { launch->run(); });
   }
 
 private:
   int64_t bytes = 0;
 };
 
-double productFlops(ElementType type, int64_t threads) {
-  constexpr int64_t side = 768;
-  int64_t rows = 512 * threads;
+double productFlops(ElementType type) {
+  constexpr int64_t rows = 512, side = 768;
   Bench bench;
   View a = bench.tensor({rows, side}, type),
        b = bench.tensor({side, side}, type),
@@ -82,9 +100,9 @@ double productFlops(ElementType type, int64_t threads) {
          bench.seconds("matmul", {a, b}, {c});
 }
 
-double convolutionFlops(int64_t threads) {
+double convolutionFlops() {
   constexpr int64_t channels = 64, side = 14, taps = 3;
-  Shape shape{32 * threads, channels, side, side};
+  Shape shape{32, channels, side, side};
   Bench bench;
   View image = bench.image(shape),
        filter = bench.tensor({channels, channels, taps, taps}),
@@ -99,14 +117,14 @@ double convolutionFlops(int64_t threads) {
          bench.seconds("conv", {image, filter}, {result}, window);
 }
 
-double attentionFlops(int64_t threads) {
+double attentionFlops() {
   constexpr int64_t heads = 8, length = 256, width = 64;
-  Shape shape{2 * threads, heads, length, width};
+  Shape shape{2, heads, length, width};
   Bench bench;
   std::vector<View> inputs{bench.tensor(shape), bench.tensor(shape),
                            bench.tensor(shape)};
   std::vector<View> outputs{bench.tensor(shape),
-                            bench.tensor({2 * threads, heads, length})};
+                            bench.tensor({2, heads, length})};
   json options{{"scale", 0.125},
                {"causal", false},
                {"dropout", 0.0},
@@ -115,26 +133,22 @@ double attentionFlops(int64_t threads) {
          bench.seconds("attention", inputs, outputs, options);
 }
 
-/// Runs `Ops` operations on each element of a thread's own floats, in place.
-/// Returns elements per second.
+/// Runs `Ops` operations on each of `count` floats, in place. Returns elements
+/// per second.
 template <int Ops>
-double streamRate(int64_t threads, int64_t count, int64_t passes) {
-  std::unique_ptr<Device> memory = createCpuDevice(threads * count * 4);
-  return static_cast<double>(threads * count * passes) / leastSeconds([&] {
-#pragma omp parallel
-           {
-             float *own = reinterpret_cast<float *>(memory->address(0)) +
-                          omp_get_thread_num() * count;
-             cpu::vectorise([&]<int Lanes>() EPL_INLINE {
-               for (int64_t i = 0; i < count * passes; i += Lanes) {
-                 cpu::Floats<Lanes> value =
-                     cpu::load<Lanes>(own + (i & (count - 1)));
-                 for (int op = 0; op < Ops; op += 2)
-                   value = (value + 1.0F) * 0.5F;
-                 cpu::store(own + (i & (count - 1)), value);
-               }
-             });
-           }
+double streamRate(int64_t count, int64_t passes) {
+  std::unique_ptr<Device> memory = createCpuDevice(count * 4);
+  auto *floats = reinterpret_cast<float *>(memory->address(0));
+  return static_cast<double>(count * passes) / medianSeconds([&] {
+           cpu::vectorise([&]<int Lanes>() EPL_INLINE {
+             for (int64_t i = 0; i < count * passes; i += Lanes) {
+               float *at = floats + (i & (count - 1));
+               cpu::Floats<Lanes> value = cpu::load<Lanes>(at);
+               for (int op = 0; op < Ops; op += 2)
+                 value = (value + 1.0F) * 0.5F;
+               cpu::store(at, value);
+             }
+           });
          });
 }
 
@@ -158,24 +172,38 @@ int64_t memoryBytes() {
 } // namespace
 
 std::string measureHost() {
-  int64_t threads = omp_get_max_threads();
   std::array<char, HOST_NAME_MAX + 1> name{};
   gethostname(name.data(), HOST_NAME_MAX);
   constexpr int ops = 16;
   constexpr int64_t inCache = 1 << 12, beyondCache = 1 << 24;
-  return concat(
+  struct Rate {
+    const char *field;
+    double (*measure)();
+    double best = 0;
+  };
+  std::vector<Rate> rates{
+      {"f32_flops", [] { return productFlops(ElementType::F32); }},
+      {"f16_flops", [] { return productFlops(ElementType::F16); }},
+      {"bf16_flops", [] { return productFlops(ElementType::BF16); }},
+      {"convolution_flops", convolutionFlops},
+      {"attention_flops", attentionFlops},
+      {"vector_ops", [] { return ops * streamRate<ops>(inCache, 256); }},
+      {"memory_bandwidth",
+       [] { return 2 * sizeof(float) * streamRate<2>(beyondCache, 1); }}};
+  // A virtual machine's cores can run at half speed for a while after they
+  // wake.
+  constexpr int rounds = 3;
+  for (int round = 0; round < rounds; ++round)
+    for (Rate &rate : rates)
+      rate.best = std::max(rate.best, onAllCores(rate.measure));
+
+  std::string spec = concat(
       "host {\n  name: ", json(name.data()).dump(),
       "\n  device {\n    name: ", json(nameOfCpu()).dump(),
-      "\n    cores: ", threads, "\n    memory: ", memoryBytes(),
-      "\n    f32_flops: ", productFlops(ElementType::F32, threads),
-      "\n    f16_flops: ", productFlops(ElementType::F16, threads),
-      "\n    bf16_flops: ", productFlops(ElementType::BF16, threads),
-      "\n    convolution_flops: ", convolutionFlops(threads),
-      "\n    attention_flops: ", attentionFlops(threads),
-      "\n    vector_ops: ", ops * streamRate<ops>(threads, inCache, 256),
-      "\n    memory_bandwidth: ",
-      2 * sizeof(float) * streamRate<2>(threads, beyondCache, 1),
-      "\n    launch_seconds: 2e-6\n  }\n}\n");
+      "\n    cores: ", omp_get_max_threads(), "\n    memory: ", memoryBytes());
+  for (const Rate &rate : rates)
+    spec += concat("\n    ", rate.field, ": ", rate.best);
+  return spec + "\n    launch_seconds: 2e-6\n  }\n}\n";
 }
 
 } // namespace epl::probe

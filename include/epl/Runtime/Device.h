@@ -66,6 +66,10 @@ std::unique_ptr<Device> createCpuDevice(int64_t arenaBytes);
 std::unique_ptr<Device> createDevice(const Program &program, Network &network,
                                      double timeoutSeconds);
 
+/// Sets the variables that the target's driver reads as it starts, which MPI
+/// may make it do. Each target defines it beside `createDevice`.
+void prepareDeviceEnvironment(const Program &program);
+
 } // namespace epl::runtime
 
 #endif // EPL_RUNTIME_DEVICE_H

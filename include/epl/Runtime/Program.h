@@ -76,6 +76,8 @@ struct KernelOp {
   int64_t tasks;
   std::vector<int64_t> buffers;
   bool isOnHost = false;
+  /// What it reads and writes, for the profile.
+  int64_t bytes = 0;
 };
 
 struct CallOp {

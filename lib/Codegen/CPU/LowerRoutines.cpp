@@ -66,6 +66,16 @@ void Lowering::lower(nn::ContractOp op) {
   View rhs = matrixOf(op.getRhs(), groupsOf(letters.rhs, summed, columns));
 
   Grouping groups = groupsOf(letters.result, rows, columns);
+  if (Buffer *sum = sums.lookup(op)) {
+    View whole = wholeOf(sum);
+    if (std::optional<View> target = findView(op, groups, &whole);
+        target && isMatrix(*target)) {
+      claimSum(op);
+      NamedAttrList options;
+      options.set("adds", BoolAttr::get(op.getContext(), true));
+      return call(op, "matmul", options, {lhs, rhs}, *target);
+    }
+  }
   View result = newView(op, rowMajor(op));
   if (std::optional<View> plain = findView(op, groups, &result);
       !plain || !isMatrix(*plain))

@@ -11,7 +11,8 @@ namespace {
 
 template <int Lanes, int Rows, int Vectors, typename Left>
 EPL_INLINE inline void multiplyTile(int64_t row, int64_t column, int64_t depth,
-                                    Left a, Panels b, Panels c, Update update) {
+                                    Left a, Panels b, Panels c, Update update,
+                                    Lookahead *ahead) {
   auto vectorOffset = [](Panels panels, int64_t vector) EPL_INLINE {
     return vector * Lanes / panelWidth * panels.panelStride +
            vector * Lanes % panelWidth;
@@ -25,15 +26,17 @@ EPL_INLINE inline void multiplyTile(int64_t row, int64_t column, int64_t depth,
     // step.
     if constexpr (std::is_same_v<Left, RowMajorBlock>)
       asm("" : "+r"(left[i]));
-    __builtin_prefetch(c.element(row, column) + i * c.rowStride);
+#pragma GCC unroll 4
+    for (int j = 0; j < Vectors; j += panelWidth / Lanes)
+      __builtin_prefetch(c.element(row, column) + i * c.rowStride +
+                         vectorOffset(c, j));
 #pragma GCC unroll 4
     for (int j = 0; j < Vectors; ++j)
       sums[i][j] = Floats<Lanes>{};
   }
 
   const float *right = b.element(0, column);
-#pragma GCC unroll 4
-  for (int64_t k = 0; k < depth; ++k, right += b.rowStride) {
+  auto addStep = [&](int64_t k) EPL_INLINE {
     // Keeps unrolled steps apart: mixed, they need more registers than there
     // are.
     asm volatile("" ::: "memory");
@@ -44,7 +47,21 @@ EPL_INLINE inline void multiplyTile(int64_t row, int64_t column, int64_t depth,
       for (int j = 0; j < Vectors; ++j)
         sums[i][j] += left[i][step] * load<Lanes>(right + vectorOffset(b, j));
     }
-  }
+    right += b.rowStride;
+  };
+  // A line for each 768 multiply-adds.
+  constexpr int stepsPerFetch = std::min(8, 128 / (Vectors * Lanes));
+  int64_t k = 0;
+  if (ahead != nullptr)
+    for (; k + stepsPerFetch <= depth; k += stepsPerFetch) {
+      ahead->fetchLine();
+#pragma GCC unroll 8
+      for (int i = 0; i < stepsPerFetch; ++i)
+        addStep(k + i);
+    }
+#pragma GCC unroll 4
+  for (; k < depth; ++k)
+    addStep(k);
 
   float *result = c.element(row, column);
 #pragma GCC unroll 8
@@ -62,11 +79,12 @@ EPL_INLINE inline void multiplyTile(int64_t row, int64_t column, int64_t depth,
 /// All rows of the columns that `Vectors` vectors cover.
 template <int Lanes, int Vectors, typename Left>
 EPL_INLINE inline void multiplyStrip(BlockShape shape, int64_t column, Left a,
-                                     Panels b, Panels c, Update update) {
+                                     Panels b, Panels c, Update update,
+                                     Lookahead *ahead) {
   int64_t row = 0;
   auto tile = [&]<int Rows>() EPL_INLINE {
     multiplyTile<Lanes, Rows, Vectors>(row, column, shape.depth, a, b, c,
-                                       update);
+                                       update, ahead);
     row += Rows;
   };
   // A tile under four rows waits on its own sums, so 7 and 8 are split evenly.
@@ -107,14 +125,14 @@ EPL_INLINE inline void transposeQuad(const float *source, int64_t sourceStride,
 } // namespace
 
 template <typename Left>
-void multiplyBlocks(BlockShape shape, Left a, Panels b, Panels c,
-                    Update update) {
+void multiplyBlocks(BlockShape shape, Left a, Panels b, Panels c, Update update,
+                    Lookahead *ahead) {
   vectorise([&]<int Lanes>() EPL_INLINE {
     int64_t column = 0;
     auto strips = [&]<int Vectors>() EPL_INLINE {
       constexpr int64_t width = int64_t{Vectors} * Lanes;
       for (; column + width <= shape.columns; column += width)
-        multiplyStrip<Lanes, Vectors>(shape, column, a, b, c, update);
+        multiplyStrip<Lanes, Vectors>(shape, column, a, b, c, update, ahead);
     };
     // AVX-512 has twice the registers, and a whole panel in one of them.
     if constexpr (Lanes == panelWidth)
@@ -125,10 +143,12 @@ void multiplyBlocks(BlockShape shape, Left a, Panels b, Panels c,
   });
 }
 
-template void multiplyBlocks(BlockShape, RowMajorBlock, Panels, Panels, Update);
+template void multiplyBlocks(BlockShape, RowMajorBlock, Panels, Panels, Update,
+                             Lookahead *);
 template void multiplyBlocks(BlockShape, ColumnMajorBlock, Panels, Panels,
-                             Update);
-template void multiplyBlocks(BlockShape, GatheredBlock, Panels, Panels, Update);
+                             Update, Lookahead *);
+template void multiplyBlocks(BlockShape, GatheredBlock, Panels, Panels, Update,
+                             Lookahead *);
 
 void pack(const float *source, int64_t rowStride, int64_t rows, int64_t columns,
           Panels target) {

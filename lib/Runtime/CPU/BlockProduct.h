@@ -5,7 +5,7 @@
 #ifndef EPL_LIB_RUNTIME_CPU_BLOCKPRODUCT_H
 #define EPL_LIB_RUNTIME_CPU_BLOCKPRODUCT_H
 
-#include "Simd.h"
+#include "Lookahead.h"
 
 namespace epl::runtime::cpu {
 
@@ -78,8 +78,8 @@ enum class Update : uint8_t { Assign, Add };
 
 /// c = a * b, or c += a * b.
 template <typename Left>
-void multiplyBlocks(BlockShape shape, Left a, Panels b, Panels c,
-                    Update update);
+void multiplyBlocks(BlockShape shape, Left a, Panels b, Panels c, Update update,
+                    Lookahead *ahead = nullptr);
 
 /// Copies a row-major matrix, filling the last panel with zeros.
 void pack(const float *source, int64_t rowStride, int64_t rows, int64_t columns,

@@ -9,67 +9,140 @@
 namespace epl::runtime::cpu {
 namespace {
 
-// A block of b takes 256 KiB.
-constexpr int64_t maxDepth = 512;
+// A block of b takes 192 KiB, and the next one as much.
+constexpr int64_t maxDepth = 384;
 constexpr int64_t maxColumns = 128;
 constexpr int64_t maxRows = 1536;
+/// The rows of a transposed a that are packed together: whole cache lines.
+constexpr int64_t bandRows = 48;
 
-/// Calls `body` on the fewest nearly equal runs of at most `limit` that cover
-/// [0, count). Runs start at multiples of `unit`, which divides `limit`.
-template <typename Body>
-void forEachRun(int64_t count, int64_t limit, int64_t unit, Body body) {
-  int64_t runs = divideUp(count, limit);
-  for (int64_t run = 0; run < runs; ++run)
-    body(shareInUnits(count, run, runs, unit));
+/// The fewest nearly equal runs of at most `limit` that cover [0, total). Runs
+/// start at multiples of `unit`, which divides `limit`.
+struct Division {
+  Division(int64_t total, int64_t limit, int64_t unit)
+      : total(total), unit(unit), count(divideUp(total, limit)) {}
+  Range operator[](int64_t index) const {
+    return shareInUnits(total, index, count, unit);
+  }
+
+  int64_t total, unit, count;
+};
+
+/// The memory of a part of a matrix.
+Runs runsOf(Matrix matrix, Range rows, Range columns) {
+  const float *data = matrix.from(rows.begin, columns.begin).data;
+  if (matrix.transposed)
+    std::swap(rows, columns);
+  return {data, matrix.leading, rows.size(), columns.size()};
+}
+
+Runs partOf(Runs runs, int64_t part, int64_t parts) {
+  Range own = share(runs.count, part, parts);
+  return {runs.data + own.begin * runs.stride, runs.stride, own.size(),
+          runs.length};
 }
 
 /// Copies a transposed matrix so that each strip of rows is in one piece.
 void packStrips(Matrix a, int64_t rows, int64_t depth, float *target) {
-  // Reading a few source rows at a time suits the hardware's prefetcher.
-  constexpr int64_t streams = 8;
-  for (int64_t first = 0; first < depth; first += streams) {
-    int64_t count = std::min(streams, depth - first);
-    for (int64_t row = 0; row < rows; row += tileRows) {
-      const float *from = a.from(row, first).data;
-      float *to = target + row * depth + first * tileRows;
-      for (int64_t k = 0; k < count; ++k, from += a.leading, to += tileRows) {
-        if (row + tileRows <= rows)
-          std::memcpy(to, from, tileRows * sizeof(float));
-        else
-          std::copy_n(from, rows - row, to);
-      }
-    }
+  for (int64_t k = 0; k < depth; ++k) {
+    const float *from = a.from(0, k).data;
+    float *to = target + k * tileRows;
+    int64_t row = 0;
+    for (; row + tileRows <= rows; row += tileRows)
+      std::memcpy(to + row * depth, from + row, tileRows * sizeof(float));
+    for (int64_t i = 0; row + i < rows; ++i)
+      to[row * depth + i] = from[row + i];
   }
 }
 
-/// Handles a product of at most `maxRows` and `maxDepth`.
-void multiplySlab(BlockShape shape, Matrix a, Matrix b, Matrix c,
-                  float *workspace, Update update) {
-  auto block = Panels::packed(workspace, shape.depth);
-  float *strips = workspace + maxDepth * maxColumns;
-  if (a.transposed)
-    packStrips(a, shape.rows, shape.depth, strips);
-  forEachRun(shape.columns, maxColumns, panelWidth, [&](Range columns) {
-    const float *source = b.from(0, columns.begin).data;
-    if (b.transposed)
-      packTransposed(source, b.leading, columns.size(), shape.depth, block);
-    else
-      pack(source, b.leading, shape.depth, columns.size(), block);
-    for (int64_t row = 0; row < shape.rows; row += tileRows) {
-      BlockShape strip{std::min<int64_t>(tileRows, shape.rows - row),
-                       columns.size(), shape.depth};
-      auto result =
-          Panels::rowMajor(c.from(row, columns.begin).data, c.leading);
-      if (a.transposed)
-        multiplyBlocks(strip,
-                       ColumnMajorBlock{strips + row * shape.depth, tileRows},
-                       block, result, update);
-      else
-        multiplyBlocks(strip, RowMajorBlock{a.from(row, 0).data, a.leading},
-                       block, result, update);
+class LargeProduct {
+public:
+  LargeProduct(BlockShape shape, Matrix a, Matrix b, Matrix c, float *workspace,
+               Update update)
+      : a(a), b(b), c(c), rows(shape.rows, maxRows, bandRows),
+        depth(shape.depth, maxDepth, panelWidth),
+        columns(shape.columns, maxColumns, 4 * panelWidth), packed(workspace),
+        strips(workspace + maxDepth * maxColumns), update(update) {}
+
+  void run() const {
+    int64_t count = rows.count * depth.count * columns.count;
+    for (int64_t index = 0; index < count; ++index)
+      multiply(blockAt(index),
+               index + 1 < count ? blockAt(index + 1) : Block{});
+  }
+
+private:
+  struct Block {
+    Range rows, depth, columns;
+  };
+
+  Block blockAt(int64_t index) const {
+    return {rows[index / columns.count / depth.count],
+            depth[index / columns.count % depth.count],
+            columns[index % columns.count]};
+  }
+
+  /// What to fetch of a while the strip that starts at `row` is multiplied.
+  Runs leftAfter(const Block &block, int64_t row) const {
+    bool packs = a.transposed && block.columns.begin == 0;
+    int64_t height = packs ? bandRows : tileRows;
+    int64_t first = (row / height + 1) * height;
+    if (first >= block.rows.end)
+      return {};
+    if (a.transposed && !packs)
+      return {stripAt(block, first), 0, 1, tileRows * block.depth.size()};
+    Runs runs = runsOf(a, {first, std::min(first + height, block.rows.end)},
+                       block.depth);
+    return packs ? partOf(runs, row % bandRows / tileRows, bandRows / tileRows)
+                 : runs;
+  }
+
+  float *stripAt(const Block &block, int64_t row) const {
+    return strips + (row - block.rows.begin) * block.depth.size();
+  }
+
+  void multiply(const Block &block, const Block &next) const {
+    auto right = Panels::packed(packed, block.depth.size());
+    Runs source = runsOf(b, block.depth, block.columns);
+    (b.transposed ? packTransposed : pack)(source.data, source.stride,
+                                           source.count, source.length, right);
+
+    // The next block of b arrives late, or it would push this one out.
+    constexpr int64_t mostFetchingStrips = 32;
+    int64_t count = divideUp(block.rows.size(), tileRows);
+    int64_t fetching = std::min(count, mostFetchingStrips);
+    Runs coming = runsOf(b, next.depth, next.columns);
+    for (int64_t row = block.rows.begin; row < block.rows.end;
+         row += tileRows) {
+      int64_t left = block.rows.end - row;
+      int64_t part = fetching - count--;
+      Lookahead ahead(leftAfter(block, row),
+                      part < 0 ? Runs{} : partOf(coming, part, fetching));
+      auto multiplyStrip = [&](auto strip) {
+        multiplyBlocks(
+            {std::min<int64_t>(tileRows, left), block.columns.size(),
+             block.depth.size()},
+            strip, right,
+            Panels::rowMajor(c.from(row, block.columns.begin).data, c.leading),
+            block.depth.begin == 0 ? update : Update::Add, &ahead);
+      };
+      Matrix from = a.from(row, block.depth.begin);
+      if (!a.transposed) {
+        multiplyStrip(RowMajorBlock{from.data, a.leading});
+        continue;
+      }
+      if (block.columns.begin == 0 && row % bandRows == 0)
+        packStrips(from, std::min(bandRows, left), block.depth.size(),
+                   stripAt(block, row));
+      multiplyStrip(ColumnMajorBlock{stripAt(block, row), tileRows});
     }
-  });
-}
+  }
+
+  Matrix a, b, c;
+  Division rows, depth, columns;
+  float *packed, *strips;
+  Update update;
+};
 
 } // namespace
 
@@ -79,15 +152,8 @@ int64_t largeProductWorkspace(BlockShape shape, bool leftTransposed) {
 }
 
 void multiplyLarge(BlockShape shape, Matrix a, Matrix b, Matrix c,
-                   float *workspace) {
-  forEachRun(shape.rows, maxRows, tileRows, [&](Range rows) {
-    forEachRun(shape.depth, maxDepth, panelWidth, [&](Range depth) {
-      multiplySlab({rows.size(), shape.columns, depth.size()},
-                   a.from(rows.begin, depth.begin), b.from(depth.begin, 0),
-                   c.from(rows.begin, 0), workspace,
-                   depth.begin == 0 ? Update::Assign : Update::Add);
-    });
-  });
+                   float *workspace, Update update) {
+  LargeProduct(shape, a, b, c, workspace, update).run();
 }
 
 } // namespace epl::runtime::cpu

@@ -26,7 +26,7 @@ int64_t largeProductWorkspace(BlockShape shape, bool leftTransposed);
 
 /// c = a * b, where c is not transposed.
 void multiplyLarge(BlockShape shape, Matrix a, Matrix b, Matrix c,
-                   float *workspace);
+                   float *workspace, Update update);
 
 } // namespace epl::runtime::cpu
 

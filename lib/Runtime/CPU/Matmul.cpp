@@ -1,11 +1,12 @@
 // Batched matrix products. oneDNN's sgemm runs them, as its matmul primitive is
-// up to twice as slow on operands that are not packed beforehand. On AVX2,
-// large products go to `multiplyLarge`, which is as fast as sgemm at its best
-// and keeps that speed on sizes that are powers of two.
+// up to twice as slow on operands that are not packed beforehand. Large ones go
+// to `multiplyLarge` where that measured faster: on AVX2, and on AVX-512 if b
+// is transposed.
 
 #include "Product.h"
 #include "Routines.h"
 
+#include <nlohmann/json.hpp>
 #include <oneapi/dnnl/dnnl.h>
 
 #include <algorithm>
@@ -44,9 +45,10 @@ private:
     constexpr int64_t aliasingStride = 512;
     bool aliases = (a.transposed && a.leading % aliasingStride == 0) ||
                    (!b.transposed && b.leading % aliasingStride == 0);
-    BlockShape smallest =
-        aliases ? BlockShape{16, 32, 64} : BlockShape{192, 96, 64};
-    if (activeLanes() != 8 || a.columns < smallest.depth)
+    BlockShape smallest = aliases || b.transposed ? BlockShape{16, 32, 64}
+                                                  : BlockShape{192, 96, 64};
+    bool gains = activeLanes() == 8 || (activeLanes() == 16 && b.transposed);
+    if (!gains || a.columns < smallest.depth)
       return;
     int64_t parts = threads / std::gcd(batches, threads);
     BlockShape best{};
@@ -78,7 +80,8 @@ private:
         c.matrix(arena, batchShape, batch).from(rows.begin, columns.begin);
     int64_t rest = columns.size() % panelWidth;
     int64_t whole = columns.size() - rest;
-    multiplyLarge({rows.size(), whole, a.columns}, left, right, result, local);
+    multiplyLarge({rows.size(), whole, a.columns}, left, right, result, local,
+                  adds ? Update::Add : Update::Assign);
     if (rest > 0)
       multiplyPlain(rows.size(), rest, left, right.from(0, whole),
                     result.from(0, whole));
@@ -103,7 +106,7 @@ private:
 
   void multiplyPlain(int64_t rows, int64_t columns, Matrix left, Matrix right,
                      Matrix result) {
-    if (!sgemm({rows, columns, a.columns}, left, right, result))
+    if (!sgemm({rows, columns, a.columns}, left, right, result, adds))
       failed = true;
   }
 
@@ -133,6 +136,9 @@ std::unique_ptr<Routine> prepareMatmul(const Call &call) {
               (product.c.type == product.a.type ||
                product.c.type == ElementType::F32),
           "operands must have one type, and the result that type or f32");
+  product.adds = call.attributes.value("adds", false);
+  require(!product.adds || product.c.type == ElementType::F32,
+          "only a result of f32 can be added to");
   if (product.a.type != ElementType::F32)
     return prepareNarrowProduct(product);
   return std::make_unique<Matmul>(product);

@@ -36,10 +36,16 @@ dnnl::matmul::primitive_desc findNativeProduct(const Product &product) {
   for (const Operand *operand : {&product.a, &product.b, &product.c})
     if (std::ranges::count(operand->batchStrides, 0) > 0)
       return {};
+  dnnl::primitive_attr attributes = primitiveAttributes();
+  if (product.adds) {
+    dnnl::post_ops sum;
+    sum.append_sum();
+    attributes.set_post_ops(sum);
+  }
   dnnl::matmul::primitive_desc found(
       engine(), describe(product.a, product.batchShape),
       describe(product.b, product.batchShape),
-      describe(product.c, product.batchShape), primitiveAttributes(),
+      describe(product.c, product.batchShape), attributes,
       /*allow_empty=*/true);
   if (!found || !std::string_view(found.impl_info_str()).starts_with("brg"))
     return {};
@@ -150,7 +156,7 @@ private:
       if (!sgemm({rows.size(), columns.size(), depth.size()},
                  widen(arena, a, batch, rows, depth, at(local, left)),
                  widen(arena, b, batch, depth, columns, at(local, right)),
-                 result, /*adds=*/step > 0))
+                 result, adds || step > 0))
         failed = true;
     }
     if (rounds)

@@ -62,7 +62,7 @@ struct Operand {
   bool transposed = false;
 };
 
-/// c = a * b, turned so that c is not transposed.
+/// c = a * b or c += a * b, turned so that c is not transposed.
 struct Product {
   Product(const View &left, const View &right, const View &result)
       : a(left), b(right), c(result),
@@ -91,6 +91,7 @@ struct Product {
 
   Operand a, b, c;
   std::vector<int64_t> batchShape;
+  bool adds = false;
   int64_t batches = 1;
   int threads = omp_get_max_threads();
 };

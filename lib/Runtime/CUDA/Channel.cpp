@@ -48,8 +48,10 @@ Channel::Channel(Gpu &gpu, int rank, int size, const Spread &spread)
   EPL_CALL(Nccl, ncclCommInitRank, &group, size, id, rank);
 }
 
-Channel::~Channel() {
-  if (group != nullptr && EPL_FIND(Nccl, ncclCommAbort)(group) != ncclSuccess)
+void Channel::abort() {
+  InLibrary mayBlock;
+  if (group != nullptr && EPL_FIND(Nccl, ncclCommAbort)(
+                              std::exchange(group, nullptr)) != ncclSuccess)
     printNote("NCCL could not abort its transfers");
 }
 

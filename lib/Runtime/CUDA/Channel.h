@@ -21,8 +21,10 @@ public:
   Channel(Gpu &gpu, int rank, int size, const Spread &spread);
   Channel(const Channel &) = delete;
   Channel &operator=(const Channel &) = delete;
-  /// Unless it was closed, this aborts whatever is still under way.
-  ~Channel() override;
+  ~Channel() override { abort(); }
+
+  /// Unless it was closed, this ends whatever is still under way.
+  void abort();
 
   /// For when all its transfers have finished.
   void close();

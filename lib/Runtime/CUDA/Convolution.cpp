@@ -81,6 +81,11 @@ Owned<cudnnFilterDescriptor_t> describeFilter(const Operand &filter) {
   return owned;
 }
 
+bool isExact(const Call &call) {
+  return call.inputs.front().type == ElementType::F32 &&
+         !call.handles.allowsTf32;
+}
+
 Owned<cudnnConvolutionDescriptor_t> describeWindow(const Call &call,
                                                    const Shape &padding) {
   cudnnConvolutionDescriptor_t raw = nullptr;
@@ -96,10 +101,8 @@ Owned<cudnnConvolutionDescriptor_t> describeWindow(const Call &call,
   EPL_CALL(Dnn, cudnnSetConvolutionGroupCount, raw,
            call.attributes.at("groups").get<int>());
   // cuDNN's default would round f32 to TF32.
-  bool isExact =
-      call.inputs.front().type == ElementType::F32 && !call.handles.allowsTf32;
   EPL_CALL(Dnn, cudnnSetConvolutionMathType, raw,
-           isExact ? CUDNN_FMA_MATH : CUDNN_TENSOR_OP_MATH);
+           isExact(call) ? CUDNN_FMA_MATH : CUDNN_TENSOR_OP_MATH);
   return owned;
 }
 
@@ -128,9 +131,13 @@ void addDirection(Call &call, const Owned<cudnnConvolutionDescriptor_t> &window,
     return each.determinism == CUDNN_DETERMINISTIC;
   });
   for (const Ranking &choice : ranked) {
+    if (choice.status != CUDNN_STATUS_SUCCESS)
+      continue;
+    // An algorithm is ranked together with its kind of arithmetic.
+    if (!isExact(call))
+      EPL_CALL(Dnn, cudnnSetConvolutionMathType, window.get(), choice.mathType);
     size_t bytes = 0;
-    if (choice.status != CUDNN_STATUS_SUCCESS ||
-        measure(dnn, first.descriptor.get(), second.descriptor.get(),
+    if (measure(dnn, first.descriptor.get(), second.descriptor.get(),
                 window.get(), result.descriptor.get(), choice.algo,
                 &bytes) != CUDNN_STATUS_SUCCESS ||
         bytes > mostWorkspaceBytes)

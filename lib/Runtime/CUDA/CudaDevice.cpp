@@ -292,23 +292,23 @@ void widenAffinity() {
   sched_setaffinity(0, sizeof(all), &all);
 }
 
-/// In a pipeline, a send can occupy the GPU until its receiver gets there.
-/// Whatever waits for the whole GPU in the meantime could deadlock: loading a
-/// kernel or connecting ranks on first use, or two streams sharing one queue.
-void prepareForPipeline() {
+} // namespace
+} // namespace cuda
+
+// In a pipeline, a send can occupy the GPU until its receiver gets there.
+// Whatever waits for the whole GPU in the meantime could deadlock: loading a
+// kernel or connecting ranks on first use, or two streams sharing one queue.
+void prepareDeviceEnvironment(const Program &program) {
+  if (program.stages.size() == 1)
+    return;
   setenv("CUDA_MODULE_LOADING", "EAGER", /*replace=*/0);
   setenv("NCCL_RUNTIME_CONNECT", "0", /*replace=*/0);
   setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", /*replace=*/0);
 }
 
-} // namespace
-} // namespace cuda
-
 std::unique_ptr<Device> createDevice(const Program &program, Network &network,
                                      double timeoutSeconds) {
   cuda::widenAffinity();
-  if (program.stages.size() > 1)
-    cuda::prepareForPipeline();
   return std::make_unique<cuda::CudaDevice>(program, network, timeoutSeconds);
 }
 

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 namespace epl::runtime::cuda {
 namespace {
@@ -92,14 +93,20 @@ Links::Links(Gpu &gpu, const Program &program, Network &host,
     watchdog.emplace(host.describe(host.rank()), 2 * timeoutSeconds);
   gpu.watch = [this, timeoutSeconds](double seconds) {
     pulse();
-    for (const Channel *channel : channels)
-      channel->checkHealth();
-    if (!channels.empty() && seconds > timeoutSeconds)
-      throw LostRank(concat(
-          this->host.describe(this->host.rank()), " has waited ",
-          timeoutSeconds,
-          " s for its GPU, so its NCCL transfers are aborted; another rank is "
-          "stuck, or a step needs a longer --timeout"));
+    try {
+      for (const Channel *channel : channels)
+        channel->checkHealth();
+      if (!channels.empty() && seconds > timeoutSeconds)
+        throw LostRank(concat(this->host.describe(this->host.rank()),
+                              " has waited ", timeoutSeconds,
+                              " s for its GPU, so its NCCL transfers are "
+                              "aborted; another rank is "
+                              "stuck, or a step needs a longer --timeout"));
+    } catch (...) {
+      // Before the unwinding frees memory, which waits for the whole GPU.
+      abortAll();
+      throw;
+    }
   };
   auto data = connectAxis(Axis::Data);
   auto split = connectAxis(Axis::Split);
@@ -110,9 +117,11 @@ Links::Links(Gpu &gpu, const Program &program, Network &host,
 
 Links::~Links() {
   gpu.watch = nullptr;
-  // After a failure the other ranks may never come, and the channels abort.
-  if (std::uncaught_exceptions() > 0)
+  // After a failure the other ranks may never come.
+  if (std::uncaught_exceptions() > 0) {
+    abortAll();
     return;
+  }
   try {
     // NCCL may wait for the other ranks, and MPI would stand still meanwhile.
     host.largest(0);
@@ -121,6 +130,13 @@ Links::~Links() {
   } catch (const std::exception &error) {
     printNote(error.what());
   }
+}
+
+// All at once, since each abort waits for the other channels' kernels too.
+void Links::abortAll() {
+  std::vector<std::jthread> threads;
+  for (Channel *channel : std::exchange(channels, {}))
+    threads.emplace_back(&Channel::abort, channel);
 }
 
 std::unique_ptr<Communicator> Links::connectAxis(Axis axis) {

@@ -22,6 +22,7 @@ public:
   Network &network() { return *connections; }
 
 private:
+  void abortAll();
   std::unique_ptr<Communicator> connectAxis(Axis axis);
   std::unique_ptr<Messenger> connectStages();
   std::unique_ptr<Channel> connectPair(int peer, bool sends);

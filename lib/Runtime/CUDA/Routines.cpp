@@ -93,7 +93,8 @@ Call::Call(Handles &handles, const CallOp &op, std::byte *arena,
   std::ranges::transform(op.outputs, std::back_inserter(outputs), operandOf);
 
   if (routine == "matmul")
-    multiply(inputs.at(0), inputs.at(1), outputs.at(0));
+    multiply(inputs.at(0), inputs.at(1), outputs.at(0),
+             op.attributes->value("adds", false));
   else if (routine.starts_with("conv"))
     addConvolution(*this);
   else if (routine.starts_with("pool"))

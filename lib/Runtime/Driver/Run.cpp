@@ -10,6 +10,7 @@
 #include "Ranks/World.h"
 #include "Support/Messages.h"
 #include "Support/Signals.h"
+#include "epl/Runtime/Device.h"
 
 #include <algorithm>
 #include <cstdio>
@@ -110,6 +111,7 @@ private:
   }
 
   int runRank() {
+    prepareDeviceEnvironment(program);
     std::unique_ptr<World> world =
         joinWorld(program, {options.threads, options.timeout,
                             [this](const std::string &why) {

@@ -156,6 +156,8 @@ std::unique_ptr<Device> createCpuDevice(int64_t arenaBytes) {
   return std::make_unique<CpuDevice>(arenaBytes);
 }
 
+void prepareDeviceEnvironment(const Program & /*program*/) {}
+
 std::unique_ptr<Device> createDevice(const Program &program, Network &network,
                                      double /*timeoutSeconds*/) {
   return createCpuDevice(program.stages[network.place().stage].arenaBytes);

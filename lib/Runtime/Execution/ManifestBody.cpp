@@ -159,8 +159,12 @@ private:
       auto buffers = entry.at("buffers").get<std::vector<int64_t>>();
       for (int64_t offset : buffers)
         checked(offset, 0);
-      return KernelOp{index, image.kernels[index], entry.at("tasks"), buffers,
-                      entry.value("host", false)};
+      return KernelOp{index,
+                      image.kernels[index],
+                      entry.at("tasks"),
+                      buffers,
+                      entry.value("host", false),
+                      entry.value("bytes", int64_t{0})};
     }
     if (op == "call")
       return CallOp{

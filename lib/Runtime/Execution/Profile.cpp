@@ -19,13 +19,13 @@ struct Label {
   std::string kind;
   /// What sets it apart from others of its kind.
   std::string detail;
-  double flops = 0;
+  double flops = 0, bytes = 0;
 };
 
 struct Row {
   double seconds = 0;
   int64_t calls = 0;
-  double flops = 0;
+  double flops = 0, bytes = 0;
   std::set<std::string> locations;
 };
 
@@ -48,11 +48,31 @@ double flopsOf(const CallOp &op) {
     return convolution(op.inputs[0], op.inputs[1]);
   if (op.routine == "conv_filter_grad")
     return convolution(op.inputs[1], op.outputs[0]);
-  return 0;
+  if (!op.routine.starts_with("attention"))
+    return 0;
+  // Two products forward, and five backward with that of the scores.
+  const Shape &query = op.inputs[0].shape, &value = op.inputs[2].shape;
+  return (op.routine == "attention" ? 2.0 : 5.0) *
+         static_cast<double>(elementCount(query) / query.back() * value[2] *
+                             (query.back() + value.back()));
+}
+
+/// Counts an element once, however often a stride of 0 repeats it.
+double bytesOf(const CallOp &op) {
+  int64_t total = 0;
+  for (const std::vector<View> *views : {&op.inputs, &op.outputs})
+    for (const View &view : *views) {
+      int64_t bytes = byteWidth(view.type);
+      for (size_t dim = 0; dim < view.shape.size(); ++dim)
+        bytes *= view.strides[dim] == 0 ? 1 : view.shape[dim];
+      total += bytes;
+    }
+  return static_cast<double>(total);
 }
 
 Label labelOf(const KernelOp &op) {
-  return {"kernel", concat(op.index, " (", counted(op.tasks, "task"), ")")};
+  return {"kernel", concat(op.index, " (", counted(op.tasks, "task"), ")"), 0,
+          static_cast<double>(op.bytes)};
 }
 
 Label labelOf(const CallOp &op) {
@@ -65,7 +85,7 @@ Label labelOf(const CallOp &op) {
   for (size_t i = 0; i < op.inputs.size() && i < 2; ++i)
     detail += describe(op.inputs[i]) + " ";
   return {op.routine, detail + "-> " + describe(op.outputs.front()),
-          flopsOf(op)};
+          flopsOf(op), bytesOf(op)};
 }
 
 Label labelOf(const ScalarOp &) { return {"scalar"}; }
@@ -98,17 +118,21 @@ std::string render(const Table &table, const char *heading, double steps,
   std::ranges::sort(rows, std::greater(),
                     [](const auto &row) { return row.second.seconds; });
   std::string text =
-      concat("\n   ms/step  share  calls  GFLOP/s  ", heading, "\n");
+      concat("\n   ms/step  share  calls  GFLOP/s    GB/s  ", heading, "\n");
   for (const auto &[name, row] : rows) {
     std::string calls = row.calls > 0 ? std::to_string(row.calls) : "";
-    std::array<char, 16> rate{};
-    if (row.flops > 0)
-      std::snprintf(rate.data(), rate.size(), "%.1f",
-                    row.flops * steps / row.seconds / 1e9);
+    auto rateOf = [&](double amount) {
+      std::array<char, 16> rate{};
+      if (amount > 0)
+        std::snprintf(rate.data(), rate.size(), "%.1f",
+                      amount * steps / row.seconds / 1e9);
+      return rate;
+    };
     std::array<char, 80> figures{};
-    std::snprintf(figures.data(), figures.size(), "%10.3f %5.1f%% %6s %8s  ",
-                  1e3 * row.seconds / steps, 100 * row.seconds / total,
-                  calls.c_str(), rate.data());
+    std::snprintf(figures.data(), figures.size(),
+                  "%10.3f %5.1f%% %6s %8s %7s  ", 1e3 * row.seconds / steps,
+                  100 * row.seconds / total, calls.c_str(),
+                  rateOf(row.flops).data(), rateOf(row.bytes).data());
     text += figures.data() + name;
     if (!row.locations.empty())
       text += "  at " + *row.locations.begin();
@@ -192,6 +216,7 @@ std::string Profile::report() const {
     auto addTo = [&](Row &row) {
       row.seconds += instructionSeconds[i];
       row.flops += label.flops * static_cast<double>(runs[i]);
+      row.bytes += label.bytes * static_cast<double>(runs[i]);
       row.calls += runs[i];
     };
     total += instructionSeconds[i];

@@ -72,6 +72,7 @@ void configureEnvironment(const std::string &folder) {
   setDefault("OMPI_MCA_accelerator", "null");
   setDefault("OMPI_MCA_mpi_yield_when_idle", "1");
   setDefault("PMIX_MCA_gds", "hash");
+  setDefault("NCCL_SOCKET_IFNAME", "lo");
   preloadLoopbackOnly();
 }
 
@@ -170,10 +171,14 @@ pid_t startMpirunOnHosts(const LocalJob &job, const Descriptor &errors) {
              concat(std::clamp(static_cast<int>(job.timeout), 1, 7200)));
   setDefault("PRTE_MCA_oob_tcp_keepalive_intvl", "3");
   setDefault("PRTE_MCA_oob_tcp_keepalive_probes", "5");
-  return spawn(job, toString(job.hosts),
-               {"--map-by", "slot", "-x", argumentsVariable, "--wdir",
-                std::filesystem::current_path()},
-               STDOUT_FILENO, errors.get());
+  std::vector<std::string> flags{"--map-by", "slot",
+                                 "-x",       argumentsVariable,
+                                 "--wdir",   std::filesystem::current_path()};
+  for (char **entry = environ; *entry != nullptr; ++entry)
+    if (std::string name(*entry, std::strcspn(*entry, "="));
+        name.starts_with("NCCL_") || name == "LD_LIBRARY_PATH")
+      flags.insert(flags.end(), {"-x", name});
+  return spawn(job, toString(job.hosts), flags, STDOUT_FILENO, errors.get());
 }
 
 std::string firstMessageOfMpi(std::istream &output) {

@@ -41,9 +41,9 @@ epl.model version 1 form local mesh <data = 1, micro = 2> {
   epl.function train {
     epl.section prologue
     %x = epl.input "x" : tensor<4x6xf32>
-    epl.section forward
     // expected-error @+1 {{epl.all_gather cannot work on micro-batches here}}
     %0 = epl.all_gather over "micro" %x dim 0 : tensor<4x6xf32> -> tensor<8x6xf32>
+    epl.section forward
     epl.section backward
     epl.section update
     %loss = nn.constant dense<0.0> : tensor<f32>

@@ -151,7 +151,9 @@ void Harness::check(const std::string &routine, const std::vector<View> &inputs,
         memory[place] = poison;
     return memory;
   };
-  const std::vector<float> before = poisonOutputs(arena);
+  const std::vector<float> poisoned = poisonOutputs(arena);
+  const std::vector<float> before =
+      attributes.value("adds", false) ? arena : poisoned;
 
   // Each width meets each thread count over a few seeds.
   int64_t turn = between(0, 2);
@@ -165,7 +167,7 @@ void Harness::check(const std::string &routine, const std::vector<View> &inputs,
     runWithDirtyScratch(*prepared, arena);
     for (const std::vector<size_t> &places : written)
       compare(places, tolerance);
-    EXPECT_TRUE(sameBits(poisonOutputs(arena), before)) << "a stray write";
+    EXPECT_TRUE(sameBits(poisonOutputs(arena), poisoned)) << "a stray write";
 
     std::vector<float> again = before;
     runWithDirtyScratch(*prepared, again);

@@ -33,19 +33,20 @@ void checkProduct(Harness &harness, const Index &batch, int64_t m, int64_t n,
   View a = randomMatrices(harness, batch, m, k, true);
   View b = randomMatrices(harness, batch, k, n, true);
   View c = randomMatrices(harness, batch, m, n, false);
+  bool adds = harness.oneIn(3);
   forEachIndex(c.shape, [&](const Index &index) {
     Index left = index;
     Index right = index;
     left.back() = right.end()[-2] = 0;
     const float *row = &harness.value(a, left);
     const float *column = &harness.value(b, right);
-    double sum = 0;
+    double sum = adds ? harness.value(c, index) : 0;
     for (int64_t i = 0; i < k; ++i)
       sum +=
           double{row[i * a.strides.back()]} * column[i * b.strides.end()[-2]];
     harness.expected(c, index) = sum;
   });
-  harness.check("matmul", {a, b}, {c}, nlohmann::json::object());
+  harness.check("matmul", {a, b}, {c}, {{"adds", adds}});
 }
 
 TEST(Matmul, SmallBatchedProducts) {

@@ -1,0 +1,100 @@
+"""Holds the planner against measured steps, and times it on a very large model.
+
+tools/dev run python test/benchmarks/planner.py forecasts
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+
+from models import MODELS, llama_70b, make_job
+from running import MIB, build, call, exported, report, step_seconds
+from speed import LAYOUTS
+
+STEPS = {"bert": 5, "gpt2": 5, "convnet": 40}
+
+
+def forecasts(models):
+    """Forecasts beside measured steps, and the planner's choice beside the best layout by hand."""
+    for name in models:
+        with exported(make_job(name)) as folder:
+            measured = {}
+            layouts = {key: options for key, (options, _) in LAYOUTS.items()}
+            layouts["recomputed"] = f"{layouts['data']} gradient_checkpoint.type=auto"
+            for key, options in (layouts | {"auto": "auto.auto_parallel=true"}).items():
+                build(folder, options)
+                plan, measured[key] = report(folder), step_seconds(folder, STEPS[name])
+                forecast = plan["step_seconds"]
+                error = forecast / measured[key] - 1
+                print(f"{name} {key}: {measured[key]:.3f} s, forecast {forecast:.3f} s, {error:+.0%}", flush=True)
+            ratio = measured.pop("auto") / min(measured.values())
+            print(f"{name}: {ratio:.2f} times the best by hand, with {plan['options']}")
+
+
+@contextmanager
+def busy_core(core):
+    loop = subprocess.Popen(["taskset", "--cpu-list", str(core), "sh", "-c", "while :; do :; done"])
+    try:
+        yield
+    finally:
+        loop.kill()
+        loop.wait()
+
+
+def unequal(models):
+    """Two ranks, of which the second shares its core with a busy loop."""
+    cores = sorted(os.sched_getaffinity(0))[:2]
+    os.sched_setaffinity(0, cores)
+    for name in models:
+        with exported(make_job(name, examples=384 if name == "convnet" else 12)) as folder:
+            (folder / "spec").write_text('host { device { preset: "core" } device { preset: "core" speed: 0.5 } }')
+            seconds = []
+            for options in ("devices=2", "devices=2 cluster.spec=spec"):
+                build(folder, options)
+                with busy_core(cores[1]):
+                    seconds.append(step_seconds(folder, STEPS[name]))
+            even, balanced = seconds
+            print(f"{name}: even {even:.3f} s, balanced {balanced:.3f} s, {even / balanced:.2f}x", flush=True)
+            print(f"  with {report(folder)['options']}")
+
+
+def timed(folder, *command):
+    start = time.perf_counter()
+    call(folder, sys.executable, "-S", "-c", PEAK_OF_CHILD, *command)
+    print(f"{command[0]}: {time.perf_counter() - start:.0f} s, {int((folder / 'peak').read_text()) >> 10} MiB")
+
+
+# A child's peak starts at its parent's, so a small process stands between.
+PEAK_OF_CHILD = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+open("peak", "w").write(str(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss))
+"""
+
+
+def large(_):
+    """Llama with 70 billion parameters, for 1,024 H100s."""
+    options = "auto.auto_parallel=true devices=1024 cluster.spec=h100x8 amp.level=O1 amp.dtype=bf16"
+    with exported(llama_70b(examples=1024, length=4096)) as folder:
+        timed(folder, "epl-opt", "model.mlir", f"--parallelize={options}", "-o", "parallel.mlir")
+        timed(folder, "epl-translate", "parallel.mlir", "--target=cuda", "--arch=sm_90", "-o", "model")
+        plan = report(folder, "--target=cuda")
+        peak = max(stage["memory"]["peak"] for stage in plan["stages"])
+        print(f"simulated: {plan['step_seconds']:.1f} s a step, MFU {plan['mfu']:.0%}, {peak // MIB} MiB a device")
+        print(f"  with {plan['options']}")
+
+
+def main():
+    parts = {part.__name__: part for part in (forecasts, unequal, large)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("part", choices=parts, help=" ".join(f"{name}: {part.__doc__}" for name, part in parts.items()))
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
+    options = parser.parse_args()
+    parts[options.part](options.models)
+
+
+if __name__ == "__main__":
+    main()
