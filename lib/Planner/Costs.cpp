@@ -71,6 +71,8 @@ Work workOf(exec::CallOp call) {
     work.bytes += storedBytes(view);
   if (routine == "matmul") {
     work.flops = 2 * countOf(out[0]) * sizeOf(in[0], -1);
+    if (call.getOptions().contains("adds"))
+      work.bytes += storedBytes(out[0]);
   } else if (routine.starts_with("conv")) {
     bool givesFilter = routine == "conv_filter_grad";
     Value filter = givesFilter ? out[0] : in[1];

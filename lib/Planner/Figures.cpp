@@ -133,7 +133,7 @@ static int64_t bytesSentBy(Operation *op) {
 }
 
 static void countFunction(exec::FunctionOp function, int64_t microBatches,
-                          StageFigures &stage) {
+                          SymbolTable &kernels, StageFigures &stage) {
   stage.activations = mostActivations(function);
   stage.slots = slotsOf(function);
   size_t sections = llvm::range_size(function.getOps<exec::SectionOp>()),
@@ -141,8 +141,15 @@ static void countFunction(exec::FunctionOp function, int64_t microBatches,
   for (Operation &op : function.getOps()) {
     begun += isa<exec::SectionOp>(op) ? 1 : 0;
     int64_t times = begun > 1 && begun < sections ? microBatches : 1;
-    stage.launches += isa<exec::LaunchOp>(op) ? times : 0;
-    stage.calls += isa<exec::CallOp>(op) ? times : 0;
+    Work work;
+    if (auto launch = dyn_cast<exec::LaunchOp>(op)) {
+      stage.launches += times;
+      work = workOf(launch, kernels);
+    } else if (auto call = dyn_cast<exec::CallOp>(op)) {
+      stage.calls += times;
+      work = workOf(call);
+    }
+    stage.movedBytes += static_cast<double>(times) * work.bytes;
     stage.collectives += op.hasAttr("axis") ? times : 0;
     stage.sentBytes += times * bytesSentBy(&op);
   }
@@ -162,10 +169,11 @@ static void countProgram(exec::ProgramOp program, Figures &figures) {
     (state.getRole() == Role::Optimizer ? stage.optimizer : stage.weights) +=
         exec::bytesOf(state.getType());
   }
+  SymbolTable kernels(program);
   for (exec::FunctionOp function : program.getOps<exec::FunctionOp>())
     if (function.getPurpose() == Purpose::Train)
       countFunction(function, mostShareOf(figures.config, figures.microBatches),
-                    figures.stages[function.getStage()]);
+                    kernels, figures.stages[function.getStage()]);
 }
 
 FailureOr<Figures> measure(ModuleOp module, bool forecasts) {

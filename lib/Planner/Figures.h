@@ -12,6 +12,8 @@ namespace epl {
 struct StageFigures {
   int64_t data = 1, split = 1;
   double flops = 0;
+  /// What kernels and routines read and write, each operand once.
+  double movedBytes = 0;
   /// Of products, in all replicas, without those that are done again.
   double modelFlops = 0;
   int64_t sentBytes = 0, launches = 0, calls = 0, collectives = 0;

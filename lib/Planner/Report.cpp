@@ -17,6 +17,7 @@ static std::string asJson(const Figures &figures) {
     stages.push_back(Object{
         {"mesh", Object{{"data", stage.data}, {"split", stage.split}}},
         {"flops", stage.flops},
+        {"moved_bytes", static_cast<int64_t>(stage.movedBytes)},
         {"sent_bytes", stage.sentBytes},
         {"kernel_launches", stage.launches},
         {"library_calls", stage.calls},
@@ -57,6 +58,7 @@ static void printStage(llvm::raw_ostream &out, const Figures &figures,
   };
   out << "Each device and step\n";
   row("computes", formatFlops(stage.flops));
+  row("moves", formatBytes(static_cast<int64_t>(stage.movedBytes)));
   row("sends", formatBytes(stage.sentBytes));
   out << "  in " << stage.launches << " kernel launches, " << stage.calls
       << " library calls and " << stage.collectives

@@ -1,4 +1,4 @@
-"""Finds `epl-opt` and `epl-translate`, and runs them as a wheel's commands."""
+"""Finds the tools, and runs them as a wheel's commands."""
 
 import os
 import shutil
@@ -35,6 +35,10 @@ def _become(name: str) -> NoReturn:
 
 def opt() -> NoReturn:
     _become("epl-opt")
+
+
+def probe() -> NoReturn:
+    _become("epl-probe")
 
 
 def translate() -> NoReturn:

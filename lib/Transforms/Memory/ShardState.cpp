@@ -51,8 +51,11 @@ public:
 
     for (ArrayRef<AllReduceOp> bucket : llvm::make_second_range(normTerms))
       mergeAllReduces(bucket);
-    bucketRuns(scatters, config.getInteger("communication.max_splits"));
-    bucketRuns(updatedWeights, config.getInteger("optimizer.num_apply_group"));
+    int64_t buckets = config.getInteger("communication.max_splits");
+    bucketRuns(scatters, buckets);
+    bucketRuns(
+        updatedWeights,
+        std::max(buckets, config.getInteger("optimizer.num_apply_group")));
   }
 
 private:

@@ -1,6 +1,9 @@
 """Recomputation repeats no effect of the forward pass."""
 
+import subprocess
+
 import numpy as np
+import pytest
 import torch
 import torch.nn.functional as F
 from end_to_end.exported import STEPS, rows, sgd, train_in_pytorch
@@ -34,3 +37,22 @@ def test_batch_norm_statistics_update_once(tmp_path):
     _, saved = tools.train(executable, tmp_path / "weights.safetensors", columns, STEPS)
     for name, expected in train_in_pytorch(model, data)[2].state_dict().items():
         np.testing.assert_allclose(saved[name], expected, rtol=1e-4, atol=1e-5, err_msg=name)
+
+
+@pytest.mark.parametrize("spoiled", [False, True])
+def test_check_gradients_notices_a_wrong_recomputation(tmp_path, spoiled):
+    torch.manual_seed(0)
+    model, batch = Normalised(), {"x": torch.randn(BATCH, 4, 32), "label": torch.randint(4, (BATCH,))}
+    epl.init()
+    epl.export(model, batch, sgd(model), tmp_path)
+    options = "gradient_checkpoint.type=auto gradient_checkpoint.check_gradients=true"
+    local = tools.parallelize(tmp_path / "model.mlir", tmp_path / "local.mlir", options)
+    if spoiled:
+        # The seventh is the first that is computed again.
+        *forward, rest = local.read_text().split("nn.tanh", 7)
+        local.write_text("nn.tanh".join(forward) + "nn.sigmoid" + rest)
+    data = tools.as_file({name: column.numpy() for name, column in batch.items()}, tmp_path / "data.safetensors")
+    files = "--weights", tmp_path / "weights.safetensors", "--data", data
+    done = subprocess.run([tools.translate(local, tmp_path / "model"), "train", *files], capture_output=True, text=True)
+    assert done.returncode == spoiled
+    assert ("the gradient of 'body." if spoiled else "recomputation changes no gradient") in done.stderr

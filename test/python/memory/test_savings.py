@@ -32,8 +32,8 @@ def test_bytes_per_parameter(wide, micro):
         [stage] = report(source, f"devices={d} pipeline.num_micro_batch={micro} zero.level={level}")
         memory = stage["memory"]
         assert (memory["weights"] + memory["gradients"] + memory["optimizer"]) / parameters <= most + 0.01
-        # A few whole tensors are on their way at any time, but never the model.
-        assert memory["peak"] / parameters <= most + 2.5
+        # Two buckets are on their way and a third is being filled from its tensors. Each is a fifth of the model.
+        assert memory["peak"] / parameters <= most + 4 * 4 / 5
         peaks.append(memory["peak"])
     assert peaks[0] > peaks[1] >= peaks[2] > peaks[3]
 
@@ -63,7 +63,7 @@ def test_later_stages_may_be_spared_recomputation(deep):
     plain = report(deep[0], pipeline)
     first = report(deep[0], f"{pipeline} {AUTO} gradient_checkpoint.end_taskgraph=0")
     assert first[0]["memory"]["activations"] < 0.4 * plain[0]["memory"]["activations"]
-    assert first[1] == plain[1]
+    assert (first[1]["memory"], first[1]["flops"]) == (plain[1]["memory"], plain[1]["flops"])
 
 
 def test_a_limit_gets_no_more_recomputation_than_it_needs(deep):

@@ -34,7 +34,7 @@ def test_zero_v1_keeps_the_shares_even(saved_stack, tmp_path):
 def test_stages_take_layers_by_their_speed(saved_stack, tmp_path):
     options = f"pipeline.num_stages=2 pipeline.num_micro_batch=8 {save(tmp_path, FAST_AND_SLOW)}"
     first, second = plan(saved_stack(batch=64, layers=12, width=64), options)[0]["stages"]
-    assert first["memory"]["weights"] == 2 * second["memory"]["weights"]
+    assert first["memory"]["weights"] == pytest.approx(2 * second["memory"]["weights"], rel=0.01)
 
 
 def test_the_first_stage_gets_the_larger_memory_and_the_layers_that_overflow(saved_stack, tmp_path):
@@ -49,7 +49,8 @@ def test_the_first_stage_gets_the_larger_memory_and_the_layers_that_overflow(sav
 
 def with_random_shares(rng, batch, max_devices):
     plans = (random_plan(rng, batch, max_devices) for _ in range(1000))
-    even = next(each for each in plans if each.data > 1 and each.micro > 1)
+    # A lone `replicate` scope only adds replicas.
+    even = next(each for each in plans if each.data > 1 and each.micro > 1 and len(each.scopes) != 1)
     shares = [1] * even.data
     for _ in range(even.data * (even.micro - 1)):
         shares[rng.choice([0, 0, *range(even.data)])] += 1

@@ -6,6 +6,8 @@
 
 #include <gtest/gtest.h>
 
+#include <map>
+
 namespace epl::runtime::test {
 namespace {
 
@@ -45,8 +47,13 @@ void checkProduct(ElementType type, unsigned seed, const Index &sizes) {
   Matrices<Narrow> b(arena, type, {sizes[0], sizes[3], sizes[2]}, random);
   Matrices<Result> c(arena, sizeof(Result) == 4 ? ElementType::F32 : type,
                      {sizes[0], sizes[1], sizes[2]}, random);
-  auto routine = prepareCpuRoutine("matmul", {a.view, b.view}, {c.view},
-                                   nlohmann::json::object());
+  bool adds = sizeof(Result) == 4 && seed % 4 == 1;
+  std::map<Index, float> before;
+  forEachIndex(c.view.shape, [&](const Index &i) {
+    before[i] = adds ? static_cast<float>(c.at(i[0], i[1], i[2])) : 0;
+  });
+  auto routine =
+      prepareCpuRoutine("matmul", {a.view, b.view}, {c.view}, {{"adds", adds}});
   struct alignas(64) Line {
     std::array<std::byte, 64> bytes;
   };
@@ -56,7 +63,7 @@ void checkProduct(ElementType type, unsigned seed, const Index &sizes) {
   // Multiples of 2^-12 below 2^12 sum exactly in f32, but not in 16 bits.
   int64_t wrong = 0;
   forEachIndex(c.view.shape, [&](const Index &i) {
-    float sum = 0;
+    float sum = before[i];
     for (int64_t k = 0; k < sizes[3]; ++k)
       sum += static_cast<float>(a.at(i[0], i[1], k)) *
              static_cast<float>(b.at(i[0], k, i[2]));

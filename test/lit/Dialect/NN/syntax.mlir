@@ -4,7 +4,7 @@
 // RUN: epl-opt %s --mlir-print-op-generic | epl-opt | grep . | diff -w %t.expected -
 // RUN: epl-opt %s --emit-bytecode | epl-opt | grep . | diff -w %t.expected -
 module {
-  func.func @all(%arg0: tensor<2x4xf32>, %arg1: tensor<2x4xi1>, %arg2: tensor<2xi64>, %arg3: tensor<i64>, %arg4: tensor<1x2x4xf32>, %arg5: tensor<2x1x3xf32>, %arg6: tensor<1x2x2xf32>, %arg7: tensor<1x2x2x2xf32>, %arg8: tensor<1x2xi64>) {
+  func.func @all(%arg0: tensor<2x4xf32>, %arg1: tensor<2x4xi1>, %arg2: tensor<2xi64>, %arg3: tensor<i64>, %arg4: tensor<1x2x4xf32>, %arg5: tensor<2x1x3xf32>, %arg6: tensor<1x2x2xf32>, %arg7: tensor<1x2x2x2xf32>, %arg8: tensor<1x2xi64>, %arg9: tensor<4xf32>) {
     %0 = nn.neg %arg0 : tensor<2x4xf32>
     %1 = nn.abs %arg0 : tensor<2x4xf32>
     %2 = nn.relu %arg0 : tensor<2x4xf32>
@@ -67,6 +67,7 @@ module {
     %queryGrad, %keyGrad, %valueGrad = nn.attention_grad %arg7, %arg7, %arg7, %arg7, %arg6, %arg7 scale 5.000000e-01 : (tensor<1x2x2x2xf32>, tensor<1x2x2x2xf32>, tensor<1x2x2x2xf32>, tensor<1x2x2x2xf32>, tensor<1x2x2xf32>, tensor<1x2x2x2xf32>) -> (tensor<1x2x2x2xf32>, tensor<1x2x2x2xf32>, tensor<1x2x2x2xf32>)
     %56 = nn.in_range "label" %arg2 below 10 : tensor<2xi64>
     %57 = nn.checkpoint %arg0 : tensor<2x4xf32>
+    %result_3, %mean, %variance = nn.batch_norm %arg0, %arg9 epsilon 5.000000e-01 : tensor<2x4xf32>, tensor<4xf32>
     return
   }
 }
