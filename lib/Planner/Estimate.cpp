@@ -139,6 +139,10 @@ struct Estimator {
     // Fewer micro-batches than stages leave no work to fill the gaps with.
     busy *= 1 + (micro < stages ? 1 : bubble) * (stages - 1) / micro;
 
+    // Cuts lie between layers, so the slowest stage has about one too many.
+    busy *= 1 + (stages - 1) /
+                    static_cast<double>(std::max<int64_t>(sizes.layers, 1));
+
     double whole = map.alongData(0).scatterSeconds(weights);
     double repeated = micro * whole *
                       ((candidate.zero >= "v1" ? 1 : 0) +

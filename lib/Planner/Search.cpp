@@ -250,6 +250,9 @@ private:
     for (const Figures &other :
          ArrayRef(tried).drop_front().take_front(mostRunnersUp))
       remark.attachNote() << "runner-up, " << describe(other);
+    if (tried[0].config.get("gradient_checkpoint.type") == "auto")
+      remark.attachNote() << "these figures are with the most recomputation; "
+                             "the plan does only as much as its memory needs";
     return tried[0].config;
   }
 

@@ -14,6 +14,8 @@ namespace epl::codegen {
 constexpr size_t stepsSearched = 8;
 /// Bounds the time that one kernel takes to compile.
 constexpr size_t mostNests = 16;
+/// A GPU kernel takes 4 KiB of arguments.
+constexpr size_t mostBuffers = 384;
 /// More streams than this defeat the prefetchers.
 constexpr size_t mostMergedStores = 6;
 
@@ -78,7 +80,9 @@ static void noteUses(Step &step, const Nest &nest) {
 
 bool Schedule::join(Step &step, const Nest &nest) {
   auto *kernel = std::get_if<Kernel>(&step.work);
-  if (!kernel || kernel->nests.size() >= mostNests || !sharesData(nest, step))
+  if (!kernel || kernel->nests.size() >= mostNests ||
+      step.uses.size() + nest.accesses.size() > mostBuffers ||
+      !sharesData(nest, step))
     return false;
 
   int64_t tasks = std::gcd(kernel->tasks, nest.parallel.range);

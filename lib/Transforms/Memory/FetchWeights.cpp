@@ -54,6 +54,8 @@ public:
         if (fetched.contains(use.get()))
           serve(use);
     }
+    for (auto [position, op] : llvm::enumerate(function.getOps()))
+      positions[&op] = position;
     for (std::deque<Fetch> &section : llvm::make_second_range(sections))
       prefetch(section);
     eraseUnused(function);
@@ -97,16 +99,18 @@ private:
 
   /// Starts each transit while the weight before it is in use. A copy that a
   /// gather waits for starts one weight earlier still.
-  static void prefetch(std::deque<Fetch> &section) {
+  void prefetch(std::deque<Fetch> &section) {
     for (auto [index, fetch] : llvm::enumerate(section)) {
       for (auto [order, transit] : llvm::enumerate(fetch.transits)) {
         size_t ahead = std::min(fetch.transits.size() - order, index);
         Operation *anchor = section[index - ahead].firstUser;
-        if (!fetch.stored.getDefiningOp()->isBeforeInBlock(anchor))
+        if (positions.at(fetch.stored.getDefiningOp()) >= positions.at(anchor))
           continue;
-        for (Operation *step = transit; anchor->isBeforeInBlock(step);
+        for (Operation *step = transit;
+             positions.at(anchor) < positions.at(step);
              step = step->getOperand(0).getDefiningOp()) {
           step->moveBefore(anchor);
+          positions[step] = positions.at(anchor);
           anchor = step;
         }
       }
@@ -120,6 +124,8 @@ private:
   /// The forms that have come from other replicas or from the host.
   ValueSet fetched;
   std::map<std::tuple<unsigned, bool, bool>, std::deque<Fetch>> sections;
+  /// MLIR would number the whole block again after most moves.
+  DenseMap<Operation *, size_t> positions;
   int64_t rounds = 0;
 };
 

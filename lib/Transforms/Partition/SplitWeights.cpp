@@ -12,6 +12,7 @@
 #include "mlir/IR/Matchers.h"
 
 #include <cmath>
+#include <numeric>
 #include <queue>
 #include <set>
 
@@ -32,6 +33,8 @@ struct Seed {
   /// Leaves products of two activations to the division of the batch. Between
   /// experts and their dispatch, that gives an all-to-all instead of a gather.
   bool sparesBatch = false;
+  /// Goes no further than the first operations that also take activations.
+  bool staysAtWeights = false;
 };
 
 struct Price {
@@ -84,7 +87,7 @@ public:
     while (!queue.empty()) {
       auto [expected, index] = queue.top();
       queue.pop();
-      auto [op, division, sparesBatch] = seeds[index];
+      auto [op, division, sparesBatch, staysAtWeights] = seeds[index];
       bool isNew = std::isinf(expected);
       if (taken.contains(op) ||
           (isNew && covered.contains(
@@ -108,11 +111,20 @@ public:
   void follow(const DenseMap<Attribute, Placement> &placements) {
     for (ReadOp read : plan.function.getOps<ReadOp>())
       taken.insert(read);
+    // Each weight settles its own users before another's region can reach them.
+    llvm::SetVector<Operation *> settled;
     for (ReadOp read : plan.function.getOps<ReadOp>()) {
       plan.setPlacement(read, placements.lookup(read.getParameterAttr()));
-      if (std::optional<Division> division = plan.divisionOf(read))
-        taken.insert_range(llvm::make_first_range(flood({read, *division})));
+      if (std::optional<Division> division = plan.divisionOf(read)) {
+        Region region =
+            flood({read, *division, false, /*staysAtWeights=*/true});
+        settled.insert_range(llvm::make_first_range(region));
+        taken.insert_range(llvm::make_first_range(region));
+      }
     }
+    for (Operation *op : settled)
+      if (std::optional<Division> division = plan.divisionOf(op))
+        taken.insert_range(llvm::make_first_range(flood({op, *division})));
   }
 
   void remarkOnWholeWeights() const {
@@ -203,6 +215,9 @@ private:
     plan.setDivision(seed.op, seed.division);
     for (size_t next = 0; next < region.size(); ++next) {
       Operation *op = (region.begin() + next)->first;
+      if (seed.staysAtWeights &&
+          (op->getNumResults() == 0 || !weights.contains(op->getResult(0))))
+        continue;
       for (OpOperand &operand : op->getOpOperands())
         reach(operand.get(), plan.neededBy(operand));
       for (Value result : op->getResults())
@@ -232,6 +247,20 @@ private:
     return most * static_cast<double>(nn::bytesOf(value));
   }
 
+  /// Terms that are only added up are sent once, as their sum.
+  double bytesSent(ArrayRef<Value> values) const {
+    llvm::MapVector<Value, double> bySum;
+    for (Value value : values) {
+      Value sum = value;
+      while (plan.placementOf(value).isPartial() && sum.hasOneUse() &&
+             isa<nn::AddOp>(*sum.user_begin()))
+        sum = sum.user_begin()->getResult(0);
+      bySum[sum] = std::max(bySum.lookup(sum), bytesSent(value));
+    }
+    auto each = llvm::make_second_range(bySum);
+    return std::accumulate(each.begin(), each.end(), 0.0);
+  }
+
   Price priceAndUndo(const Region &region) {
     llvm::SetVector<Value> values;
     Price price;
@@ -248,12 +277,10 @@ private:
         price.saved +=
             static_cast<double>(cast<nn::MathOpInterface>(op).getFlops());
     }
-    for (Value value : values)
-      price.sent += pricePerByteSent * bytesSent(value);
+    price.sent += pricePerByteSent * bytesSent(values.getArrayRef());
     for (const auto &[op, before] : region)
       plan.setDivision(op, before);
-    for (Value value : values)
-      price.sent -= pricePerByteSent * bytesSent(value);
+    price.sent -= pricePerByteSent * bytesSent(values.getArrayRef());
     return hasWeight ? price : Price();
   }
 
