@@ -90,18 +90,23 @@ public:
 
   /// Equal kernels, as those of equal layers are, are kept once.
   StringAttr addKernel(OwningOpRef<func::FuncOp> kernel) {
-    std::string text;
-    llvm::raw_string_ostream stream(text);
-    kernel->print(
-        stream,
-        OpPrintingFlags().useLocalScope().assumeVerified().enableDebugInfo(
-            false));
-    StringAttr &name = kernels[text];
-    if (!name) {
-      name = numbered("kernel", kernels.size() - 1);
-      kernel->setSymNameAttr(name);
-      b.insert(kernel.release());
+    llvm::hash_code hash{};
+    kernel->walk([&](Operation *op) {
+      hash =
+          llvm::hash_combine(hash, op->getName(), op->getRawDictionaryAttrs(),
+                             op->hashProperties());
+    });
+    SmallVector<func::FuncOp, 1> &alike = kernels[hash];
+    for (func::FuncOp known : alike) {
+      kernel->setSymNameAttr(known.getSymNameAttr());
+      if (OperationEquivalence::isEquivalentTo(
+              known, *kernel, OperationEquivalence::IgnoreLocations))
+        return known.getSymNameAttr();
     }
+    StringAttr name = numbered("kernel", kernelCount++);
+    kernel->setSymNameAttr(name);
+    alike.push_back(*kernel);
+    b.insert(kernel.release());
     return name;
   }
 
@@ -118,7 +123,8 @@ private:
   DenseMap<Attribute, StringAttr> states;
   DenseSet<Attribute> hosted;
   DenseMap<std::pair<Attribute, int64_t>, StringAttr> constants;
-  llvm::StringMap<StringAttr> kernels;
+  DenseMap<llvm::hash_code, SmallVector<func::FuncOp, 1>> kernels;
+  size_t kernelCount = 0;
 };
 
 /// Writes a schedule as an exec function.
@@ -185,7 +191,7 @@ private:
         costAttrName, b.getDenseI64ArrayAttr({cost.vectorOps, cost.bytes}));
     Location loc = emitted.function->getLoc();
     SmallVector<Value> buffers = llvm::map_to_vector(
-        emitted.arguments, [&](Buffer *each) { return memoryOf(each, loc); });
+        emitted.arguments, [&](const View &each) { return viewOf(each, loc); });
     b.create<exec::LaunchOp>(
         loc, program.addKernel(std::move(emitted.function)).getValue(),
         emitted.tasks, buffers);

@@ -8,6 +8,7 @@
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/IR/Verifier.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Transforms/Passes.h"
 
@@ -36,6 +37,7 @@ FailureOr<exec::ProgramOp> lowerToProgram(ModuleOp module) {
     return failure();
 
   PassManager passes(module.getContext());
+  passes.enableVerifier(false);
   // Composites have given their gradients; fusion does the rest of their job.
   passes.addPass(createDecompose({nn::KeptUntil::Fusion}));
   passes.addPass(createSplitReductions());
@@ -46,7 +48,7 @@ FailureOr<exec::ProgramOp> lowerToProgram(ModuleOp module) {
     passes.addPass(createWidenRoutines());
   passes.addPass(createLowerToExec());
   passes.addPass(createPlanMemory());
-  if (failed(passes.run(module)))
+  if (failed(passes.run(module)) || failed(verify(module)))
     return failure();
   return *module.getOps<exec::ProgramOp>().begin();
 }

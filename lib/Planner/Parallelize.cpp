@@ -7,6 +7,7 @@
 #include "epl/Codegen/Codegen.h"
 #include "epl/Planner/Planner.h"
 #include "epl/Transforms/Passes.h"
+#include "mlir/IR/Verifier.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Pass/PassRegistry.h"
 
@@ -72,7 +73,7 @@ private:
     OpPassManager partition(ModuleOp::getOperationName());
     buildPartitionPipeline(partition, *planned);
     Config config;
-    if (failed(runPipeline(partition, module)) ||
+    if (failed(runPipeline(partition, module)) || failed(verify(module)) ||
         failed(readConfig(findModel(module), config)))
       return failure();
     bool hasSpec = !config.get("cluster.spec").empty();
@@ -85,7 +86,8 @@ private:
       return failure();
     OpPassManager memory(ModuleOp::getOperationName());
     buildMemoryPipeline(memory, *amounts);
-    return runPipeline(memory, module);
+    return failure(failed(runPipeline(memory, module)) ||
+                   failed(verify(module)));
   }
 
   void runOnOperation() override {

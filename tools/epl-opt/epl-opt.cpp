@@ -16,13 +16,13 @@ namespace epl {
 #include "epl/Transforms/Passes.h.inc"
 } // namespace epl
 
-/// Later errors, even those of the running job, should still name the user's
-/// lines. Only on standard output, which people read, are locations left out.
-static void printLocationsByDefault() {
-  llvm::cl::Option *option =
-      llvm::cl::getRegisteredOptions().lookup("mlir-print-debuginfo");
-  if (option->getNumOccurrences() == 0)
-    option->addOccurrence(0, option->ArgStr, "true");
+static llvm::cl::Option &optionNamed(StringRef name) {
+  return *llvm::cl::getRegisteredOptions().lookup(name);
+}
+
+static void setDefault(StringRef name, StringRef value) {
+  if (optionNamed(name).getNumOccurrences() == 0)
+    optionNamed(name).addOccurrence(0, name, value);
 }
 
 int main(int argc, char **argv) {
@@ -36,8 +36,13 @@ int main(int argc, char **argv) {
 
   auto [inputPath, outputPath] =
       registerAndParseCLIOptions(argc, argv, "EPL's optimizer\n", registry);
+  // Later errors, even those of the running job, should still name the user's
+  // lines. Only on standard output, which people read, are locations left out.
   if (outputPath != "-")
-    printLocationsByDefault();
+    setDefault("mlir-print-debuginfo", "true");
+  // It verifies after each phase; after each pass would take a third longer.
+  if (optionNamed("parallelize").getNumOccurrences() > 0)
+    setDefault("verify-each", "false");
   MlirOptMainConfig config = MlirOptMainConfig::createFromCLOptions();
   if (config.shouldShowDialects() || config.shouldListPasses())
     return asMainReturnCode(

@@ -117,20 +117,21 @@ private:
   }
 
   Value addressOf(Buffer *buffer, const Index &address) {
-    Value index = indexOf(address);
+    Value index = indexOf(memory.within(buffer, address));
     return buffer->isPrivate && tasks > 1
                ? addScaled(index, task, -(buffer->count / tasks))
                : index;
   }
 
   Value load(Buffer *buffer, const Index &address) override {
-    return fromStorage(b.create<memref::LoadOp>(memory.at(argumentOf(buffer)),
-                                                addressOf(buffer, address)),
-                       buffer->element);
+    return fromStorage(
+        b.create<memref::LoadOp>(memory.memrefs.at(argumentOf(buffer)),
+                                 addressOf(buffer, address)),
+        buffer->element);
   }
 
   void store(const Store &target, Value value) {
-    Value buffer = memory.lookup(argumentOf(target.buffer));
+    Value buffer = memory.memrefs.lookup(argumentOf(target.buffer));
     if (!buffer)
       return;
     value = toStorage(value);
@@ -165,7 +166,7 @@ EmittedKernel emitKernel(const Kernel &kernel, const Formulas &formulas) {
   Memory memory;
   EmittedKernel emitted = declareKernel(b, kernel, memory);
   for (Buffer *buffer : localsOf(kernel))
-    memory[buffer] = b.create<memref::AllocaOp>(
+    memory.memrefs[buffer] = b.create<memref::AllocaOp>(
         MemRefType::get(buffer->count / kernel.tasks,
                         storageType(buffer->element)),
         b.getI64IntegerAttr(64));

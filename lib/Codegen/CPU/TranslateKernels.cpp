@@ -46,6 +46,8 @@ std::unique_ptr<llvm::Module> translateKernels(exec::ProgramOp program,
   registerBuiltinDialectTranslation(*program.getContext());
   registerLLVMDialectTranslation(*program.getContext());
   PassManager passes(program.getContext());
+  // The program was verified, and these passes are MLIR's own.
+  passes.enableVerifier(false);
   passes.addPass(createSCFToControlFlowPass());
   passes.addPass(createConvertMathToLLVMPass());
   passes.addPass(createArithToLLVMConversionPass());

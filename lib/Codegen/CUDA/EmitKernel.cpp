@@ -134,14 +134,14 @@ private:
   }
 
   Value addressOf(Buffer *buffer, const Index &address) {
-    Value index = indexOf(address);
+    Value index = indexOf(block.memory.within(buffer, address));
     if (buffer->isPrivate)
       index = addScaled(index, group, -grid.shareOf(buffer->count));
     return toIndex(index);
   }
 
   Value load(Buffer *buffer, const Index &address) override {
-    Value memory = block.memory.at(argumentOf(buffer));
+    Value memory = block.memory.memrefs.at(argumentOf(buffer));
     if (!isVector(buffer, address, walk, grid, formulas))
       return fromStorage(
           b.create<memref::LoadOp>(memory, addressOf(buffer, address)),
@@ -160,7 +160,7 @@ private:
 
   /// `elements` has a value for each lane.
   void store(const Store &target, const Values &elements) {
-    Value memory = block.memory.lookup(argumentOf(target.buffer));
+    Value memory = block.memory.memrefs.lookup(argumentOf(target.buffer));
     if (!memory)
       return;
     Values stored;
@@ -345,10 +345,10 @@ static void markUnaliased(const Kernel &kernel, EmittedKernel &emitted) {
     for (const Nest &nest : kernel.nests)
       for (const Store &store : nest.stores)
         written.insert(argumentOf(store.buffer));
-  for (auto [index, buffer] : llvm::enumerate(emitted.arguments))
-    if (!written.contains(buffer))
-      emitted.function->setArgAttr(index, "llvm.noalias",
-                                   UnitAttr::get(buffer->element.getContext()));
+  for (auto [index, view] : llvm::enumerate(emitted.arguments))
+    if (!written.contains(view.buffer))
+      emitted.function->setArgAttr(
+          index, "llvm.noalias", UnitAttr::get(emitted.function->getContext()));
 }
 
 EmittedKernel emitKernel(const Kernel &kernel, const Formulas &formulas) {
@@ -363,7 +363,7 @@ EmittedKernel emitKernel(const Kernel &kernel, const Formulas &formulas) {
                           b.getI64IntegerAttr(block.grid.threads));
   markUnaliased(kernel, emitted);
   for (Buffer *local : localsOf(kernel))
-    block.memory[local] = block.allocateShared(
+    block.memory.memrefs[local] = block.allocateShared(
         b, block.grid.shareOf(local->count), local->element);
 
   DenseMap<Buffer *, bool> pending;

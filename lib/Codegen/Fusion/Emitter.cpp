@@ -30,26 +30,48 @@ SmallVector<Buffer *> localsOf(const Kernel &kernel) {
   return SmallVector<Buffer *>(locals.getArrayRef());
 }
 
+/// A kernel that works on a part of a bucket gets just that part. Those of
+/// equal layers are then equal, wherever their parts lie.
+static SmallVector<View, 0> argumentsOf(const Kernel &kernel) {
+  llvm::MapVector<Buffer *, std::pair<int64_t, int64_t>> reach;
+  for (const Nest &nest : kernel.nests) {
+    for (const Access &access : nest.accesses) {
+      if (access.buffer->isPrivate)
+        continue;
+      auto &[low, high] =
+          reach.try_emplace(argumentOf(access.buffer), INT64_MAX, 0)
+              .first->second;
+      low = std::min(low, access.address.lowest());
+      high = std::max(high, access.address.highest());
+    }
+  }
+  constexpr int64_t alignment = 16; // Elements: enough for any vector access.
+  SmallVector<View, 0> arguments;
+  for (auto [buffer, range] : reach) {
+    int64_t start = std::max<int64_t>(range.first, 0) / alignment * alignment;
+    int64_t end =
+        start == 0 ? buffer->count : std::min(range.second + 1, buffer->count);
+    arguments.push_back({buffer, start, {end - start}, {1}});
+  }
+  return arguments;
+}
+
 EmittedKernel declareKernel(ImplicitLocOpBuilder &b, const Kernel &kernel,
                             Memory &memory) {
-  llvm::SetVector<Buffer *> arguments;
-  for (const Nest &nest : kernel.nests)
-    for (const Access &access : nest.accesses)
-      if (!access.buffer->isPrivate)
-        arguments.insert(argumentOf(access.buffer));
-
+  SmallVector<View, 0> arguments = argumentsOf(kernel);
   SmallVector<Type> types;
-  for (Buffer *buffer : arguments)
+  for (const View &view : arguments)
     types.push_back(
-        MemRefType::get(buffer->count, storageType(buffer->element)));
+        MemRefType::get(view.shape, storageType(view.buffer->element)));
   types.push_back(b.getIndexType());
   auto function =
       b.create<func::FuncOp>("kernel", b.getFunctionType(types, {}));
   b.setInsertionPointToStart(function.addEntryBlock());
-  for (auto [buffer, argument] : llvm::zip(arguments, function.getArguments()))
-    memory[buffer] = argument;
-  return {function, SmallVector<Buffer *>(arguments.getArrayRef()),
-          kernel.tasks};
+  for (auto [view, argument] : llvm::zip(arguments, function.getArguments())) {
+    memory.memrefs[view.buffer] = argument;
+    memory.starts[view.buffer] = view.offset;
+  }
+  return {function, std::move(arguments), kernel.tasks};
 }
 
 Value ScalarEmitter::constant(int64_t value) {

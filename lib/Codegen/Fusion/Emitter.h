@@ -12,7 +12,8 @@ namespace epl::codegen {
 struct EmittedKernel {
   /// Runs one task. It is not yet in any program.
   mlir::OwningOpRef<mlir::func::FuncOp> function;
-  llvm::SmallVector<Buffer *> arguments;
+  /// Each is flat.
+  llvm::SmallVector<View, 0> arguments;
   int64_t tasks = 1;
 };
 
@@ -25,8 +26,17 @@ Buffer *argumentOf(Buffer *buffer);
 /// The private buffers that cannot stay in registers.
 llvm::SmallVector<Buffer *> localsOf(const Kernel &kernel);
 
-/// The memref of each argument and local.
-using Memory = llvm::DenseMap<Buffer *, mlir::Value>;
+struct Memory {
+  /// An address in a buffer, as one in its memref.
+  Index within(Buffer *buffer, const Index &address) const {
+    return address + -starts.lookup(argumentOf(buffer));
+  }
+
+  /// Of each argument and local.
+  llvm::DenseMap<Buffer *, mlir::Value> memrefs;
+  /// Of the arguments that are only a part of their buffer.
+  llvm::DenseMap<Buffer *, int64_t> starts;
+};
 
 /// Makes a kernel's function with an empty body, and moves `b` into it.
 EmittedKernel declareKernel(mlir::ImplicitLocOpBuilder &b, const Kernel &kernel,

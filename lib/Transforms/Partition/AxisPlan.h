@@ -5,6 +5,8 @@
 
 #include "epl/Dialect/EPL/Ops.h"
 
+#include <unordered_map>
+
 namespace epl {
 
 /// The factor that an operation divides, itself in `groups` equal groups.
@@ -72,7 +74,7 @@ private:
   void passPartialSums(mlir::Operation *op);
 
   std::optional<int64_t> devices;
-  mutable std::map<mlir::Operation *, nn::IndexFactors> rules;
+  mutable std::unordered_map<mlir::Operation *, nn::IndexFactors> rules;
   llvm::DenseMap<mlir::Value, Placement> placements;
   llvm::DenseMap<mlir::OpOperand *, Placement> needs;
   llvm::DenseMap<mlir::Operation *, Division> divisions;

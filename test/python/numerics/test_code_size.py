@@ -37,3 +37,17 @@ def base_sizes(tmp_path_factory):
 def test_code_grows_under_1_3_times(tmp_path, base_sizes, name):
     for file, size in sizes(tmp_path, LARGER[name]).items():
         assert size < 1.3 * base_sizes[file], file
+
+
+def test_equal_layers_share_their_kernels_wherever_they_lie_in_a_bucket(tmp_path):
+    counts = []
+    for layers in (8, 32):
+        g = Network(batch=8)
+        x = g.features("x", 4, 64)
+        for _ in range(layers):
+            x = g.dense(g.normalize(x), 64)
+        g.finish(g.reduce("mean", x))
+        source = g.model.save(tmp_path / "model.mlir")
+        local = tools.parallelize(source, tmp_path / "parallel.mlir", "devices=2 zero.level=v2")
+        counts.append(tools.run("epl-translate", local, "--target=cpu", "--emit=exec").count("func.func"))
+    assert counts[1] < 1.5 * counts[0]

@@ -35,7 +35,7 @@ def differentiate(source, target):
 
 def parallelize(source, target, options=""):
     """Writes the local form of a model."""
-    run("epl-opt", source, f"--parallelize={options}" if options else "--parallelize", "-o", target)
+    run("epl-opt", source, f"--parallelize={options}" if options else "--parallelize", "--verify-each", "-o", target)
     return Path(target)
 
 
