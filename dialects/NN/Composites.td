@@ -78,6 +78,7 @@ def NN_AttentionOp : NN_Op<"attention",
   let arguments = !con((ins NN_Reals:$query, NN_Reals:$key, NN_Reals:$value), NN_AttentionOptions);
   let results = (outs NN_Reals:$result, NN_Floats:$lse);
   let assemblyFormat = !strconcat("$query `,` $key `,` $value", NN_AttentionFormat);
+  let hasCanonicalizeMethod = 1;
 }
 
 def NN_AttentionGradOp : NN_Op<"attention_grad",

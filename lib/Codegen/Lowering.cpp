@@ -114,7 +114,7 @@ Buffer *Lowering::stateBuffer(StringAttr parameter, Value value) {
   return buffer;
 }
 
-/// The runtime numbers all three axes, whichever of them the mesh has.
+/// The runtime numbers all axes, whichever of them the mesh has.
 static int64_t runIndexOf(RunValueOp op) {
   if (op.getKind() != RunValue::Rank)
     return op.getIndex();

@@ -8,6 +8,7 @@ epl_add_library(epl_dialects
   Exec/Dialect.cpp
   NN/Attention.cpp
   NN/BatchNorm.cpp
+  NN/CausalMask.cpp
   NN/Composites.cpp
   NN/Contraction.cpp
   NN/Dialect.cpp

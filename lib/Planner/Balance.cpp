@@ -56,21 +56,24 @@ public:
         sizes(sizesOf(findModel(source))) {}
 
   Config run(const Cluster &cluster) {
-    if (isOpen("cluster.placement"))
+    if (isOpen(config, "cluster.placement"))
       place();
     map = llvm::cantFail(DeviceMap::of(map.grid, cluster, config));
     chooseBuckets();
     std::vector<double> stageSpeeds = speedsOfStages();
-    if (isOpen("pipeline.replica_shares"))
+    if (isOpen(config, "pipeline.replica_shares"))
       shareBatch(stageSpeeds);
-    if (isOpen("pipeline.stage_speeds") &&
+    if (isOpen(config, "pipeline.stage_speeds") &&
         config.getInteger("pipeline.num_stages") > 1 && !sizes.hasScopes)
       cutStages(stageSpeeds);
     return config;
   }
 
 private:
-  bool isOpen(StringRef key) const { return !config.given().contains(key); }
+  bool haveEqualMemory() const {
+    return llvm::all_equal(
+        llvm::map_range(devices, std::mem_fn(&Device::memory)));
+  }
 
   /// Hands `order` out stage by stage, so that a stage's replicas are
   /// neighbours.
@@ -97,9 +100,8 @@ private:
     auto rank = [&](int64_t index) {
       return std::pair(devices[index].memory, speedOf(devices[index]));
     };
-    bool isEven = llvm::all_equal(
-                      llvm::map_range(devices, std::mem_fn(&Device::memory))) &&
-                  areAlike(llvm::map_to_vector(devices, speedOf));
+    bool isEven =
+        haveEqualMemory() && areAlike(llvm::map_to_vector(devices, speedOf));
     if (!isEven)
       llvm::stable_sort(
           order, [&](int64_t a, int64_t b) { return rank(a) > rank(b); });
@@ -108,7 +110,7 @@ private:
       config = byStage;
       return;
     }
-    if (!isOpen("cluster.device_place_prefer_intra_node") ||
+    if (!isOpen(config, "cluster.device_place_prefer_intra_node") ||
         devices.front().host == devices.back().host || grid.stages() == 1 ||
         grid.replicas == 1)
       return;
@@ -123,7 +125,9 @@ private:
 
   /// Buckets large enough that latency is a small part of their time.
   void chooseBuckets() {
-    if (!isOpen("communication.max_splits") || map.grid.replicas == 1 ||
+    // Under ZeRO a bucket is a copy, so fewer would take more memory.
+    if (!isOpen(config, "communication.max_splits") ||
+        !config.get("zero.level").empty() || map.grid.replicas == 1 ||
         devices.front().isCpu())
       return;
     double bytes =
@@ -168,7 +172,7 @@ private:
     constexpr int64_t mostTried = 16;
     constexpr double costOfMicroBatch = 0.015;
     int64_t given = config.getInteger("pipeline.num_micro_batch");
-    bool choosesCount = isOpen("pipeline.num_micro_batch");
+    bool choosesCount = isOpen(config, "pipeline.num_micro_batch");
     double least = 1 / *llvm::min_element(speeds) / leastGain;
     std::optional<Config> best;
     for (int64_t count = given; count <= (choosesCount ? mostTried : given);
@@ -204,9 +208,7 @@ private:
                                                         listOf(relative));
     };
     Config best = withSpeeds();
-    bool isEven = llvm::all_equal(
-                      llvm::map_range(devices, std::mem_fn(&Device::memory))) &&
-                  areAlike(speeds);
+    bool isEven = haveEqualMemory() && areAlike(speeds);
     double leastLoad = HUGE_VAL;
     constexpr int rounds = 6;
     constexpr double margin = 0.9;

@@ -26,4 +26,5 @@ epl_add_library(epl_planner
   Search.cpp
   Simulator.cpp
   Trial.cpp
+  Units.cpp
   LINK epl_cluster epl_codegen)

@@ -4,7 +4,6 @@
 #include "epl/Codegen/Codegen.h"
 #include "epl/Transforms/Dataflow.h"
 #include "epl/Transforms/Passes.h"
-#include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
 
@@ -202,28 +201,6 @@ FailureOr<Figures> measure(ModuleOp module, bool forecasts) {
     figures.forecast =
         simulate(*program, *figures.map, sharesOf(figures.config));
   return figures;
-}
-
-static std::string scaled(double value, double base,
-                          ArrayRef<const char *> units) {
-  for (; value >= base && units.size() > 1; units = units.drop_front())
-    value /= base;
-  return llvm::formatv("{0:F1} {1}", value, units.front());
-}
-
-std::string formatBytes(int64_t bytes) {
-  return scaled(static_cast<double>(bytes), 1024,
-                {"B", "KiB", "MiB", "GiB", "TiB"});
-}
-
-std::string formatSeconds(double seconds) {
-  return seconds >= 1 ? llvm::formatv("{0:F2} s", seconds).str()
-                      : scaled(seconds * 1e6, 1000, {"us", "ms"});
-}
-
-std::string formatFlops(double flops) {
-  return scaled(flops, 1000,
-                {"FLOP", "kFLOP", "MFLOP", "GFLOP", "TFLOP", "PFLOP"});
 }
 
 } // namespace epl

@@ -48,11 +48,6 @@ struct Figures {
 /// Lowers the module's local model, and reads the result.
 mlir::FailureOr<Figures> measure(mlir::ModuleOp module, bool forecasts);
 
-/// "1.5 GiB", "20.0 ms", "3.1 TFLOP"
-std::string formatBytes(int64_t bytes);
-std::string formatSeconds(double seconds);
-std::string formatFlops(double flops);
-
 } // namespace epl
 
 #endif // EPL_LIB_PLANNER_FIGURES_H

@@ -2,6 +2,7 @@
 
 #include "Options.h"
 #include "Trial.h"
+#include "Units.h"
 #include "epl/Dialect/EPL/Time.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/JSON.h"

@@ -28,8 +28,7 @@ static void addClause(TensorLayout &tensor, const Twine &layout,
   tensor.reason += (tensor.reason.empty() ? "" : "; ") + reason.str();
 }
 
-/// The first product or lookup that a weight goes into; failing that, its first
-/// use.
+/// The first use of a weight that does more than move or convert it.
 static Operation *findUse(ReadOp read) {
   llvm::SetVector<Operation *> reached;
   reached.insert(read);
@@ -38,7 +37,7 @@ static Operation *findUse(ReadOp read) {
     for (Operation *user : reached[next]->getUsers()) {
       if (isMovement(user) || isa<nn::CastOp>(user))
         reached.insert(user);
-      else if (!first || user->isBeforeInBlock(first))
+      else if (!isa<SendOp>(user) && (!first || user->isBeforeInBlock(first)))
         first = user;
     }
   }

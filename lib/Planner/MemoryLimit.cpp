@@ -1,6 +1,7 @@
 #include "MemoryLimit.h"
 
 #include "Options.h"
+#include "Units.h"
 #include "epl/Transforms/Passes.h"
 
 using namespace mlir;
@@ -20,10 +21,17 @@ listRemedies(ModelOp model, const Config &config) {
                "gradient_checkpoint.end_taskgraph=-1"});
 
   int64_t replicas = model.getAxisSize(dataAxis);
+  // Unequal shares fit no other count of micro-batches, nor these levels.
+  std::string even =
+      sharesOf(config).empty() ? "" : " pipeline.replica_shares=";
+  std::string sameCount =
+      even.empty() ? ""
+                   : " pipeline.num_micro_batch=" +
+                         std::to_string(model.getAxisSize(microAxis));
   std::vector<std::string> &zero = remedies.emplace_back();
   for (StringRef level : {"v1", "v2"})
     if (replicas > 1 && config.get("zero.level") < level)
-      zero.push_back(("zero.level=" + level).str());
+      zero.push_back(("zero.level=" + level + sameCount + even).str());
 
   // Counts that divide a replica's rows, each at least twice the one before.
   constexpr size_t mostCounts = 6;
@@ -31,10 +39,12 @@ listRemedies(ModelOp model, const Config &config) {
   int64_t last = model.getAxisSize(microAxis);
   std::vector<std::string> &micro = remedies.emplace_back();
   for (int64_t count = last + 1;
+       !dependsOnMicroBatches(config) &&
        count <= std::min(rows, mostMicroBatches) && micro.size() < mostCounts;
        ++count) {
     if (rows % count == 0 && (count >= 2 * last || count == rows)) {
-      micro.push_back("pipeline.num_micro_batch=" + std::to_string(count));
+      micro.push_back("pipeline.num_micro_batch=" + std::to_string(count) +
+                      even);
       last = count;
     }
   }

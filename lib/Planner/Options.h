@@ -16,6 +16,18 @@ inline Config withOptions(const Config &config, llvm::StringRef options) {
   return changed;
 }
 
+/// Under two options, the number of micro-batches changes the step itself.
+inline bool dependsOnMicroBatches(const Config &config) {
+  return config.get("communication.gradients_reduce_method") == "sum" ||
+         config.get("batch_norm.statistics") == "local";
+}
+
+/// Whether the planner may choose this key.
+inline bool isOpen(const Config &config, llvm::StringRef key) {
+  return !config.given().contains(key) &&
+         !(key == "pipeline.num_micro_batch" && dependsOnMicroBatches(config));
+}
+
 /// The keys of `config` that say where work and memory go, as options.
 inline std::string layoutOptions(const Config &config) {
   llvm::SmallVector<std::string> words;

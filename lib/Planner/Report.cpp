@@ -2,6 +2,7 @@
 
 #include "Html.h"
 #include "Options.h"
+#include "Units.h"
 #include "epl/Planner/Planner.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/JSON.h"

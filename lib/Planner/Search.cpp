@@ -6,6 +6,7 @@
 #include "Estimate.h"
 #include "MemoryLimit.h"
 #include "Options.h"
+#include "Units.h"
 #include "epl/Transforms/Passes.h"
 #include "llvm/Support/FormatVariadic.h"
 
@@ -30,9 +31,9 @@ public:
 
   FailureOr<Config> run() {
     for (int64_t devices : deviceCounts())
-      if (auto taken = llvm::expectedToOptional(cluster.take(devices)))
-        for (const Grid &grid : gridsOf(devices))
-          addCandidates(DeviceMap(grid, *taken));
+      for (const Grid &grid : gridsOf(devices))
+        if (auto taken = llvm::expectedToOptional(cluster.take(devices)))
+          addCandidates(DeviceMap(grid, std::move(*taken)));
     std::ranges::stable_sort(open, {}, &Candidate::seconds);
 
     // A trial costs about as much as a compile, so large models get few.
@@ -48,24 +49,27 @@ public:
       attempt(open.begin());
 
     // The passes will say what is wrong with the options that the user fixed.
-    if (tried.empty())
+    if (tried.empty()) {
+      emitWarning(findModel(source).getLoc())
+          << "auto.auto_parallel found no layout that takes a batch of "
+          << sizes.batch
+          << " on these devices with these options, so it chooses nothing";
       return config;
+    }
     return conclude();
   }
 
 private:
-  bool isOpen(StringRef key) const { return !config.given().contains(key); }
-
   SmallVector<int64_t> countsFor(StringRef key,
                                  SmallVector<int64_t> choices) const {
-    return isOpen(key) || config.getInteger(key) < 1
+    return isOpen(config, key) || config.getInteger(key) < 1
                ? choices
                : SmallVector<int64_t>{config.getInteger(key)};
   }
   SmallVector<StringRef> wordsFor(StringRef key,
                                   ArrayRef<StringRef> choices) const {
-    return isOpen(key) ? SmallVector<StringRef>(choices)
-                       : SmallVector<StringRef>{config.get(key)};
+    return isOpen(config, key) ? SmallVector<StringRef>(choices)
+                               : SmallVector<StringRef>{config.get(key)};
   }
 
   /// A CPU may be one rank, or a rank for each core.
@@ -76,6 +80,12 @@ private:
       cores += device.cores;
     if (cores > counts[0])
       counts.push_back(cores);
+    // Scopes take whole replicas.
+    if (std::optional<Grid> one =
+            sizes.hasScopes ? tryGrid(source, config) : std::nullopt)
+      for (int64_t &count : counts)
+        count = std::max<int64_t>(count / one->ranks(), 1) * one->ranks();
+    counts.erase(llvm::unique(counts), counts.end());
     return countsFor("devices", counts);
   }
 
@@ -118,7 +128,7 @@ private:
         for (StringRef zero : wordsFor(
                  "zero.level", levels.take_front(grid.replicas > 1 ? 4 : 1))) {
           // Without micro-batches, v0 is v1.
-          if (micro == 1 && zero == "v0" && isOpen("zero.level"))
+          if (micro == 1 && zero == "v0" && isOpen(config, "zero.level"))
             continue;
           for (StringRef recomputation :
                wordsFor("gradient_checkpoint.type", {"", "auto"}))
@@ -145,8 +155,9 @@ private:
           llvm::formatv(" split.device_count={0} pipeline.num_stages={1}",
                         candidate.grid.widths[0], candidate.grid.stages());
     // So that the printed options recompute the same amount without a probe.
-    if (candidate.recomputation == "auto" && isOpen("cluster.memory_limit") &&
-        isOpen("cluster.spec"))
+    if (candidate.recomputation == "auto" &&
+        isOpen(config, "cluster.memory_limit") &&
+        isOpen(config, "cluster.spec"))
       options += " cluster.memory_limit=" +
                  std::to_string(
                      static_cast<int64_t>(limits.at(candidate.grid.ranks())));
@@ -181,7 +192,10 @@ private:
     open.erase(which);
     Config options = configOf(candidate);
     Silence silence(source.getContext());
-    if (!isOpen("cluster.spec"))
+    // The user's lists, such as shares, fit only some meshes.
+    if (!tryGrid(source, options))
+      return;
+    if (!isOpen(config, "cluster.spec"))
       options = fitToCluster(source, options, cluster);
     std::optional<Figures> figures =
         tryOptions(source, options, /*forecasts=*/true);

@@ -16,7 +16,7 @@ llvm::ArrayRef<ConfigKey> configKeys() {
     {"split.sequence_parallel", Flag, "false", {}, Honoured,
      "Divide the sequence between split layers."},
     {"pipeline.num_stages", Count, "1", {"-1"}, Honoured,
-     "Cut an unannotated model into this many stages; -1 follows the scopes."},
+     "Cut an unannotated model into this many stages. Unset or -1, it follows the scopes."},
     {"pipeline.num_micro_batch", Count, "1", {}, Honoured,
      "Micro-batches in a step. With one stage this is gradient accumulation."},
     {"pipeline.strategy", Choice, "PreferBackward",

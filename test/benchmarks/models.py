@@ -47,13 +47,13 @@ class Convnet(nn.Module):
         return F.cross_entropy(self.head(images.flatten(1)), labels)
 
 
-def _text(vocabulary, length, examples):
-    """The last sequence is full, and the first is about half padding."""
-    mask = torch.arange(length) < torch.linspace(length // 2, length, examples).unsqueeze(1)
+def _text(vocabulary, length):
+    """Eight sequences, of which the last is full and the first is about half padding."""
+    mask = torch.arange(length) < torch.linspace(length // 2, length, 8).unsqueeze(1)
     return {"tokens": torch.randint(vocabulary, mask.shape), "mask": mask.long()}
 
 
-def bert(small, layers=6, examples=8):
+def bert(small, layers=6):
     layers, width, vocabulary, length = (2, 128, 500, 16) if small else (layers, 768, 30522, 128)
     config = transformers.BertConfig(
         num_hidden_layers=layers,
@@ -62,22 +62,22 @@ def bert(small, layers=6, examples=8):
         intermediate_size=4 * width,
         vocab_size=vocabulary,
     )
-    batch = _text(vocabulary, length, examples) | {"labels": torch.randint(2, (examples,))}
+    batch = _text(vocabulary, length) | {"labels": torch.randint(2, (8,))}
     return Job(Transformer(transformers.BertForSequenceClassification(config)), batch)
 
 
-def gpt2(small, layers=6, examples=8):
+def gpt2(small, layers=6):
     layers, width, vocabulary, length = (2, 128, 500, 16) if small else (layers, 384, 8192, 256)
     sizes = {"n_layer": layers, "n_embd": width, "n_head": width // 64, "n_positions": length, "vocab_size": vocabulary}
     no_dropout = dict.fromkeys(["attn_pdrop", "embd_pdrop", "resid_pdrop"], 0.0)
     config = transformers.GPT2Config(**sizes, **no_dropout, use_cache=False)
-    batch = _text(vocabulary, length, examples)
+    batch = _text(vocabulary, length)
     batch["labels"] = torch.where(batch["mask"] == 1, batch["tokens"], -100)
     return Job(Transformer(transformers.GPT2LMHeadModel(config)), batch, clip_norm=1.0)
 
 
-def convnet(small, examples=128):
-    channels, hidden, examples = (4, 32, 16) if small else (32, 1024, examples)
+def convnet(small):
+    channels, hidden, examples = (4, 32, 16) if small else (32, 1024, 128)
     batch = {"images": torch.rand(examples, 1, 28, 28), "labels": torch.randint(10, (examples,))}
     return Job(Convnet(channels, hidden), batch)
 

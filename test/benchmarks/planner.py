@@ -5,33 +5,44 @@ tools/dev run python test/benchmarks/planner.py forecasts
 
 import argparse
 import os
+import statistics
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from models import MODELS, llama_70b, make_job
 from running import MIB, build, call, exported, report, step_seconds
 from speed import LAYOUTS
 
-STEPS = {"bert": 5, "gpt2": 5, "convnet": 40}
+STEPS = {"bert": 2, "gpt2": 2, "convnet": 30}
+ROUNDS = 3
+
+
+def measure(folder, name, layouts, surroundings=nullcontext):
+    """Each layout's report and step. They take turns, as a machine's speed drifts, and the median counts."""
+    reports, seconds = {}, {key: [] for key in layouts}
+    for key, options in layouts.items():
+        build(folder, options)
+        (folder / "model").rename(folder / key)
+        reports[key] = report(folder)
+    with surroundings():
+        for key in ROUNDS * list(layouts):
+            seconds[key].append(step_seconds(folder, STEPS[name], f"./{key}"))
+    return reports, {key: statistics.median(each) for key, each in seconds.items()}
 
 
 def forecasts(models):
     """Forecasts beside measured steps, and the planner's choice beside the best layout by hand."""
+    layouts = {key: options for key, (options, _) in LAYOUTS.items()} | {"auto": "auto.auto_parallel=true"}
     for name in models:
         with exported(make_job(name)) as folder:
-            measured = {}
-            layouts = {key: options for key, (options, _) in LAYOUTS.items()}
-            layouts["recomputed"] = f"{layouts['data']} gradient_checkpoint.type=auto"
-            for key, options in (layouts | {"auto": "auto.auto_parallel=true"}).items():
-                build(folder, options)
-                plan, measured[key] = report(folder), step_seconds(folder, STEPS[name])
-                forecast = plan["step_seconds"]
-                error = forecast / measured[key] - 1
-                print(f"{name} {key}: {measured[key]:.3f} s, forecast {forecast:.3f} s, {error:+.0%}", flush=True)
-            ratio = measured.pop("auto") / min(measured.values())
-            print(f"{name}: {ratio:.2f} times the best by hand, with {plan['options']}")
+            reports, measured = measure(folder, name, layouts)
+        for key, seconds in measured.items():
+            forecast = reports[key]["step_seconds"]
+            print(f"{name} {key}: {seconds:.3f} s, forecast {forecast:.3f} s, {forecast / seconds - 1:+.0%}")
+        ratio = measured.pop("auto") / min(measured.values())
+        print(f"{name}: {ratio:.2f} times the best by hand, with {reports['auto']['options']}", flush=True)
 
 
 @contextmanager
@@ -49,16 +60,13 @@ def unequal(models):
     cores = sorted(os.sched_getaffinity(0))[:2]
     os.sched_setaffinity(0, cores)
     for name in models:
-        with exported(make_job(name, examples=384 if name == "convnet" else 12)) as folder:
+        with exported(make_job(name)) as folder:
             (folder / "spec").write_text('host { device { preset: "core" } device { preset: "core" speed: 0.5 } }')
-            seconds = []
-            for options in ("devices=2", "devices=2 cluster.spec=spec"):
-                build(folder, options)
-                with busy_core(cores[1]):
-                    seconds.append(step_seconds(folder, STEPS[name]))
-            even, balanced = seconds
-            print(f"{name}: even {even:.3f} s, balanced {balanced:.3f} s, {even / balanced:.2f}x", flush=True)
-            print(f"  with {report(folder)['options']}")
+            layouts = {"even": "devices=2", "balanced": "devices=2 cluster.spec=spec"}
+            reports, measured = measure(folder, name, layouts, lambda: busy_core(cores[1]))
+        even, balanced = measured.values()
+        print(f"{name}: even {even:.3f} s, balanced {balanced:.3f} s, {even / balanced:.2f}x")
+        print(f"  with {reports['balanced']['options']}", flush=True)
 
 
 def timed(folder, *command):

@@ -24,7 +24,8 @@ struct Matrix {
 /// The floats of workspace that `multiplyLarge` needs.
 int64_t largeProductWorkspace(BlockShape shape, bool leftTransposed);
 
-/// c = a * b, where c is not transposed.
+/// c = a * b, or c += a * b. It takes whole panels of columns, and no
+/// transposed c.
 void multiplyLarge(BlockShape shape, Matrix a, Matrix b, Matrix c,
                    float *workspace, Update update);
 

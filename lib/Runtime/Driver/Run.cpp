@@ -93,7 +93,7 @@ private:
     }
     if (program.ranks() > 1) {
       // An error then comes before any rank has started.
-      openJob();
+      openJob(/*writes=*/true);
       return launchRanks(job);
     }
     if (options.maxRestarts > 0)
@@ -102,10 +102,10 @@ private:
     return runRank();
   }
 
-  std::unique_ptr<Job> openJob() const {
+  std::unique_ptr<Job> openJob(bool writes) const {
     checkCpuFeatures(program.cpu, program.cpuFeatures);
     auto job = std::make_unique<Job>(program, options);
-    if (launcher.rank == 0)
+    if (writes)
       job->checkOutputs();
     return job;
   }
@@ -122,7 +122,7 @@ private:
     Network &network = world->network();
     checkSameProgram(image, options, network);
     std::unique_ptr<Job> job;
-    network.together([&] { job = openJob(); });
+    network.together([&] { job = openJob(network.rank() == 0); });
     checkSameFiles(*job, network);
     if (world->lacksSharedMemory() && launcher.rank == 0)
       printNote(

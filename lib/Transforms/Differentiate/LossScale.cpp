@@ -49,8 +49,7 @@ void LossScale::unscale(MutableArrayRef<WeightGradient> gradients) {
   b.setInsertionPointAfterValue(current);
   Value inverse = b.div(1.0, current);
   for (auto &[weight, gradient] : gradients) {
-    nn::MathBuilder there(gradient.getDefiningOp());
-    there.setInsertionPointAfterValue(gradient);
+    nn::BuilderAfter there(gradient);
     gradient = there.mul(gradient, inverse);
   }
 }
@@ -71,8 +70,7 @@ void LossScale::adapt(Value isFinite) {
 }
 
 void LossScale::guard(Value squaredNorm) {
-  nn::MathBuilder there(squaredNorm.getDefiningOp());
-  there.setInsertionPointAfterValue(squaredNorm);
+  nn::BuilderAfter there(squaredNorm);
   Value isFinite = there.compare(nn::Predicate::LT, squaredNorm, HUGE_VAL);
 
   // Buffers too: an overflow of the forward pass would stay in them for good.

@@ -109,7 +109,8 @@ private:
 } // namespace
 
 /// About how many micro-batches a stage holds at once.
-static int64_t slotsOf(ModelOp model, const Config &config, int64_t stage) {
+static int64_t estimateSlots(ModelOp model, const Config &config,
+                             int64_t stage) {
   int64_t stages = model.getStageCount();
   int64_t microBatches = model.getAxisSize(microAxis);
   StringRef strategy = config.get("pipeline.strategy");
@@ -132,7 +133,7 @@ SmallVector<int64_t> mostRecomputation(ModelOp model, const Config &config) {
   Activations activations(model.getFunction(Purpose::Train));
   for (int64_t stage : llvm::seq(countRecomputingStages(model, config)))
     amounts[stage] = std::ssize(
-        activations.listSacrifices(stage, slotsOf(model, config, stage)));
+        activations.listSacrifices(stage, estimateSlots(model, config, stage)));
   return amounts;
 }
 
@@ -174,7 +175,7 @@ static LogicalResult rematerialize(ModelOp model, const Config &config,
   Activations activations(train);
   OpSet dropped;
   for (int64_t stage : llvm::seq(countRecomputingStages(model, config))) {
-    int64_t slots = slotsOf(model, config, stage);
+    int64_t slots = estimateSlots(model, config, stage);
     if (type == "collection") {
       dropped.insert_range(activations.betweenMarks(stage, slots, marked));
       continue;

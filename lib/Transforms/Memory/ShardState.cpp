@@ -19,13 +19,6 @@ namespace {
 
 enum class Level : uint8_t { Optimizer, Gradients, Weights };
 
-/// Builds right after a value, in its place.
-struct BuilderAfter : nn::MathBuilder {
-  explicit BuilderAfter(Value value) : MathBuilder(value.getDefiningOp()) {
-    setInsertionPointAfterValue(value);
-  }
-};
-
 class Sharder {
 public:
   Sharder(FunctionOp function, SymbolTable &symbols, Level level)
@@ -91,7 +84,7 @@ private:
     Operation *op = whole.getDefiningOp();
     SmallVector<Value> operands =
         llvm::map_to_vector(op->getOperands(), formOf);
-    Operation *copy = BuilderAfter(whole).clone(*op);
+    Operation *copy = nn::BuilderAfter(whole).clone(*op);
     copy->setOperands(operands);
     copy->getResult(0).setType(runType(whole));
     return copy->getResult(0);
@@ -108,7 +101,7 @@ private:
                                  isa<AccumulateOp, nn::AddOp, TransferOp>(op);
     if (commutes && term.hasOneUse())
       return redo(term, [&](Value operand) { return scatter(operand); });
-    BuilderAfter b(term);
+    nn::BuilderAfter b(term);
     auto run = b.create<ReduceScatterOp>(runType(term), dataAxis,
                                          flatten(b, term), 0, 1);
     scatters.push_back(run);
@@ -148,7 +141,7 @@ private:
     if (isPerElement && (updating.contains(op) || whole.hasOneUse()))
       return redo(whole, toRun);
 
-    BuilderAfter b(whole);
+    nn::BuilderAfter b(whole);
     if (auto literal = dyn_cast<nn::ConstantOp>(op);
         literal && literal.getValue().isSplat())
       return b.create<nn::ConstantOp>(
@@ -191,7 +184,7 @@ private:
       if (mark.getRun() || nn::rankOf(mark) == 0)
         continue;
       Value run = runOf(mark);
-      BuilderAfter b(run);
+      nn::BuilderAfter b(run);
       mark.replaceAllUsesWith(gather(b, run, mark.getType()).first);
     }
   }
@@ -202,7 +195,7 @@ private:
       if (auto transfer = dyn_cast<TransferOp>(user))
         gatherWeight(transfer, redo(transfer, [&](Value) { return run; }));
     if (!whole.use_empty()) {
-      BuilderAfter b(run);
+      nn::BuilderAfter b(run);
       auto [gathered, collective] = gather(b, run, nn::typeOf(whole));
       whole.replaceAllUsesWith(gathered);
       if (run.getDefiningOp<ReadOp>())

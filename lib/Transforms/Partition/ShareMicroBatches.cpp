@@ -37,8 +37,7 @@ static OpSet findVarying(FunctionOp train) {
 
 /// Every replica's `value`, one after another.
 static Value gatherAll(Value value, int64_t replicas) {
-  nn::MathBuilder b(value.getDefiningOp());
-  b.setInsertionPointAfterValue(value);
+  nn::BuilderAfter b(value);
   return b.create<AllGatherOp>(
       nn::typeOf(value).clone({replicas, nn::countOf(value)}), dataAxis,
       b.reshape(value, {1, nn::countOf(value)}), 0, 1);
@@ -65,8 +64,7 @@ static LogicalResult shareMicroBatches(ModelOp model, const Config &config) {
       return emitError(
           op->getLoc(),
           "this makes the replicas meet in each micro-batch, so they cannot "
-          "take "
-          "unequal numbers of them; leave out pipeline.replica_shares");
+          "take unequal numbers of them; leave out pipeline.replica_shares");
     if (isOverData(op))
       cast<ShardOp>(op).setAxis(ownerAxis);
     // What the prologue has made of a replica's rows comes from their owner.

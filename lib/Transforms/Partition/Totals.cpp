@@ -35,10 +35,6 @@ std::optional<double> literalOf(Value value) {
   return std::isfinite(number) ? std::optional(number) : std::nullopt;
 }
 
-int64_t elementsOf(Value value) {
-  return cast<ShapedType>(value.getType()).getNumElements();
-}
-
 /// The name under which the runtime knows the operation, if it does.
 StringRef operatorOf(Operation *op) {
   if (auto compare = dyn_cast<nn::CompareOp>(op))
@@ -74,8 +70,8 @@ public:
       // An output is a scalar or has rows, so a tensor repeats in each row.
       Value part = parts[i];
       if (nn::rankOf(part) > 0)
-        part = outputs.broadcast(outputs.reshape(part, elementsOf(part)),
-                                 {batch, elementsOf(part)}, 1);
+        part = outputs.broadcast(outputs.reshape(part, nn::countOf(part)),
+                                 {batch, nn::countOf(part)}, 1);
       outputs.create<OutputOp>(nameOfPart(i), part);
     }
     return formula.text;
@@ -148,10 +144,10 @@ private:
     constexpr int64_t largestOutput = 1 << 20;
     Value input = reduce.getInput();
     bool isMean = reduce.getKind() == nn::Reduction::Mean;
-    if (elementsOf(reduce) != 1 ||
+    if (nn::countOf(reduce) != 1 ||
         (!isMean && reduce.getKind() != nn::Reduction::Sum) ||
         plan.placementOf(input).isSplit() ||
-        elementsOf(input) * batch > largestOutput)
+        nn::countOf(input) * batch > largestOutput)
       return partFor(reduce);
     size_t known = parts.size();
     Formula result = formulaOf(input);
@@ -163,7 +159,7 @@ private:
     if (!isMean)
       result.text = call(
           "mul", {result.text,
-                  b.getF64FloatAttr(static_cast<double>(elementsOf(input)))});
+                  b.getF64FloatAttr(static_cast<double>(nn::countOf(input)))});
     return result;
   }
 
@@ -180,7 +176,7 @@ private:
       return formulaOfReduction(reduce);
     if (isa<nn::DetachOp, nn::ReshapeOp>(op) ||
         (isa<nn::CastOp>(op) && nn::isFloat(value)) ||
-        (isa<nn::BroadcastOp>(op) && elementsOf(op->getOperand(0)) == 1))
+        (isa<nn::BroadcastOp>(op) && nn::countOf(op->getOperand(0)) == 1))
       return formulaOf(op->getOperand(0));
     StringRef name = operatorOf(op);
     if (name.empty())

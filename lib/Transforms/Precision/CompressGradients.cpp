@@ -13,8 +13,7 @@ namespace epl {
 
 static void compress(Operation *sum, double scale) {
   for (OpOperand &operand : sum->getOpOperands()) {
-    nn::MathBuilder b(operand.get().getDefiningOp());
-    b.setInsertionPointAfterValue(operand.get());
+    nn::BuilderAfter b(operand.get());
     operand.set(b.cast(b.mul(operand.get(), scale), b.getF16Type()));
   }
   nn::MathBuilder b(sum);

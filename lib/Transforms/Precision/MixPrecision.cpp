@@ -17,7 +17,8 @@ namespace epl {
 
 namespace {
 
-/// Rounding keeps a sign, so such a test can read a 16-bit copy.
+/// Rounding keeps a sign, short of underflow, so such a test can read a 16-bit
+/// copy.
 bool testsSign(Operation *op) {
   auto compare = dyn_cast<nn::CompareOp>(op);
   return compare && nn::splatValue(compare.getRhs()) == 0.0;
@@ -141,8 +142,7 @@ private:
       return value;
     Value &cast = casts[value];
     if (!cast) {
-      nn::MathBuilder b(value.getDefiningOp());
-      b.setInsertionPointAfterValue(value);
+      nn::BuilderAfter b(value);
       cast = b.cast(value, element);
     }
     return cast;

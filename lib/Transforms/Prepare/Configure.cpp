@@ -60,7 +60,13 @@ static void noteIdleKeys(ModelOp model, const Config &config) {
         "pipeline.num_stages");
   needs({"communication.fp16_scale"}, config.getFlag("communication.fp16"),
         "communication.fp16");
-  needs({"zero.level", "communication.fp16"}, model.getAxisSize(dataAxis) > 1,
+  needs({"split.sequence_parallel"}, model.getMeshAttr().getSize(splitAxis) > 1,
+        "a split");
+  needs({"cluster.device_place_prefer_intra_node"},
+        !config.get("cluster.spec").empty(), "cluster.spec");
+  needs({"zero.level", "communication.fp16", "communication.max_splits",
+         "communication.sparse_as_dense"},
+        model.getAxisSize(dataAxis) > 1,
         "data-parallel replicas; raise devices");
   needs({"optimizer.num_apply_group"},
         llvm::is_contained({"v0", "v1"}, config.get("zero.level")),

@@ -46,6 +46,7 @@ class Trainer:
         model: torch.nn.Module,
         columns: Iterable[str],
         devices: int | None,
+        target: str,
         checkpoint_dir: Folder | None,
         flags: list[str],
     ) -> None:
@@ -54,6 +55,7 @@ class Trainer:
         self._dtypes = {name: tensor.dtype for name, tensor in model.state_dict().items()}
         self._columns = list(columns)
         self._devices = devices
+        self._target = target
         self._checkpoints = Path(checkpoint_dir).absolute() if checkpoint_dir else self._folder / "checkpoints"
         self._flags = flags
         self.history: list[Record] = []
@@ -120,7 +122,8 @@ class Trainer:
     def report(self) -> dict[str, Any]:
         """What each device computes, sends and holds: the result of `epl-translate --report=json`."""
         parallel, _ = programs.parallelize(self._open_folder() / MODEL, self._devices)
-        return dict(json.loads(programs.run_tool("epl-translate", parallel, "--report=json").stdout))
+        done = programs.run_tool("epl-translate", parallel, f"--target={self._target}", "--report=json")
+        return dict(json.loads(done.stdout))
 
     def close(self) -> None:
         """Removes the trainer's files, apart from a `checkpoint_dir`. So does the end of the program."""
@@ -192,14 +195,18 @@ def compile(
     """
     if target not in ("cpu", "cuda"):
         raise CompileError(f"the target must be 'cpu' or 'cuda', not {target!r}")
+    config = Env.get().config
+    has_spec = config["cluster.spec"] or os.getenv("EPL_CLUSTER_SPEC")
+    if target == "cuda" and config["auto.auto_parallel"] == "true" and not has_spec:
+        raise ConfigError("auto.auto_parallel would plan for this machine's CPU; set cluster.spec, such as to 'h100x8'")
     scratch = tempfile.TemporaryDirectory(prefix="epl-trainer-")
     try:
         export(model, batch, optimizer, scratch.name, clip_norm, lr_scheduler, schedule_steps)
         kept = programs.default_cache() if cache is True else Path(cache) if cache else None
         options = [f"--target={target}", *([f"--arch={arch}"] if arch else [])]
-        programs.build(Path(scratch.name, MODEL), Env.get().config, devices, options, kept)
+        programs.build(Path(scratch.name, MODEL), config, devices, options, kept)
     except BaseException:
         scratch.cleanup()
         raise
     flags = [f"--{name}={value}" for name, value in (("seed", seed), ("threads", threads)) if value is not None]
-    return Trainer(scratch, model, batch, devices, checkpoint_dir, flags)
+    return Trainer(scratch, model, batch, devices, target, checkpoint_dir, flags)

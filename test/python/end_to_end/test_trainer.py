@@ -155,6 +155,11 @@ def test_an_error_in_the_ranks_names_the_models_line(make):
         trainer.train([GOOD | {"label": torch.full((BATCH,), 7)}], steps=1000)
 
 
+def test_the_planner_needs_a_spec_for_gpus(make):
+    with pytest.raises(epl.ConfigError, match=r"set cluster\.spec"):
+        make({"auto.auto_parallel": True}, target="cuda")
+
+
 def test_a_compile_error_is_an_exception(make):
     with pytest.raises(epl.CompileError, match=r"test_trainer\.py:\d+:\d+: error: a batch of 8 cannot be divided"):
         make(devices=3)

@@ -86,3 +86,19 @@ def test_when_nothing_fits_it_says_the_least_that_would(saved_stack, tmp_path):
     [least] = re.findall(r"\((\d+) bytes\)", error.value.stderr)
     report, _ = plan(source, f"{save(tmp_path, host(device(memory=least, count=2)))} {AUTO}")
     assert max(stage["memory"]["peak"] for stage in report["stages"]) <= int(least)
+
+
+def test_scopes_that_do_not_divide_the_cluster_take_whole_replicas(tmp_path):
+    source = tmp_path / "model.mlir"
+    source.write_text(stack(batch=32, layers=4, width=32).text(("replicate(1)", "split(2)")))
+    assert option(plan(source, f"{save(tmp_path, host(device(count=8)))} {AUTO}")[0], "devices") == "6"
+
+
+def test_a_list_that_fits_only_some_meshes_is_kept(saved_stack, tmp_path):
+    options = f"{save(tmp_path, host(device(count=2)))} {AUTO} pipeline.stage_speeds=2,1"
+    assert plan(saved_stack(batch=64, layers=8, width=16), options)[0]["mesh"]["stages"] == 2
+
+
+def test_too_many_devices_are_an_error(saved_stack):
+    with pytest.raises(tools.ToolError, match=r"(?s)found no layout.*a job takes at most"):
+        plan(saved_stack(batch=64, layers=2, width=16), f"{AUTO} cluster.spec=h100x8 devices=1000000000")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import random
+import re
 
 import pytest
 from memory.comparison import check_executable, check_interpreted
@@ -11,6 +12,7 @@ from numerics.networks.plans import Plan, random_plan
 from numerics.networks.reference import Reference
 
 from planner.clusters import device, host, option, plan, save
+from support import tools
 
 FAST_AND_SLOW = host(device(), device(speed=0.5))
 
@@ -29,6 +31,21 @@ def test_zero_v1_keeps_the_shares_even(saved_stack, tmp_path):
     report, remarks = plan(saved_stack(batch=48, layers=4, width=32), options)
     assert option(report, "pipeline.replica_shares") is None
     assert "the replicas take equal shares" in remarks
+
+
+def test_micro_batches_that_would_change_the_step_are_not_added(saved_stack, tmp_path):
+    options = f"devices=2 communication.gradients_reduce_method=sum {save(tmp_path, FAST_AND_SLOW)}"
+    assert plan(saved_stack(batch=48, layers=4, width=32), options)[0]["mesh"]["micro_batches"] == 1
+
+
+def test_a_remedy_for_memory_may_give_up_the_shares(saved_stack, tmp_path):
+    source, options = saved_stack(batch=12, layers=24, width=64), f"devices=2 {save(tmp_path, FAST_AND_SLOW)}"
+    options += " communication.max_splits=24"
+    options += f" cluster.memory_limit={int(0.8 * plan(source, options)[0]['stages'][0]['memory']['peak'])}"
+    with pytest.raises(tools.ToolError) as error:
+        plan(source, options)
+    [remedy] = re.findall(r"note: (zero.*) would fit", error.value.stderr)
+    assert option(plan(source, f"{options} {remedy}")[0], "pipeline.replica_shares") is None
 
 
 def test_stages_take_layers_by_their_speed(saved_stack, tmp_path):

@@ -100,6 +100,13 @@ private:
   Tagger tagger;
 };
 
+/// Builds right after a value, in its place.
+struct BuilderAfter : MathBuilder {
+  explicit BuilderAfter(Value value) : MathBuilder(value.getDefiningOp()) {
+    setInsertionPointAfterValue(value);
+  }
+};
+
 } // namespace epl::nn
 
 #endif // EPL_DIALECT_NN_MATHBUILDER_H
