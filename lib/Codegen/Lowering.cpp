@@ -192,11 +192,12 @@ LogicalResult Lowering::findHostValues(FunctionOp function) {
     if (hosted && !runsOnHost(&op) && !isa<ReadOp, WriteOp, ToDeviceOp>(op))
       return emitError(op.getLoc())
              << op.getName() << " cannot work on host memory";
+    auto takesInline = [&](Value operand) {
+      auto constant = operand.getDefiningOp<nn::ConstantOp>();
+      return constant && isInlinable(constant) && !isa<WriteOp, ToDeviceOp>(op);
+    };
     for (Value operand : op.getOperands())
-      if (Operation *source = operand.getDefiningOp();
-          isOnHost(operand) != hosted &&
-          !(isa<nn::ConstantOp>(source) && isInlinable(source) &&
-            !isa<WriteOp, ToDeviceOp>(op)))
+      if (isOnHost(operand) != hosted && !takesInline(operand))
         return emitError(op.getLoc())
                << op.getName() << " mixes host and device memory; copy with "
                << "epl.to_host or epl.to_device";

@@ -142,7 +142,7 @@ private:
       StringRef name = field->name();
       bool isTime = name == "latency" || name == "launch_seconds";
       constexpr double least = 1e-6, most = 1e18;
-      if (!(value >= (isTime ? 0 : least) && value <= most))
+      if (std::isnan(value) || value < (isTime ? 0 : least) || value > most)
         complain(site.within(message, name), isTime
                                                  ? "must be from 0 to 1e18"
                                                  : "must be from 1e-6 to 1e18");

@@ -62,9 +62,9 @@ public:
 private:
   SmallVector<int64_t> countsFor(StringRef key,
                                  SmallVector<int64_t> choices) const {
-    return isOpen(config, key) || config.getInteger(key) < 1
-               ? choices
-               : SmallVector<int64_t>{config.getInteger(key)};
+    if (isOpen(config, key) || config.getInteger(key) < 1)
+      return choices;
+    return {config.getInteger(key)};
   }
   SmallVector<StringRef> wordsFor(StringRef key,
                                   ArrayRef<StringRef> choices) const {

@@ -49,7 +49,8 @@ static std::optional<std::vector<double>> parseList(StringRef text) {
     return numbers;
   for (StringRef word : split(text, ','))
     if (!to_float(word.trim(), numbers.emplace_back()) ||
-        !(numbers.back() >= 0 && numbers.back() <= most))
+        std::isnan(numbers.back()) || numbers.back() < 0 ||
+        numbers.back() > most)
       return std::nullopt;
   return numbers;
 }

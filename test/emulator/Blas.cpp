@@ -132,7 +132,8 @@ private:
   bool usesTf32;
 };
 
-Addresses addressesOf(const void *a, const void *b, const void *c) {
+template <typename Input, typename Output>
+Addresses addressesOf(Input *a, Input *b, Output *c) {
   return {reinterpret_cast<uint64_t>(a), reinterpret_cast<uint64_t>(b),
           reinterpret_cast<uint64_t>(c)};
 }

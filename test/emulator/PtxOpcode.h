@@ -63,7 +63,7 @@ void put(Thread &thread, uint32_t number, T value) {
     thread.registers[number] = std::bit_cast<uint32_t>(value);
   else if constexpr (std::is_same_v<T, double>)
     thread.registers[number] = std::bit_cast<uint64_t>(value);
-  else
+  else // NOLINTNEXTLINE(bugprone-signed-char-misuse): the sign is to extend.
     thread.registers[number] = static_cast<uint64_t>(value);
 }
 

@@ -22,11 +22,15 @@ public:
   Lookahead(Runs first, Runs second) : now(first), later(second) {}
 
   EPL_INLINE void fetchLine() {
-    if (now.count == 0 && (now = std::exchange(later, {})).count == 0)
-      return;
+    if (now.count == 0) {
+      now = std::exchange(later, {});
+      if (now.count == 0)
+        return;
+    }
     constexpr int intoSecondCache = 2, lineFloats = 16;
     __builtin_prefetch(now.data + done, 0, intoSecondCache);
-    if ((done += lineFloats) < now.length)
+    done += lineFloats;
+    if (done < now.length)
       return;
     done = 0;
     now.data += now.stride;

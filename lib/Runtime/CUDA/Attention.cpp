@@ -42,15 +42,14 @@ ScoreRule ruleOf(const Call &call, size_t extras, const Operand &lse) {
 bool fuses(const Call &call, const std::vector<Operand> &operands) {
   const Operand &q = operands.front();
   int64_t width = q.shape.back();
+  auto suits = [&](const Operand &each) {
+    bool isAligned = asDevicePointer(each.data) % 16 == 0;
+    for (size_t dim = 0; dim <= rowDim; ++dim)
+      isAligned &= each.shape[dim] == 1 || each.strides[dim] % 8 == 0;
+    return isAligned && each.type == q.type && each.shape.back() == width;
+  };
   return call.handles.hasFusedAttention && q.type != ElementType::F32 &&
-         (width == 64 || width == 128) &&
-         std::ranges::all_of(operands, [&](const Operand &each) {
-           bool isAligned = asDevicePointer(each.data) % 16 == 0;
-           for (size_t dim = 0; dim <= rowDim; ++dim)
-             isAligned &= each.shape[dim] == 1 || each.strides[dim] % 8 == 0;
-           return isAligned && each.type == q.type &&
-                  each.shape.back() == width;
-         });
+         (width == 64 || width == 128) && std::ranges::all_of(operands, suits);
 }
 
 /// Over the batch and its heads, with each head's rows filled up to whole

@@ -38,6 +38,7 @@ using Owned = std::shared_ptr<std::remove_pointer_t<Handle>>;
 // The headers rename many functions to their current versions, by macros.
 #define EPL_EXPANDED_NAME(function) #function
 
+// NOLINTBEGIN(bugprone-macro-parentheses): `Type` is a type.
 /// A library's function, which must have this type.
 #define EPL_FIND_AS(library, Type, function)                                   \
   ([] {                                                                        \
@@ -47,6 +48,7 @@ using Owned = std::shared_ptr<std::remove_pointer_t<Handle>>;
             findSymbol(Library::library, EPL_EXPANDED_NAME(function)));        \
     return found;                                                              \
   }())
+// NOLINTEND(bugprone-macro-parentheses)
 #define EPL_FIND(library, function)                                            \
   EPL_FIND_AS(library, decltype(function), function)
 

@@ -199,7 +199,8 @@ void Call::multiply(const Operand &a, const Operand &b, const Operand &c,
     for (const std::vector<std::byte *> &list : startsOf(operands, dims))
       lists.insert(lists.end(), list.begin(), list.end());
     if (areAligned(lists)) {
-      Memory onGpu = gpu.upload(lists.data(), lists.size() * sizeof(void *));
+      Memory onGpu = gpu.upload(static_cast<const void *>(lists.data()),
+                                lists.size() * sizeof(void *));
       steps.emplace_back([=, count = asInt(std::ssize(lists) / 3)] {
         product.runListed(reinterpret_cast<void *const *>(onGpu.get()), count);
       });

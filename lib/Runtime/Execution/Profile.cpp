@@ -52,9 +52,9 @@ double flopsOf(const CallOp &op) {
     return 0;
   // Two products forward, and five backward with that of the scores.
   const Shape &query = op.inputs[0].shape, &value = op.inputs[2].shape;
+  int64_t scores = elementCount(query) / query.back() * value[2];
   return (op.routine == "attention" ? 2.0 : 5.0) *
-         static_cast<double>(elementCount(query) / query.back() * value[2] *
-                             (query.back() + value.back()));
+         static_cast<double>(scores * (query.back() + value.back()));
 }
 
 /// Counts an element once, however often a stride of 0 repeats it.

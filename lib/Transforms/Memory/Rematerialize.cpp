@@ -90,6 +90,7 @@ private:
         made.map(wanted, b.create<RecallOp>(wanted.getType(), wanted, 0));
     };
     need(value);
+    // NOLINTNEXTLINE(modernize-loop-convert): the set grows on the way.
     for (size_t next = 0; next < needed.size(); ++next)
       llvm::for_each(needed[next]->getOperands(), need);
     SmallVector<Operation *> ops(needed.getArrayRef());

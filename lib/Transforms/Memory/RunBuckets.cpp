@@ -71,7 +71,8 @@ static void bucketSection(ArrayRef<Operation *> collectives, int64_t buckets) {
       continue;
     }
     filling.push_back(op);
-    if ((bytes += wholeBytes(op)) < most)
+    bytes += wholeBytes(op);
+    if (bytes < most)
       continue;
     started.push_back(mergeRuns(std::exchange(filling, {})));
     bytes = 0;

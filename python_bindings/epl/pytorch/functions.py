@@ -125,10 +125,10 @@ def tracing_backwards() -> Iterator[None]:
             with suppress(AttributeError, NotImplementedError, RuntimeError):
                 if (result := _apply(function, arguments, needs)) is not None:
                     return result
-        return super(_SingleLevelFunction, function).apply(*arguments, **options)  # type: ignore[misc]
+        return super(_SingleLevelFunction, function).apply(*arguments, **options)
 
     _SingleLevelFunction.apply = classmethod(apply)  # type: ignore[attr-defined]
     try:
         yield
     finally:
-        del _SingleLevelFunction.apply
+        del _SingleLevelFunction.apply  # type: ignore[attr-defined]
