@@ -5,10 +5,12 @@ tools/dev run python test/benchmarks/planner.py forecasts
 
 import argparse
 import os
+import shutil
 import statistics
 import subprocess
 import sys
 import time
+from collections import defaultdict
 from contextlib import contextmanager, nullcontext
 
 from models import MODELS, llama_70b, make_job
@@ -20,16 +22,20 @@ ROUNDS = 3
 
 
 def measure(folder, name, layouts, surroundings=nullcontext):
-    """Each layout's report and step. They take turns, as a machine's speed drifts, and the median counts."""
-    reports, seconds = {}, {key: [] for key in layouts}
-    for key, options in layouts.items():
-        build(folder, options)
-        (folder / "model").rename(folder / key)
+    """Each layout's last report, and the medians of its step and of its forecast's error.
+
+    A machine's speed drifts, so the layouts take turns, and each is planned from a probe of its own.
+    """
+    reports, seconds, errors = {}, defaultdict(list), defaultdict(list)
+    os.environ["XDG_CACHE_HOME"] = str(folder / "cache")
+    for key in ROUNDS * list(layouts):
+        shutil.rmtree(folder / "cache", ignore_errors=True)
+        build(folder, layouts[key])
         reports[key] = report(folder)
-    with surroundings():
-        for key in ROUNDS * list(layouts):
-            seconds[key].append(step_seconds(folder, STEPS[name], f"./{key}"))
-    return reports, {key: statistics.median(each) for key, each in seconds.items()}
+        with surroundings():
+            seconds[key].append(step_seconds(folder, STEPS[name]))
+        errors[key].append(reports[key]["step_seconds"] / seconds[key][-1] - 1)
+    return reports, *({key: statistics.median(each[key]) for key in layouts} for each in (seconds, errors))
 
 
 def forecasts(models):
@@ -37,10 +43,9 @@ def forecasts(models):
     layouts = {key: options for key, (options, _) in LAYOUTS.items()} | {"auto": "auto.auto_parallel=true"}
     for name in models:
         with exported(make_job(name)) as folder:
-            reports, measured = measure(folder, name, layouts)
+            reports, measured, errors = measure(folder, name, layouts)
         for key, seconds in measured.items():
-            forecast = reports[key]["step_seconds"]
-            print(f"{name} {key}: {seconds:.3f} s, forecast {forecast:.3f} s, {forecast / seconds - 1:+.0%}")
+            print(f"{name} {key}: {seconds:.3f} s, forecast {errors[key]:+.0%}")
         ratio = measured.pop("auto") / min(measured.values())
         print(f"{name}: {ratio:.2f} times the best by hand, with {reports['auto']['options']}", flush=True)
 
@@ -63,7 +68,7 @@ def unequal(models):
         with exported(make_job(name)) as folder:
             (folder / "spec").write_text('host { device { preset: "core" } device { preset: "core" speed: 0.5 } }')
             layouts = {"even": "devices=2", "balanced": "devices=2 cluster.spec=spec"}
-            reports, measured = measure(folder, name, layouts, lambda: busy_core(cores[1]))
+            reports, measured, _ = measure(folder, name, layouts, lambda: busy_core(cores[1]))
         even, balanced = measured.values()
         print(f"{name}: even {even:.3f} s, balanced {balanced:.3f} s, {even / balanced:.2f}x")
         print(f"  with {reports['balanced']['options']}", flush=True)

@@ -61,8 +61,8 @@ def typical(seconds):
     return statistics.median(seconds[WARM_UP_STEPS:])
 
 
-def step_seconds(folder, steps, executable="./model"):
-    call(folder, executable, "train", *FILES, "--steps", str(WARM_UP_STEPS + steps))
+def step_seconds(folder, steps):
+    call(folder, "./model", "train", *FILES, "--steps", str(WARM_UP_STEPS + steps))
     return typical(read_log(folder, "seconds"))
 
 
