@@ -168,13 +168,14 @@ private:
       return;
     }
 
-    // Each micro-batch reads the weights once more, and makes smaller products.
+    // A count is worth simulating if it evens the work by more than the least
+    // that its micro-batches cost: each reads the weights once more.
     constexpr int64_t mostTried = 16;
     constexpr double costOfMicroBatch = 0.015;
     int64_t given = config.getInteger("pipeline.num_micro_batch");
     bool choosesCount = isOpen(config, "pipeline.num_micro_batch");
     double least = 1 / *llvm::min_element(speeds) / leastGain;
-    std::optional<Config> best;
+    SmallVector<Config, 0> candidates;
     for (int64_t count = given; count <= (choosesCount ? mostTried : given);
          ++count) {
       SmallVector<int64_t> shares = shareOut(speeds, count);
@@ -189,11 +190,22 @@ private:
               "pipeline.num_micro_batch={0} pipeline.replica_shares={1}", count,
               listOf(shares))
               .str());
-      if (finish < least && tryGrid(source, shared))
-        std::tie(least, best) = std::pair(finish, shared);
+      if (finish < least && tryGrid(source, shared)) {
+        least = finish;
+        candidates.push_back(shared);
+      }
     }
-    if (best && tryPartition(source, *best))
-      config = *best;
+    adoptFastest(candidates);
+  }
+
+  void adoptFastest(ArrayRef<Config> candidates) {
+    double least = HUGE_VAL;
+    for (const Config &candidate : candidates)
+      if (std::optional<Figures> figures =
+              tryOptions(source, candidate, /*forecasts=*/true);
+          figures && figures->forecast.seconds < least)
+        std::tie(least, config) =
+            std::pair(figures->forecast.seconds, candidate);
   }
 
   void cutStages(std::vector<double> speeds) {

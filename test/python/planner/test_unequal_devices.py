@@ -26,6 +26,15 @@ def test_replicas_take_micro_batches_by_their_speed(saved_stack, tmp_path):
     assert even["step_seconds"] / balanced["step_seconds"] == pytest.approx(1.5, rel=0.01)
 
 
+def test_costly_micro_batches_are_shared_coarsely(saved_stack, tmp_path):
+    source = saved_stack(batch=128, layers=4, width=32)
+    free, _ = plan(source, f"devices=2 {save(tmp_path, FAST_AND_SLOW)}")
+    slow_launches = FAST_AND_SLOW.replace("count: 1 }", "launch_seconds: 1e-5 }")
+    costly, _ = plan(source, f"devices=2 {save(tmp_path, slow_launches)}")
+    assert option(free, "pipeline.replica_shares") == "11,5"
+    assert option(costly, "pipeline.replica_shares") == "3,1"
+
+
 def test_zero_v1_keeps_the_shares_even(saved_stack, tmp_path):
     options = f"devices=2 pipeline.num_micro_batch=3 zero.level=v1 {save(tmp_path, FAST_AND_SLOW)}"
     report, remarks = plan(saved_stack(batch=48, layers=4, width=32), options)
