@@ -34,6 +34,7 @@ epl_generate(Exec/ExecOps.td Exec/Types typedef -typedefs-dialect=exec)
 epl_generate(Exec/ExecOps.td Exec/Ops op)
 
 epl_tablegen(Passes.td include/epl/Transforms/Passes.h.inc -gen-pass-decls -name EPL)
+epl_tablegen(CodegenPasses.td include/epl/Codegen/Passes.h.inc -gen-pass-decls -name Codegen)
 
 get_property(generated DIRECTORY PROPERTY EPL_GENERATED)
 add_custom_target(epl_generated DEPENDS ${generated})

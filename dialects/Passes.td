@@ -1,13 +1,9 @@
-// The passes of --parallelize, in its order, and then those of code generation.
+// The passes of --parallelize, in its order.
 
 #ifndef EPL_PASSES
 #define EPL_PASSES
 
-include "mlir/Pass/PassBase.td"
-
-class EPL_Pass<string name> : Pass<name, "::mlir::ModuleOp"> {
-  let dependentDialects = ["::epl::EPLDialect"];
-}
+include "PassBase.td"
 
 def Configure : EPL_Pass<"epl-configure"> {
   let summary = "Settle the config, and turn the scopes into a mesh";
@@ -153,29 +149,6 @@ def OutlineStages : EPL_Pass<"epl-outline-stages"> {
 
 def VerifySchedule : EPL_Pass<"epl-verify-schedule"> {
   let summary = "Replay the stages' messages, unbuffered, and report a deadlock";
-}
-
-def SplitReductions : EPL_Pass<"nn-split-reductions"> {
-  let summary = "Do long reductions in two stages, of which the first is parallel";
-  let description = [{
-    The stages depend on shapes alone, so no result depends on the thread count.
-  }];
-}
-
-def WidenRoutines : EPL_Pass<"nn-widen-routines"> {
-  let summary = "Give convolutions, pooling and attention f32 copies of 16-bit tensors, as the CPU's need";
-}
-
-def LowerToExec : EPL_Pass<"epl-lower-to-exec"> {
-  let summary = "Turn a local model into library calls and fused kernels";
-  let dependentDialects = [
-    "::epl::exec::ExecDialect", "::mlir::arith::ArithDialect", "::mlir::func::FuncDialect",
-    "::mlir::math::MathDialect", "::mlir::memref::MemRefDialect", "::mlir::scf::SCFDialect",
-  ];
-}
-
-def PlanMemory : EPL_Pass<"exec-plan-memory"> {
-  let summary = "Give every state, constant and buffer its place in the arena";
 }
 
 #endif // EPL_PASSES

@@ -79,7 +79,8 @@ def attributes() -> str:
 def passes() -> str:
     rows = [
         f"| `--{each['argument']}` | {each['summary']}. {' '.join(description(each).split())}".rstrip() + " |"
-        for each in records("Passes.td", "EPL_Pass")
+        for file in ("Passes.td", "CodegenPasses.td")
+        for each in records(file, "EPL_Pass")
     ]
     return "\n".join(["| pass | what it does |", "| --- | --- |", *rows])
 

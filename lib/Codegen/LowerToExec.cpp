@@ -6,7 +6,8 @@
 #include "Lowering.h"
 #include "epl/Codegen/Codegen.h"
 #include "epl/Dialect/EPL/Reporting.h"
-#include "epl/Transforms/Passes.h"
+#include "epl/Codegen/Passes.h"
+#include "epl/Transforms/Utils.h"
 #include "epl/Transforms/Timetable.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -18,7 +19,7 @@ using namespace mlir;
 namespace epl {
 
 #define GEN_PASS_DEF_LOWERTOEXEC
-#include "epl/Transforms/Passes.h.inc"
+#include "epl/Codegen/Passes.h.inc"
 
 namespace codegen {
 namespace {

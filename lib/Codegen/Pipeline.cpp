@@ -2,7 +2,9 @@
 
 #include "Target.h"
 #include "epl/Codegen/Codegen.h"
+#include "epl/Codegen/Passes.h"
 #include "epl/Transforms/Passes.h"
+#include "epl/Transforms/Utils.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Math/IR/Math.h"

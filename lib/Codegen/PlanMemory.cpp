@@ -1,14 +1,14 @@
 // Lays out the arena.
 
 #include "epl/Codegen/Codegen.h"
-#include "epl/Transforms/Passes.h"
+#include "epl/Codegen/Passes.h"
 
 using namespace mlir;
 
 namespace epl {
 
 #define GEN_PASS_DEF_PLANMEMORY
-#include "epl/Transforms/Passes.h.inc"
+#include "epl/Codegen/Passes.h.inc"
 
 static int64_t alignedBytes(Type type) {
   constexpr int64_t cacheLine = 64;

@@ -2,14 +2,14 @@
 
 #include "Fusion/Loops.h"
 #include "epl/Dialect/NN/MathBuilder.h"
-#include "epl/Transforms/Passes.h"
+#include "epl/Codegen/Passes.h"
 
 using namespace mlir;
 
 namespace epl {
 
 #define GEN_PASS_DEF_SPLITREDUCTIONS
-#include "epl/Transforms/Passes.h.inc"
+#include "epl/Codegen/Passes.h.inc"
 
 /// A reduction over the leading axes has no rows to share among threads, nor
 /// with the kernel that makes its input. Keeping a few chunks apart gives both,

@@ -17,14 +17,11 @@ epl_add_library(epl_planner
   Costs.cpp
   Estimate.cpp
   Figures.cpp
-  Html.cpp
-  Layouts.cpp
   MemoryLimit.cpp
-  Parallelize.cpp
   Placement.cpp
-  Report.cpp
   Search.cpp
   Simulator.cpp
   Trial.cpp
   Units.cpp
   LINK epl_cluster epl_codegen)
+target_include_directories(epl_planner INTERFACE ${PROJECT_SOURCE_DIR}/lib)

@@ -1,7 +1,6 @@
 #include "Estimate.h"
 
 #include "Costs.h"
-#include "epl/Transforms/Passes.h"
 
 using namespace mlir;
 

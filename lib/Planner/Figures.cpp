@@ -3,7 +3,7 @@
 #include "Costs.h"
 #include "epl/Codegen/Codegen.h"
 #include "epl/Transforms/Dataflow.h"
-#include "epl/Transforms/Passes.h"
+#include "epl/Transforms/Utils.h"
 
 using namespace mlir;
 

@@ -3,6 +3,7 @@
 #include "Options.h"
 #include "Units.h"
 #include "epl/Transforms/Passes.h"
+#include "epl/Transforms/Utils.h"
 
 using namespace mlir;
 

@@ -7,7 +7,7 @@
 #include "MemoryLimit.h"
 #include "Options.h"
 #include "Units.h"
-#include "epl/Transforms/Passes.h"
+#include "epl/Transforms/Utils.h"
 #include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;

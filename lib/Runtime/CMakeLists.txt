@@ -15,15 +15,15 @@ if(EPL_HAS_CUDA)
   add_subdirectory(CUDA)
 endif()
 
-# Embedded by Ranks/Mpirun.cpp. It goes into a foreign process, so it takes no sanitizers.
-add_library(epl_loopback_only MODULE Ranks/LoopbackOnly.c)
+# Embedded by Launch/Mpirun.cpp. It goes into a foreign process, so it takes no sanitizers.
+add_library(epl_loopback_only MODULE Launch/LoopbackOnly.c)
 target_compile_options(epl_loopback_only PRIVATE -fno-sanitize=all)
 target_link_options(epl_loopback_only PRIVATE -fno-sanitize=all -s)
 set(loopback_only ${CMAKE_CURRENT_BINARY_DIR}/libepl_loopback_only.so)
-set_source_files_properties(Ranks/Mpirun.cpp PROPERTIES
+set_source_files_properties(Launch/Mpirun.cpp PROPERTIES
   OBJECT_DEPENDS ${loopback_only}
   COMPILE_DEFINITIONS "EPL_LOOPBACK_ONLY_LIBRARY=\"${loopback_only}\";EPL_MPI_BINARY_DIR=\"${mpi_binary_dir}\"")
-set_source_files_properties(Ranks/MpiLibrary.cpp PROPERTIES
+set_source_files_properties(Collectives/MpiLibrary.cpp PROPERTIES
   COMPILE_DEFINITIONS "EPL_MPI_LIBRARY_DIR=\"${mpi_library_dir}\"")
 
 set(proto_dir ${CMAKE_CURRENT_BINARY_DIR}/Proto)
@@ -52,11 +52,11 @@ add_library(epl_runtime_core OBJECT
   Data/NumpyHeader.cpp
   Data/NumpySource.cpp
   Data/RecordIndex.cpp
-  Data/SafetensorsReader.cpp
+  Safetensors/SafetensorsReader.cpp
   Data/SafetensorsSource.cpp
-  Data/SafetensorsWriter.cpp
-  Data/Save.cpp
-  Data/State.cpp
+  Safetensors/SafetensorsWriter.cpp
+  Weights/Save.cpp
+  Weights/State.cpp
   Data/StreamFeed.cpp
   Data/TextSource.cpp
   Data/TextSyntax.cpp
@@ -81,27 +81,27 @@ add_library(epl_runtime_core OBJECT
   Driver/Train.cpp
   Execution/CpuDevice.cpp
   Execution/Executor.cpp
-  Execution/Host.cpp
+  Support/Processors.cpp
   Execution/Manifest.cpp
   Execution/ManifestBody.cpp
   Execution/ManifestReporting.cpp
   Execution/Profile.cpp
   Execution/Program.cpp
-  Ranks/Hosts.cpp
-  Ranks/HostsSupervisor.cpp
-  Ranks/LocalLaunch.cpp
-  Ranks/MpiCommunicator.cpp
-  Ranks/MpiLibrary.cpp
-  Ranks/Mpirun.cpp
-  Ranks/Network.cpp
-  Ranks/Reducers.cpp
-  Ranks/RollCall.cpp
-  Ranks/SharedMemoryCommunicator.cpp
-  Ranks/SoloCommunicator.cpp
-  Ranks/Supervisor.cpp
-  Ranks/SupervisorLink.cpp
-  Ranks/TwoLevelCommunicator.cpp
-  Ranks/World.cpp
+  Launch/Hosts.cpp
+  Launch/HostsSupervisor.cpp
+  Launch/LocalLaunch.cpp
+  Collectives/MpiCommunicator.cpp
+  Collectives/MpiLibrary.cpp
+  Launch/Mpirun.cpp
+  Collectives/Network.cpp
+  Collectives/Reducers.cpp
+  Collectives/RollCall.cpp
+  Collectives/SharedMemoryCommunicator.cpp
+  Collectives/SoloCommunicator.cpp
+  Launch/Supervisor.cpp
+  Launch/SupervisorLink.cpp
+  Collectives/TwoLevelCommunicator.cpp
+  Collectives/World.cpp
   Support/Checksum.cpp
   Support/ElementType.cpp
   Support/File.cpp

@@ -11,22 +11,22 @@ epl_add_library(epl_transforms
   Memory/RunBuckets.cpp
   Memory/ShardState.cpp
   Partition/AxisPlan.cpp
-  Partition/BucketGradients.cpp
+  Memory/BucketGradients.cpp
   Partition/Factors.cpp
   Partition/InsertCollectives.cpp
   Partition/Localize.cpp
-  Partition/MaskPadding.cpp
+  Evaluation/MaskPadding.cpp
   Partition/MicroBatches.cpp
   Partition/PropagateLayouts.cpp
   Partition/ShareMicroBatches.cpp
   Partition/SplitWeights.cpp
-  Partition/Totals.cpp
+  Evaluation/Totals.cpp
   Pipeline.cpp
   Precision/CompressGradients.cpp
   Precision/MixPrecision.cpp
   Prepare/Configure.cpp
   Prepare/Decompose.cpp
-  Prepare/DeriveEvaluation.cpp
+  Evaluation/DeriveEvaluation.cpp
   Prepare/DeviceLists.cpp
   Prepare/DivideBatchNorm.cpp
   Prepare/HoistSlices.cpp
@@ -37,4 +37,5 @@ epl_add_library(epl_transforms
   Stages/OutlineStages.cpp
   Stages/Schedules.cpp
   Stages/VerifySchedule.cpp
+  Utils.cpp
   LINK epl_dialects)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from . import _core, scopes
+from . import _core, scope_state
 from .errors import ConfigError
 
 
@@ -68,7 +68,7 @@ class Env:
     def cluster(self) -> Cluster:
         config = self.config
         devices, limit = (int(config[key]) if config[key] else None for key in ("devices", "cluster.memory_limit"))
-        return Cluster(devices, limit, config["cluster.spec"] or None, config[scopes.COLOCATE] == "true")
+        return Cluster(devices, limit, config["cluster.spec"] or None, config[scope_state.COLOCATE] == "true")
 
     @staticmethod
     def get() -> "Env":
@@ -81,4 +81,4 @@ _env = Env()
 def init(config: Mapping[str, object] | None = None) -> None:
     """Starts afresh with this config, and without scopes."""
     _env.config = Config(config)
-    scopes.reset(_env.cluster.colocate_split_and_replicate)
+    scope_state.reset(_env.cluster.colocate_split_and_replicate)

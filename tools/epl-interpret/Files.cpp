@@ -2,7 +2,7 @@
 
 #include "Files.h"
 
-#include "Data/State.h"
+#include "Weights/State.h"
 #include "Support/Messages.h"
 
 namespace epl::interpreter {

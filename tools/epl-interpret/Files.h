@@ -4,7 +4,7 @@
 #ifndef EPL_TOOLS_EPL_INTERPRET_FILES_H
 #define EPL_TOOLS_EPL_INTERPRET_FILES_H
 
-#include "Data/Safetensors.h"
+#include "Safetensors/Safetensors.h"
 #include "epl/Interpreter/Interpreter.h"
 
 namespace epl::interpreter {

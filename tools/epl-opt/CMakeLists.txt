@@ -1,3 +1,3 @@
 add_executable(epl-opt epl-opt.cpp)
-target_link_libraries(epl-opt PRIVATE epl_planner)
+target_link_libraries(epl-opt PRIVATE epl_pipelines)
 epl_use_mlir(epl-opt)

@@ -1,7 +1,8 @@
 // Runs passes on a model, as mlir-opt does.
 
 #include "epl/Codegen/Codegen.h"
-#include "epl/Planner/Planner.h"
+#include "epl/Codegen/Passes.h"
+#include "epl/Pipelines/Parallelize.h"
 #include "epl/Support/Files.h"
 #include "epl/Transforms/Passes.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
@@ -14,6 +15,8 @@ using namespace mlir;
 namespace epl {
 #define GEN_PASS_REGISTRATION
 #include "epl/Transforms/Passes.h.inc"
+#define GEN_PASS_REGISTRATION
+#include "epl/Codegen/Passes.h.inc"
 } // namespace epl
 
 static llvm::cl::Option &optionNamed(StringRef name) {
@@ -32,6 +35,7 @@ int main(int argc, char **argv) {
   registerCanonicalizerPass();
   registerCSEPass();
   epl::registerEPLPasses();
+  epl::registerCodegenPasses();
   epl::registerParallelizePipeline();
 
   auto [inputPath, outputPath] =

@@ -1,10 +1,10 @@
 // Measures this machine, or a list of hosts, and prints a cluster spec.
 
-#include "Execution/Host.h"
+#include "Support/Processors.h"
 #include "Measure.h"
-#include "Ranks/MpiLibrary.h"
-#include "Ranks/Mpirun.h"
-#include "Ranks/World.h"
+#include "Collectives/MpiLibrary.h"
+#include "Launch/Mpirun.h"
+#include "Collectives/World.h"
 #include "Support/Messages.h"
 #include "Support/Stopwatch.h"
 

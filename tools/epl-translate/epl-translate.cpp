@@ -3,7 +3,7 @@
 #include "Bundle.h"
 #include "OnnxCommand.h"
 #include "epl/Codegen/Codegen.h"
-#include "epl/Planner/Planner.h"
+#include "epl/Report/Report.h"
 #include "epl/Support/Files.h"
 #include "mlir/IR/AsmState.h"
 #include "mlir/Parser/Parser.h"

@@ -3,7 +3,7 @@
 #include "../Target.h"
 #include "Backend.h"
 #include "epl/Support/Config.h"
-#include "epl/Transforms/Passes.h"
+#include "epl/Transforms/Utils.h"
 #include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"

@@ -1,14 +1,14 @@
 // Of the CPU's routines, only products take 16-bit tensors.
 
 #include "epl/Dialect/NN/MathBuilder.h"
-#include "epl/Transforms/Passes.h"
+#include "epl/Codegen/Passes.h"
 
 using namespace mlir;
 
 namespace epl {
 
 #define GEN_PASS_DEF_WIDENROUTINES
-#include "epl/Transforms/Passes.h.inc"
+#include "epl/Codegen/Passes.h.inc"
 
 /// Each call gets copies of its own, which then live no longer than it does.
 static void widen(Operation *op) {

@@ -4,7 +4,7 @@
 #include "../CPU/Backend.h"
 #include "Backend.h"
 #include "EmitKernel.h"
-#include "epl/Transforms/Passes.h"
+#include "epl/Transforms/Utils.h"
 #include "mlir/IR/Threading.h"
 #include "llvm/ADT/StringSet.h"
 #include "llvm/IR/Intrinsics.h"

@@ -1,6 +1,6 @@
 #include "CUDA/Channel.h"
 
-#include "Ranks/Network.h"
+#include "Collectives/Network.h"
 #include "Support/Messages.h"
 
 #include <nccl.h>

@@ -1,6 +1,6 @@
 #include "CUDA/Gpu.h"
 
-#include "Ranks/Backoff.h"
+#include "Collectives/Backoff.h"
 #include "Support/Messages.h"
 
 #include <algorithm>

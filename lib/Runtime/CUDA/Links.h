@@ -6,7 +6,7 @@
 
 #include "CUDA/Channel.h"
 #include "CUDA/Watchdog.h"
-#include "Ranks/Network.h"
+#include "Collectives/Network.h"
 
 namespace epl::runtime::cuda {
 

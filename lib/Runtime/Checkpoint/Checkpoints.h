@@ -5,7 +5,7 @@
 
 #include "Checkpoint/Folder.h"
 #include "Checkpoint/Manifest.h"
-#include "Ranks/Network.h"
+#include "Collectives/Network.h"
 #include "epl/Runtime/Device.h"
 
 namespace epl::runtime {

@@ -1,8 +1,8 @@
 // Finding the newest whole checkpoint, and loading it under any layout.
 
 #include "Checkpoint/Checkpoints.h"
-#include "Data/Part.h"
-#include "Data/State.h"
+#include "Weights/Part.h"
+#include "Weights/State.h"
 #include "Support/Checksum.h"
 #include "Support/Messages.h"
 

@@ -1,7 +1,7 @@
 // Writing a checkpoint.
 
 #include "Checkpoint/Checkpoints.h"
-#include "Data/Part.h"
+#include "Weights/Part.h"
 #include "Support/Checksum.h"
 #include "Support/Messages.h"
 

@@ -1,6 +1,6 @@
 // A safetensors file as a table: each tensor is a column.
 
-#include "Data/Safetensors.h"
+#include "Safetensors/Safetensors.h"
 #include "Support/Messages.h"
 #include "epl/Runtime/ColumnSource.h"
 

@@ -3,7 +3,7 @@
 #include "Driver/Job.h"
 
 #include "Checkpoint/Folder.h"
-#include "Data/Save.h"
+#include "Weights/Save.h"
 #include "Data/StreamFeed.h"
 #include "Driver/Log.h"
 #include "Driver/Rates.h"

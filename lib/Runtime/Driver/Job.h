@@ -4,9 +4,9 @@
 #define EPL_RUNTIME_DRIVER_JOB_H
 
 #include "Data/BatchFeed.h"
-#include "Data/State.h"
+#include "Weights/State.h"
 #include "Driver/Options.h"
-#include "Ranks/Network.h"
+#include "Collectives/Network.h"
 
 namespace epl::runtime {
 

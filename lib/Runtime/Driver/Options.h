@@ -4,7 +4,7 @@
 #define EPL_RUNTIME_DRIVER_OPTIONS_H
 
 #include "Data/Formats.h"
-#include "Data/State.h"
+#include "Weights/State.h"
 
 namespace epl::runtime {
 

@@ -5,9 +5,9 @@
 
 #include "Driver/Agreement.h"
 #include "Driver/Commands.h"
-#include "Ranks/LocalLaunch.h"
-#include "Ranks/SupervisorLink.h"
-#include "Ranks/World.h"
+#include "Launch/LocalLaunch.h"
+#include "Launch/SupervisorLink.h"
+#include "Collectives/World.h"
 #include "Support/Messages.h"
 #include "Support/Signals.h"
 #include "epl/Runtime/Device.h"

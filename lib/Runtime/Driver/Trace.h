@@ -4,7 +4,7 @@
 #define EPL_LIB_RUNTIME_DRIVER_TRACE_H
 
 #include "Execution/Profile.h"
-#include "Ranks/Network.h"
+#include "Collectives/Network.h"
 
 namespace epl::runtime {
 

@@ -1,6 +1,6 @@
 // The command train.
 
-#include "Data/Save.h"
+#include "Weights/Save.h"
 #include "Driver/Commands.h"
 #include "Driver/GradientCheck.h"
 #include "Driver/Progress.h"

@@ -1,6 +1,6 @@
 // The CPU as a device: an arena in huge pages, and OpenMP threads.
 
-#include "Ranks/Network.h"
+#include "Collectives/Network.h"
 #include "Support/Messages.h"
 #include "epl/Runtime/Device.h"
 

@@ -4,7 +4,7 @@
 #define EPL_RUNTIME_EXECUTION_EXECUTOR_H
 
 #include "Execution/Profile.h"
-#include "Ranks/Network.h"
+#include "Collectives/Network.h"
 #include "epl/Runtime/Device.h"
 
 namespace epl::runtime {

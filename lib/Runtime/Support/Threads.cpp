@@ -2,7 +2,7 @@
 
 #include "Support/Threads.h"
 
-#include "Execution/Host.h"
+#include "Support/Processors.h"
 
 #include <csignal>
 

@@ -2,7 +2,7 @@
 
 #include "Differentiate.h"
 #include "epl/Dialect/NN/MathBuilder.h"
-#include "epl/Transforms/Passes.h"
+#include "epl/Transforms/Utils.h"
 
 using namespace mlir;
 

@@ -4,6 +4,7 @@
 
 #include "LossScale.h"
 #include "epl/Transforms/Passes.h"
+#include "epl/Transforms/Utils.h"
 
 using namespace mlir;
 

@@ -2,6 +2,7 @@
 
 #include "Parts.h"
 #include "epl/Transforms/Passes.h"
+#include "epl/Transforms/Utils.h"
 
 using namespace mlir;
 

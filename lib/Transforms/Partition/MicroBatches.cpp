@@ -2,7 +2,7 @@
 // each other, and their sums are known only after the last.
 
 #include "AxisPlan.h"
-#include "epl/Transforms/Passes.h"
+#include "epl/Transforms/Utils.h"
 
 #include <numeric>
 

@@ -3,6 +3,7 @@
 #include "AxisPlan.h"
 #include "epl/Transforms/Dataflow.h"
 #include "epl/Transforms/Passes.h"
+#include "epl/Transforms/Utils.h"
 
 using namespace mlir;
 

@@ -8,7 +8,7 @@
 
 #include "AxisPlan.h"
 
-#include "epl/Transforms/Passes.h"
+#include "epl/Transforms/Utils.h"
 #include "mlir/IR/Matchers.h"
 
 #include <cmath>

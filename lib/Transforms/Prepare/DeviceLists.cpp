@@ -1,6 +1,6 @@
 // Checks the config's lists that have an entry for each stage, replica or rank.
 
-#include "epl/Transforms/Passes.h"
+#include "epl/Transforms/Utils.h"
 
 using namespace mlir;
 

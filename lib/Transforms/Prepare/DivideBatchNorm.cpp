@@ -1,6 +1,7 @@
 // Settles over which rows each batch norm of the training step measures.
 
 #include "epl/Transforms/Passes.h"
+#include "epl/Transforms/Utils.h"
 
 using namespace mlir;
 

@@ -1,6 +1,6 @@
 #include "Scopes.h"
 
-#include "epl/Transforms/Passes.h"
+#include "epl/Transforms/Utils.h"
 #include "llvm/ADT/StringExtras.h"
 
 #include <numeric>

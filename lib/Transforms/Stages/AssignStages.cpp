@@ -1,6 +1,7 @@
 // Gives every operation and weight its chunk of the pipeline.
 
 #include "epl/Transforms/Passes.h"
+#include "epl/Transforms/Utils.h"
 
 #include <cmath>
 

@@ -4,6 +4,7 @@
 
 #include "epl/Transforms/Dataflow.h"
 #include "epl/Transforms/Passes.h"
+#include "epl/Transforms/Utils.h"
 #include "mlir/IR/IRMapping.h"
 
 using namespace mlir;

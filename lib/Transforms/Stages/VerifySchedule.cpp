@@ -1,6 +1,7 @@
 // Reads the stages' sections and messages, and checks that they can run.
 
 #include "epl/Transforms/Passes.h"
+#include "epl/Transforms/Utils.h"
 #include "epl/Transforms/Timetable.h"
 
 #include <map>

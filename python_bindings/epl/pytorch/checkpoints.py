@@ -4,7 +4,7 @@ import torch
 
 from ..errors import ExportError, calling_line, located
 from ..graph.value import make
-from ..scopes import in_force
+from ..scope_state import in_force
 from .notes import define_note
 from .variables import Variable
 

@@ -8,7 +8,7 @@ import torch
 from torch.nn import Module, Parameter
 
 from ..errors import ScopeError
-from ..scopes import Mark, in_force
+from ..scope_state import Mark, in_force
 
 # A module's own mark is under SELF, and that of a parameter from another scope under the parameter's name.
 # A parameter holds its mark only until a module takes it, because deepcopy drops a parameter's attributes.

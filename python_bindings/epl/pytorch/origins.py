@@ -11,7 +11,7 @@ import torch
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 
 from ..errors import ExportError
-from ..scopes import Mark, in_force, nested, running_forward
+from ..scope_state import Mark, in_force, nested, running_forward
 from .marks import SELF, has_forgotten_marks, marks_of
 
 

@@ -14,7 +14,7 @@ import torch
 from ..errors import ExportError, located
 from ..graph.regions import Region
 from ..graph.value import Node, needed_nodes
-from ..scopes import COLOCATE, Mark, in_force
+from ..scope_state import COLOCATE, Mark, in_force
 from .origins import Annotations, Origin
 from .state import State
 

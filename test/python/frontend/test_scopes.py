@@ -218,7 +218,7 @@ def test_init_resets_everything(tmp_path):
 
 
 def test_the_first_init_keeps_the_scopes_of_a_model(tmp_path, monkeypatch):
-    monkeypatch.setattr(epl.scopes.in_force, "initialized", False)
+    monkeypatch.setattr(epl.scope_state.in_force, "initialized", False)
     model = Chain(built(epl.split(2)))
     epl.init()
     assert layout(model, tmp_path) == ["split(2) 0"]

@@ -6,7 +6,7 @@ set(readers
   Data/NumpyHeader.cpp
   Data/NumpySource.cpp
   Data/RecordIndex.cpp
-  Data/SafetensorsReader.cpp
+  Safetensors/SafetensorsReader.cpp
   Data/SafetensorsSource.cpp
   Data/TextSource.cpp
   Data/TextSyntax.cpp

@@ -1,9 +1,9 @@
 // Datasets, shuffling and the loading of state.
 
 #include "Data/Dataset.h"
-#include "Data/Save.h"
+#include "Weights/Save.h"
 #include "Data/Shuffle.h"
-#include "Data/State.h"
+#include "Weights/State.h"
 #include "Helpers.h"
 
 #include <cmath>

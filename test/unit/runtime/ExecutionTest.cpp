@@ -1,7 +1,7 @@
 // The manifest, the executor and the placement of threads.
 
 #include "Execution/Executor.h"
-#include "Execution/Host.h"
+#include "Support/Processors.h"
 #include "Helpers.h"
 #include "epl/Support/Random.h"
 

@@ -3,7 +3,7 @@
 #ifndef EPL_TEST_UNIT_RUNTIME_HELPERS_H
 #define EPL_TEST_UNIT_RUNTIME_HELPERS_H
 
-#include "Data/Safetensors.h"
+#include "Safetensors/Safetensors.h"
 
 #include <gmock/gmock.h>
 

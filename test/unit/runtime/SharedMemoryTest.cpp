@@ -1,8 +1,8 @@
 // The shared-memory collectives, with a thread for each rank.
 
-#include "Ranks/Network.h"
-#include "Ranks/SharedMemoryCommunicator.h"
-#include "Ranks/TwoLevelCommunicator.h"
+#include "Collectives/Network.h"
+#include "Collectives/SharedMemoryCommunicator.h"
+#include "Collectives/TwoLevelCommunicator.h"
 
 #include <gmock/gmock.h>
 

@@ -1,0 +1,62 @@
+// Where the model's state comes from.
+
+#ifndef EPL_RUNTIME_WEIGHTS_STATE_H
+#define EPL_RUNTIME_WEIGHTS_STATE_H
+
+#include "Safetensors/Safetensors.h"
+#include "epl/Runtime/Device.h"
+
+namespace epl::runtime {
+
+/// How the files of --weights may differ from the model.
+struct WeightRules {
+  /// Weights that they lack, or have in another shape, are initialised.
+  bool isPartial = false;
+  /// Prefixes of names in the files, and what the model has in their place.
+  std::vector<std::pair<std::string, std::string>> renames;
+};
+
+void loadConstantBlocks(const Stage &stage, Device &device);
+
+/// Gives one rank's part of a tensor the values of its initialiser.
+void initialize(const StateTensor &tensor, Place place, uint64_t seed,
+                Device &device);
+
+class StateLoader {
+public:
+  /// Fails unless the files and the initialisers give every tensor of every
+  /// stage a value. The first file that has a tensor gives it.
+  StateLoader(const Program &program,
+              const std::vector<std::string> &weightsPaths,
+              const WeightRules &rules = {});
+
+  /// The tensors of one file that the model does not know.
+  std::vector<std::string> ignoredNames(size_t file) const;
+
+  /// What the user should know of where the values come from.
+  std::vector<std::string> notes() const;
+
+  /// Fills in one rank's part of the state, and its stage's constants.
+  void load(Device &device, uint64_t seed, Place place = {}) const;
+
+private:
+  struct Source {
+    const SafetensorsReader *file = nullptr;
+    /// What the file has of the tensor's names, as it spells them.
+    std::vector<std::string> names;
+  };
+
+  Source sourceOf(const StateTensor &tensor) const;
+  [[noreturn]] void failFor(const std::vector<std::string> &weights,
+                            const std::vector<std::string> &constants) const;
+
+  const Program &program;
+  std::vector<SafetensorsReader> files;
+  /// For each file, its own name for each name of the model's.
+  std::vector<std::map<std::string, std::string>> spellings;
+  bool isPartial;
+};
+
+} // namespace epl::runtime
+
+#endif // EPL_RUNTIME_WEIGHTS_STATE_H
