@@ -12,7 +12,7 @@ set_target_properties(epl-translate PROPERTIES EXPORT_NAME translate)
 set_target_properties(epl_shared PROPERTIES EXPORT_NAME capi)
 install(TARGETS epl-opt epl-translate epl_shared EXPORT epl
         RUNTIME DESTINATION bin LIBRARY DESTINATION lib INCLUDES DESTINATION include)
-install(TARGETS epl_runtime epl_cpu_routines ARCHIVE DESTINATION lib)
+install(TARGETS epl_runtime epl_cpu_library_calls ARCHIVE DESTINATION lib)
 if(EPL_HAS_CUDA)
   install(TARGETS epl_cuda_runtime ARCHIVE DESTINATION lib)
   install(FILES ${CMAKE_ARCHIVE_OUTPUT_DIRECTORY}/epl_cuda_kernels.bc DESTINATION lib)

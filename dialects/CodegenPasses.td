@@ -12,7 +12,7 @@ def SplitReductions : EPL_Pass<"nn-split-reductions"> {
   }];
 }
 
-def WidenRoutines : EPL_Pass<"nn-widen-routines"> {
+def WidenLibraryCalls : EPL_Pass<"nn-widen-routines"> {
   let summary = "Give convolutions, pooling and attention f32 copies of 16-bit tensors, as the CPU's need";
 }
 

@@ -104,7 +104,7 @@ def Rematerialize : EPL_Pass<"epl-rematerialize"> {
   let summary = "Compute activations again in the backward pass, instead of keeping them";
   let description = [{
     Under `auto`, each stage has a list of things to give up, cheapest first: the
-    elementwise results of each segment, then each product's, by FLOPs per byte.
+    elementwise results of each segment, then each matmul's, by FLOPs per byte.
     The segments are those that need the least memory in the end.
   }];
   let options = [ListOption<"amounts", "amounts", "int64_t",
@@ -128,7 +128,7 @@ def CompressGradients : EPL_Pass<"epl-compress-gradients"> {
 }
 
 def MixPrecision : EPL_Pass<"epl-mix-precision"> {
-  let summary = "Give products 16-bit operands, and keep their results in 16 bits";
+  let summary = "Give matmuls 16-bit operands, and keep their results in 16 bits";
 }
 
 def Offload : EPL_Pass<"epl-offload"> {

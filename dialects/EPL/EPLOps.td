@@ -37,14 +37,14 @@ def EPL_ModelOp : EPL_Op<"model", [IsolatedFromAbove, SymbolTable, SingleBlock, 
   }];
   let arguments = (ins I64Attr:$version, DefaultValuedAttr<EPL_Form, "Form::Source">:$form,
                        OptionalAttr<F64Attr>:$clip_norm, OptionalAttr<EPL_MeshAttr>:$mesh,
-                       OptionalAttr<DenseI64ArrayAttr>:$widths,
+                       OptionalAttr<DenseI64ArrayAttr>:$tensor_parallel_sizes,
                        OptionalAttr<DenseBoolArrayAttr>:$splits,
                        OptionalAttr<DictionaryAttr>:$config);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = [{
     `version` custom<Version>($version)
     oilist(`form` $form | `clip_norm` $clip_norm | `mesh` custom<Bare>($mesh)
-           | `widths` custom<Bare>($widths) | `splits` custom<Bare>($splits) | `config` $config)
+           | `widths` custom<Bare>($tensor_parallel_sizes) | `splits` custom<Bare>($splits) | `config` $config)
     attr-dict-with-keyword $region
   }];
   let hasRegionVerifier = 1;
@@ -85,15 +85,15 @@ def EPL_ParameterOp : EPL_Op<"parameter", [Symbol, HasParent<"ModelOp">]> {
                        DefaultValuedAttr<EPL_Role, "Role::Weight">:$role,
                        OptionalAttr<EPL_InitAttr>:$init, OptionalAttr<StrArrayAttr>:$aliases,
                        DefaultValuedAttr<I64Attr, "0">:$stage, OptionalAttr<DenseI64ArrayAttr>:$shard,
-                       OptionalAttr<DenseI64ArrayAttr>:$spread, UnitAttr:$host);
+                       OptionalAttr<DenseI64ArrayAttr>:$unsharded_shape, UnitAttr:$host);
   let assemblyFormat = [{
     $sym_name `:` $type oilist(`role` $role | `init` custom<Bare>($init) | `aliases` $aliases
                                | `stage` $stage | `shard` custom<Bare>($shard)
-                               | `spread` custom<Bare>($spread) | `host` $host) attr-dict
+                               | `spread` custom<Bare>($unsharded_shape) | `host` $host) attr-dict
   }];
   let extraClassDeclaration = [{
     /// The shape before ZeRO divides it.
-    ::llvm::ArrayRef<int64_t> getReplicaShape() { return getSpread().value_or(getType().getShape()); }
+    ::llvm::ArrayRef<int64_t> getReplicaShape() { return getUnshardedShape().value_or(getType().getShape()); }
   }];
 }
 
@@ -195,9 +195,9 @@ def EPL_RunValueOp : EPL_Op<"run_value", [Pure]> {
 def EPL_GradientOp : EPL_Op<"gradient", [Pure, AllTypesMatch<["value", "result"]>, EPL_UsesSymbols]> {
   let summary = "Marks a weight's complete gradient, where the backward pass meets the update";
   let description = [{ With `run`, it is one replica's run of that, as `spread` gives a parameter. }];
-  let arguments = (ins FlatSymbolRefAttr:$parameter, NN_Floats:$value, UnitAttr:$run);
+  let arguments = (ins FlatSymbolRefAttr:$parameter, NN_Floats:$value, UnitAttr:$flat_shard);
   let results = (outs NN_Floats:$result);
-  let assemblyFormat = "(`run` $run^)? $parameter `,` $value attr-dict `:` type($result)";
+  let assemblyFormat = "(`run` $flat_shard^)? $parameter `,` $value attr-dict `:` type($result)";
   let hasVerifier = 0;
 }
 
@@ -290,7 +290,7 @@ class EPL_SameValueOp<string mnemonic, string what>
   let hasVerifier = 0;
 }
 
-def EPL_RecallOp : EPL_SameValueOp<"recall", "The same value, from memory, for work that is done again"> {
+def EPL_OptimizationBarrierOp : EPL_SameValueOp<"recall", "The same value, from memory, for work that is done again"> {
   let description = [{
     What is computed from it is not merged with the same work on the input, nor
     on a recall of another `round`, and it runs in the section that needs it.

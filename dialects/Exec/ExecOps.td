@@ -44,12 +44,12 @@ def Exec_ProgramOp : Exec_Op<"program", [IsolatedFromAbove, SymbolTable, SingleB
     `widths` gives each stage's devices in one replica. Memory planning sets each
     stage's `arena` and `host` arena, in bytes, and every `at`.
   }];
-  let arguments = (ins EPL_MeshAttr:$mesh, DenseI64ArrayAttr:$widths, I64Attr:$batch,
+  let arguments = (ins EPL_MeshAttr:$mesh, DenseI64ArrayAttr:$tensor_parallel_sizes, I64Attr:$batch,
                        DenseF64ArrayAttr:$learning_rates, OptionalAttr<DenseI64ArrayAttr>:$arena,
                        OptionalAttr<DenseI64ArrayAttr>:$host);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = [{
-    `mesh` $mesh `widths` $widths `batch` $batch `learning_rates` $learning_rates (`arena` $arena^)?
+    `mesh` $mesh `widths` $tensor_parallel_sizes `batch` $batch `learning_rates` $learning_rates (`arena` $arena^)?
     (`host` $host^)? attr-dict-with-keyword $region
   }];
 }
@@ -60,11 +60,11 @@ def Exec_StateOp : Exec_Op<"state", [Symbol, HasParent<"ProgramOp">]> {
                             EPL_Role:$role, OptionalAttr<EPL_InitAttr>:$init,
                             OptionalAttr<StrArrayAttr>:$aliases, DefaultValuedAttr<I64Attr, "0">:$stage,
                             OptionalAttr<DenseI64ArrayAttr>:$shard,
-                            OptionalAttr<DenseI64ArrayAttr>:$spread), Exec_Offset);
+                            OptionalAttr<DenseI64ArrayAttr>:$unsharded_shape), Exec_Offset);
   let assemblyFormat = [{
     $sym_name $role $label `:` $type
     (`init` $init^)? (`aliases` $aliases^)? (`stage` $stage^)? (`shard` $shard^)?
-    (`spread` $spread^)? (`at` $offset^)? attr-dict
+    (`spread` $unsharded_shape^)? (`at` $offset^)? attr-dict
   }];
 }
 
@@ -150,7 +150,7 @@ def Exec_LaunchOp : Exec_StepOp<"launch", [Exec_UsesSymbols]> {
 }
 
 def Exec_CallOp : Exec_StepOp<"call", [AttrSizedOperandSegments]> {
-  let summary = "Runs one of the runtime's library routines";
+  let summary = "Runs one of the runtime's library calls";
   let arguments = (ins StrAttr:$routine, DictionaryAttr:$options,
                        Variadic<Exec_View>:$inputs, Variadic<Exec_View>:$outputs);
   let assemblyFormat = [{

@@ -59,7 +59,7 @@ defvar NN_AttentionFormat = !strconcat([{
 }], NN_Signature);
 
 let precision = "Reduced", flops = "",
-    declarations = "bool staysWide(::mlir::Value tensor) { return tensor == getBias() || tensor == getLse(); }" in {
+    declarations = "bool staysF32(::mlir::Value tensor) { return tensor == getBias() || tensor == getLse(); }" in {
 
 def NN_AttentionOp : NN_Op<"attention",
     [AttrSizedOperandSegments, NN_OnePrecision, NN_Composite<["getKeptUntil"]>], ["buildGradient", "hasGradient"]> {

@@ -82,7 +82,7 @@ def NN_MathOpInterface : OpInterface<"MathOpInterface"> {
     InterfaceMethod<"The precision that the operation needs.",
       "::epl::nn::Precision", "getPrecision">,
     InterfaceMethod<"Whether this operand or result keeps 32 bits when the others have 16.",
-      "bool", "staysWide", (ins "::mlir::Value":$tensor), [{}], [{ return false; }]>,
+      "bool", "staysF32", (ins "::mlir::Value":$tensor), [{}], [{ return false; }]>,
     InterfaceMethod<"Floating-point operations, counting a multiply-add as two.",
       "int64_t", "getFlops">,
   ];

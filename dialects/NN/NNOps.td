@@ -41,7 +41,7 @@ include "NN/Elementwise.td"
 include "NN/Sources.td"
 include "NN/Movement.td"
 include "NN/Reductions.td"
-include "NN/Products.td"
+include "NN/Contractions.td"
 include "NN/Composites.td"
 include "NN/BatchNorm.td"
 

@@ -3,17 +3,17 @@ epl_add_library(epl_codegen
   CPU/Compile.cpp
   CPU/EmitKernel.cpp
   CPU/Link.cpp
-  CPU/LowerRoutines.cpp
+  CPU/LowerLibraryCalls.cpp
   CPU/RunTool.cpp
   CPU/TranslateKernels.cpp
-  CPU/WidenRoutines.cpp
+  CPU/WidenLibraryCalls.cpp
   CUDA/Blocks.cpp
   CUDA/Compile.cpp
   CUDA/EmitKernel.cpp
   CUDA/LowerKernels.cpp
   CUDA/Toolkit.cpp
-  Fusion/Emitter.cpp
   Fusion/Cost.cpp
+  Fusion/Emitter.cpp
   Fusion/Index.cpp
   Fusion/Loops.cpp
   Fusion/Scalar.cpp

@@ -25,7 +25,7 @@ void Lowering::startCollective(
 
 // Waiting for the oldest frees the memory that it was sent from.
 void Lowering::queueBucket(Buffer *target) {
-  if (buckets.size() == mostBuckets) {
+  if (buckets.size() == maxBuckets) {
     schedule.awaitBuffer(buckets.front());
     buckets.pop_front();
   }

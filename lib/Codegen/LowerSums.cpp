@@ -1,4 +1,4 @@
-// Values that are combined over micro-batches. A product or a scatter adds
+// Values that are combined over micro-batches. A matmul or a scatter adds
 // straight to its sum, which saves three passes over each weight's gradient.
 
 #include "Lowering.h"

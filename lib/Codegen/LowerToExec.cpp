@@ -5,10 +5,10 @@
 #include "Fusion/Cost.h"
 #include "Lowering.h"
 #include "epl/Codegen/Codegen.h"
-#include "epl/Dialect/EPL/Reporting.h"
 #include "epl/Codegen/Passes.h"
+#include "epl/Dialect/EPL/Reporting.h"
+#include "epl/Transforms/PipelineSchedule.h"
 #include "epl/Transforms/Utils.h"
-#include "epl/Transforms/Timetable.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -41,7 +41,7 @@ public:
     const int64_t one = 1;
     auto program = b.create<exec::ProgramOp>(
         model.getLoc(), model.getMeshAttr(),
-        model.getWidths().value_or(ArrayRef<int64_t>(one)),
+        model.getTensorParallelSizes().value_or(ArrayRef<int64_t>(one)),
         model.getBatchSize(), rates, DenseI64ArrayAttr(), DenseI64ArrayAttr());
     if (DictionaryAttr reporting = reportingOf(model); !reporting.empty())
       program->setAttr(reportingAttrName, reporting);
@@ -58,13 +58,14 @@ public:
       if (parameter.getHost())
         hosted.insert(parameter.getSymNameAttr());
       RankedTensorType type = parameter.getType();
-      b.create<exec::StateOp>(
-          parameter.getLoc(), name, parameter.getSymNameAttr(),
-          denseType(type.getShape(), type.getElementType(),
-                    parameter.getHost()),
-          parameter.getRole(), parameter.getInitAttr(),
-          parameter.getAliasesAttr(), parameter.getStage(),
-          parameter.getShardAttr(), parameter.getSpreadAttr(), IntegerAttr());
+      b.create<exec::StateOp>(parameter.getLoc(), name,
+                              parameter.getSymNameAttr(),
+                              denseType(type.getShape(), type.getElementType(),
+                                        parameter.getHost()),
+                              parameter.getRole(), parameter.getInitAttr(),
+                              parameter.getAliasesAttr(), parameter.getStage(),
+                              parameter.getShardAttr(),
+                              parameter.getUnshardedShapeAttr(), IntegerAttr());
     }
   }
 
@@ -222,7 +223,7 @@ LogicalResult checkRunnable(ModelOp model) {
       return emitError(model.getLoc()) << "the runtime takes meshes with the "
                                           "axes data, split and micro, not '"
                                        << axis << "'";
-  if (model.getAxisSize(splitAxis) > 1 && !model.getWidths())
+  if (model.getAxisSize(splitAxis) > 1 && !model.getTensorParallelSizes())
     return emitError(model.getLoc(), "a mesh with a split axis needs 'widths'");
   SymbolTable symbols(model);
   WalkResult walk = model.walk([&](Operation *op) -> WalkResult {
@@ -245,7 +246,7 @@ DenseI64ArrayAttr scheduleOf(const StagePlan &stage, MLIRContext *context) {
   if (stage.sections.size() == 1)
     return {};
   SmallVector<int64_t> table;
-  for (Run run : stage.runs)
+  for (ScheduleEntry run : stage.entries)
     table.append({static_cast<int64_t>(run.section), run.microBatch, run.slot});
   return DenseI64ArrayAttr::get(context, table);
 }
@@ -255,14 +256,15 @@ LogicalResult lowerToExec(ModelOp model) {
   if (failed(checkRunnable(model)) || failed(readConfig(model, config)) ||
       failed(checkDeviceLists(model, config)))
     return failure();
-  std::map<Purpose, Timetable> timetables;
+  std::map<Purpose, PipelineSchedule> pipelineSchedules;
   for (FunctionOp function : model.getOps<FunctionOp>()) {
-    if (timetables.contains(function.getPurpose()))
+    if (pipelineSchedules.contains(function.getPurpose()))
       continue;
-    FailureOr<Timetable> timetable = timetableOf(model, function.getPurpose());
-    if (failed(timetable))
+    FailureOr<PipelineSchedule> pipelineSchedule =
+        pipelineScheduleOf(model, function.getPurpose());
+    if (failed(pipelineSchedule))
       return failure();
-    timetables[function.getPurpose()] = std::move(*timetable);
+    pipelineSchedules[function.getPurpose()] = std::move(*pipelineSchedule);
   }
 
   ProgramBuilder program(model, config);
@@ -273,7 +275,7 @@ LogicalResult lowerToExec(ModelOp model) {
                    .lower(function)))
       return failure();
     const StagePlan &stage =
-        timetables[function.getPurpose()][function.getStage()];
+        pipelineSchedules[function.getPurpose()][function.getStage()];
     OwningOpRef<exec::FunctionOp> lowered =
         OpBuilder(model.getContext())
             .create<exec::FunctionOp>(function.getLoc(), function.getPurpose(),

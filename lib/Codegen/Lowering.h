@@ -22,9 +22,9 @@ public:
 
 class Lowering {
 public:
-  Lowering(Schedule &schedule, Globals &globals, size_t mostBuckets)
+  Lowering(Schedule &schedule, Globals &globals, size_t maxBuckets)
       : schedule(schedule), formulas(schedule.formulas), globals(globals),
-        mostBuckets(mostBuckets) {}
+        maxBuckets(maxBuckets) {}
 
   mlir::LogicalResult lower(FunctionOp function);
 
@@ -101,7 +101,7 @@ private:
                                             mlir::ValueRange, mlir::ValueRange)>
                       start);
 
-  // CPU/LowerRoutines.cpp: what the library computes.
+  // CPU/LowerLibraryCalls.cpp: what the library computes.
   void findChannelsLast(FunctionOp function);
   nn::Shape orderOf(mlir::Value value) const;
   void call(mlir::Operation *op, llvm::StringRef routine,
@@ -115,7 +115,7 @@ private:
   Schedule &schedule;
   Formulas &formulas;
   Globals &globals;
-  size_t mostBuckets;
+  size_t maxBuckets;
   std::deque<Buffer *> buckets;
   llvm::DenseSet<mlir::Value> stored, channelsLast, ofWeights, claimed;
   /// By the terms that may be claimed.

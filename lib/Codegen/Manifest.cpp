@@ -52,7 +52,8 @@ public:
       manifest.kernels.push_back(kernel.getName().str());
     }
     json::Array stages;
-    for (size_t stage = 0; stage < program.getWidths().size(); ++stage)
+    for (size_t stage = 0; stage < program.getTensorParallelSizes().size();
+         ++stage)
       stages.push_back(describeStage(program, stage));
     manifest.json = json::Object{
         {"replicas", program.getMesh().getSize(dataAxis)},
@@ -118,7 +119,7 @@ private:
       if (op.getStage() == stage)
         functions[stringifyPurpose(op.getPurpose())] = describe(op);
     return json::Object{
-        {"width", program.getWidths()[stage]},
+        {"width", program.getTensorParallelSizes()[stage]},
         {"host_bytes", program.getHost() ? program.getHostAttr()[stage] : 0},
         {"arena_bytes", program.getArenaAttr()[stage]},
         {"state", std::move(state)},
@@ -128,7 +129,7 @@ private:
 
   json::Object describe(exec::StateOp op) {
     json::Object state = tensorAt(op.getType(), offsetOf(op));
-    if (DenseI64ArrayAttr spread = op.getSpreadAttr()) {
+    if (DenseI64ArrayAttr spread = op.getUnshardedShapeAttr()) {
       state["shape"] = toJson(spread);
       state["run"] = op.getType().getNumElements();
     }

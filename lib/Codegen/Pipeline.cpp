@@ -47,7 +47,7 @@ FailureOr<exec::ProgramOp> lowerToProgram(ModuleOp module) {
   passes.addPass(createCSEPass());
   // Its copies are equal on purpose, so no CSE follows.
   if (!targetOf(module).isGpu)
-    passes.addPass(createWidenRoutines());
+    passes.addPass(createWidenLibraryCalls());
   passes.addPass(createLowerToExec());
   passes.addPass(createPlanMemory());
   if (failed(passes.run(module)) || failed(verify(module)))

@@ -155,7 +155,8 @@ static LogicalResult planMemory(exec::ProgramOp program) {
                          "host memory cannot carry a micro-batch from one "
                          "section to another");
   SmallVector<int64_t> arenas, hosts;
-  for (size_t stage = 0; stage < program.getWidths().size(); ++stage) {
+  for (size_t stage = 0; stage < program.getTensorParallelSizes().size();
+       ++stage) {
     arenas.push_back(planSpace(program, stage, /*onHost=*/false, 0));
     hosts.push_back(planSpace(program, stage, /*onHost=*/true, arenas.back()));
   }

@@ -1,8 +1,8 @@
 // Does long reductions in two stages.
 
 #include "Fusion/Loops.h"
-#include "epl/Dialect/NN/MathBuilder.h"
 #include "epl/Codegen/Passes.h"
+#include "epl/Dialect/NN/MathBuilder.h"
 
 using namespace mlir;
 
@@ -20,14 +20,14 @@ static void split(nn::ReduceOp op) {
   while (leading < std::ssize(axes) && axes[leading] == leading)
     ++leading;
   int64_t count = nn::countOf(op.getInput()), kept = nn::countOf(op);
-  if (leading == 0 || count < codegen::leastParallelWork)
+  if (leading == 0 || count < codegen::minParallelWork)
     return;
 
-  constexpr int64_t leastTerms = 8, leastChunk = 2048;
+  constexpr int64_t minTerms = 8, minChunk = 2048;
   int64_t rows = ShapedType::getNumElements(shape.take_front(leading));
   int64_t chunks =
-      std::min({kept == 1 ? int64_t{1024} : codegen::targetOf(op).mostChunks,
-                count / kept / leastTerms, count / leastChunk});
+      std::min({kept == 1 ? int64_t{1024} : codegen::targetOf(op).maxChunks,
+                count / kept / minTerms, count / minChunk});
   while (chunks > 1 && rows % chunks != 0)
     --chunks;
   if (chunks <= 1)

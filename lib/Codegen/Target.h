@@ -10,11 +10,11 @@ namespace epl::codegen {
 struct Target {
   bool isGpu;
   /// Fusion may cost parallelism, but no more than leaves this many tasks.
-  int64_t fewestTasks;
+  int64_t minTasks;
   /// Of one task: a part of a thread's stack, or of a block's shared memory.
-  int64_t mostPrivateBytes;
+  int64_t maxPrivateBytes;
   /// How many partial results a sum down columns may keep apart.
-  int64_t mostChunks;
+  int64_t maxChunks;
 };
 
 inline constexpr Target cpuTarget{false, 8, 256 << 10, 32};

@@ -59,7 +59,7 @@ void shardParameter(ParameterOp parameter, const Tensor &whole,
   } else {
     held = whole;
   }
-  if (!parameter.getSpread()) {
+  if (!parameter.getUnshardedShape()) {
     part = std::move(held);
     return;
   }

@@ -69,10 +69,11 @@ LogicalResult Stage::runOnAllDevices(Operation *op) {
             .Case<InputOp, OutputOp, ReadOp, WriteOp, GradientOp, RunValueOp,
                   YieldOp, AccumulateOp>(
                 [&](auto typed) { return run(typed, rank); })
-            .Case<TransferOp, RecallOp, ToHostOp, ToDeviceOp>([&](auto same) {
-              devices[rank].copy(same, devices[rank][same.getInput()]);
-              return success();
-            })
+            .Case<TransferOp, OptimizationBarrierOp, ToHostOp, ToDeviceOp>(
+                [&](auto same) {
+                  devices[rank].copy(same, devices[rank][same.getInput()]);
+                  return success();
+                })
             // A scope's body has run already, and has set its results.
             .Case<ReplicateOp, SplitOp, SectionOp>(
                 [](auto) { return success(); })
@@ -153,8 +154,8 @@ LogicalResult Stage::run(ReadOp op, int64_t rank) {
 LogicalResult Stage::run(WriteOp op, int64_t rank) {
   ParameterOp parameter = lookUp(op.getParameterAttr());
   Tensor whole =
-      joinParameter(parameter, op.getValue(), parameter.getSpread().has_value(),
-                    devices, rank);
+      joinParameter(parameter, op.getValue(),
+                    parameter.getUnshardedShape().has_value(), devices, rank);
   return record(op, step.result.written, "parameter", op.getParameter(), whole,
                 rank);
 }
@@ -162,7 +163,7 @@ LogicalResult Stage::run(WriteOp op, int64_t rank) {
 LogicalResult Stage::run(GradientOp op, int64_t rank) {
   devices[rank].copy(op, devices[rank][op.getValue()]);
   Tensor whole = joinParameter(lookUp(op.getParameterAttr()), op.getValue(),
-                               op.getRun(), devices, rank);
+                               op.getFlatShard(), devices, rank);
   return record(op, step.result.gradients, "the gradient of", op.getParameter(),
                 whole, rank);
 }

@@ -1,11 +1,11 @@
 // The pass behind --parallelize.
 
+#include "epl/Pipelines/Parallelize.h"
 #include "Planner/Balance.h"
 #include "Planner/MemoryLimit.h"
 #include "Planner/Options.h"
 #include "Planner/Search.h"
 #include "epl/Codegen/Codegen.h"
-#include "epl/Pipelines/Parallelize.h"
 #include "epl/Transforms/Passes.h"
 #include "epl/Transforms/Utils.h"
 #include "mlir/IR/Verifier.h"

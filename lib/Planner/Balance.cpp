@@ -41,10 +41,10 @@ std::string listOf(const Numbers &numbers) {
 }
 
 /// Measured speeds that differ by less are taken for equal.
-constexpr double leastGain = 1.05;
+constexpr double minGain = 1.05;
 
 bool areAlike(ArrayRef<double> speeds) {
-  return *llvm::max_element(speeds) < leastGain * *llvm::min_element(speeds);
+  return *llvm::max_element(speeds) < minGain * *llvm::min_element(speeds);
 }
 
 class Balancer {
@@ -132,13 +132,13 @@ private:
       return;
     double bytes =
         sizes.weightBytes / static_cast<double>(map.grid.rankAt(1, 0));
-    constexpr double latencyShare = 0.1, mostBuckets = 16;
+    constexpr double latencyShare = 0.1, maxBuckets = 16;
     Group group = map.alongData(0);
     double affordable = latencyShare * group.scatterSeconds(bytes) /
                         std::max(group.scatterSeconds(0), 1e-9);
     config = withOptions(config, "communication.max_splits=" +
                                      std::to_string(static_cast<int>(std::clamp(
-                                         affordable, 1.0, mostBuckets))));
+                                         affordable, 1.0, maxBuckets))));
   }
 
   std::vector<double> speedsOfStages() const {
@@ -170,13 +170,13 @@ private:
 
     // A count is worth simulating if it evens the work by more than the least
     // that its micro-batches cost: each reads the weights once more.
-    constexpr int64_t mostTried = 16;
+    constexpr int64_t maxTried = 16;
     constexpr double costOfMicroBatch = 0.015;
     int64_t given = config.getInteger("pipeline.num_micro_batch");
     bool choosesCount = isOpen(config, "pipeline.num_micro_batch");
-    double least = 1 / *llvm::min_element(speeds) / leastGain;
+    double least = 1 / *llvm::min_element(speeds) / minGain;
     SmallVector<Config, 0> candidates;
-    for (int64_t count = given; count <= (choosesCount ? mostTried : given);
+    for (int64_t count = given; count <= (choosesCount ? maxTried : given);
          ++count) {
       SmallVector<int64_t> shares = shareOut(speeds, count);
       double finish = 0;
@@ -221,17 +221,17 @@ private:
     };
     Config best = withSpeeds();
     bool isEven = haveEqualMemory() && areAlike(speeds);
-    double leastLoad = HUGE_VAL;
+    double minLoad = HUGE_VAL;
     constexpr int rounds = 6;
     constexpr double margin = 0.9;
-    for (int round = 0; round < rounds && !isEven && leastLoad > 1; ++round) {
+    for (int round = 0; round < rounds && !isEven && minLoad > 1; ++round) {
       std::optional<Figures> figures =
           tryOptions(source, withSpeeds(), /*forecasts=*/false);
       if (!figures)
         break;
       auto [stage, load] = findFullest(*figures);
-      if (load < leastLoad)
-        std::tie(leastLoad, best) = std::pair(load, withSpeeds());
+      if (load < minLoad)
+        std::tie(minLoad, best) = std::pair(load, withSpeeds());
       speeds[stage] *= margin / load;
     }
     config = best;

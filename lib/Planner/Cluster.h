@@ -26,7 +26,7 @@ struct Device {
   double f32Flops = 0, f16Flops = 0, bf16Flops = 0;
   double efficiency = 1;
   /// These are what real work reaches. The first two may be 0 for "as
-  /// products".
+  /// matmuls".
   double convolutionFlops = 0, attentionFlops = 0, vectorOps = 0;
   double memoryBandwidth = 0, hostBandwidth = 0, launchSeconds = 0;
   /// To the host's other devices, and this device's share of the network.

@@ -25,7 +25,7 @@ double Work::secondsOn(const Device &device) const {
                                      : attentionShare * rate;
   double computing = flops / rate + vectorOps / device.vectorOps;
   double moving = bytes / device.memoryBandwidth;
-  // A CPU's products copy their operands into blocks before they start on them.
+  // A CPU's matmuls copy their operands into blocks before they start on them.
   bool overlaps = !device.isCpu() || flops == 0;
   return device.launchSeconds +
          (overlaps ? std::max(computing, moving) : computing + moving);

@@ -23,7 +23,7 @@ struct Work {
 Work workOf(exec::LaunchOp launch, mlir::SymbolTable &kernels);
 Work workOf(exec::CallOp call);
 
-/// The data sheet's rate for products of this type.
+/// The data sheet's rate for matmuls of this type.
 double peakFlops(const Device &device, mlir::Type element);
 
 } // namespace epl

@@ -42,7 +42,7 @@ Sizes sizesOf(ModelOp source) {
     sizes.activationBytes += narrowest;
     sizes.largestBytes = std::max(sizes.largestBytes, narrowest);
     for (Value operand : op->getOperands()) {
-      if (isWeight(operand) || cast<nn::MathOpInterface>(op).staysWide(operand))
+      if (isWeight(operand) || cast<nn::MathOpInterface>(op).staysF32(operand))
         continue;
       sizes.activationBytes += static_cast<double>(nn::bytesOf(operand));
       narrowest =
@@ -53,7 +53,7 @@ Sizes sizesOf(ModelOp source) {
   });
   llvm::sort(narrows);
   sizes.layers = std::ssize(narrows);
-  sizes.narrowBytes = std::reduce(narrows.begin(), narrows.end());
+  sizes.lowPrecisionBytes = std::reduce(narrows.begin(), narrows.end());
   sizes.boundaryBytes = narrows.empty() ? 0 : narrows[narrows.size() / 2];
   return sizes;
 }

@@ -11,11 +11,12 @@ namespace epl {
 /// Of the forward pass, on the whole batch, in f32.
 struct Sizes {
   double flops = 0, weightBytes = 0, optimizerBytes = 0;
-  /// What products and other routines read and write, and the largest of those.
+  /// What matmuls and other library calls read and write, and the largest of
+  /// those.
   double activationBytes = 0, largestBytes = 0;
-  /// Over the products with a weight, the narrower side of each: what a split
+  /// Over the matmuls with a weight, the narrower side of each: what a split
   /// sums.
-  double narrowBytes = 0;
+  double lowPrecisionBytes = 0;
   /// The typical one of those, which is about what crosses from stage to stage.
   double boundaryBytes = 0;
   int64_t layers = 0, operations = 0, batch = 0;
@@ -30,7 +31,7 @@ struct Candidate {
   double seconds = 0, bytes = 0;
 };
 
-/// Fills in a candidate's seconds and bytes. `element` is the products' type.
+/// Fills in a candidate's seconds and bytes. `element` is the matmuls' type.
 void estimate(Candidate &candidate, const Sizes &sizes, const DeviceMap &map,
               mlir::Type element);
 

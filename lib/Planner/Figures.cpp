@@ -39,7 +39,7 @@ double Figures::idleFraction() const {
       idle += meanSeconds(stage, &RankForecast::idle);
     return forecast.seconds > 0 ? idle / count / forecast.seconds : 0;
   }
-  for (auto [stage, timings] : llvm::zip(stages, simulate(timetable))) {
+  for (auto [stage, timings] : llvm::zip(stages, simulate(pipelineSchedule))) {
     busy += stage.flops;
     // A single batch goes through the stages one after another.
     length = microBatches == 1 ? busy : std::max(length, timings.back().end);
@@ -61,7 +61,7 @@ static int64_t gradientBytes(FunctionOp function) {
 }
 
 /// On one device of a replica with an even share.
-static double productFlops(FunctionOp function, int64_t microBatches) {
+static double matmulFlops(FunctionOp function, int64_t microBatches) {
   double flops = 0, times = 1;
   for (Operation &op : function.getOps()) {
     if (auto section = dyn_cast<SectionOp>(op))
@@ -76,11 +76,12 @@ static double productFlops(FunctionOp function, int64_t microBatches) {
 }
 
 static LogicalResult countModel(ModelOp model, Figures &figures) {
-  FailureOr<Timetable> timetable = timetableOf(model, Purpose::Train);
-  if (failed(timetable) || failed(readConfig(model, figures.config)))
+  FailureOr<PipelineSchedule> pipelineSchedule =
+      pipelineScheduleOf(model, Purpose::Train);
+  if (failed(pipelineSchedule) || failed(readConfig(model, figures.config)))
     return failure();
-  figures.timetable = std::move(*timetable);
-  figures.stages.resize(figures.timetable.size());
+  figures.pipelineSchedule = std::move(*pipelineSchedule);
+  figures.stages.resize(figures.pipelineSchedule.size());
   figures.batch = model.getBatchSize();
   figures.microBatches = model.getAxisSize(microAxis);
   figures.element = factorType(figures.config, model.getContext());
@@ -89,18 +90,19 @@ static LogicalResult countModel(ModelOp model, Figures &figures) {
     (model.getSplits() && model.getSplitsAttr()[index] ? stage.split
                                                        : stage.data) *=
         model.getAxisSize(splitAxis, index);
-    for (Run run : figures.timetable[index].runs)
-      stage.flops += figures.timetable[index].sections[run.section].flops;
+    for (ScheduleEntry run : figures.pipelineSchedule[index].entries)
+      stage.flops +=
+          figures.pipelineSchedule[index].sections[run.section].flops;
     FunctionOp train = model.getFunction(Purpose::Train, index);
     stage.gradients = gradientBytes(train);
-    stage.modelFlops = productFlops(train, figures.microBatches) *
+    stage.modelFlops = matmulFlops(train, figures.microBatches) *
                        static_cast<double>(stage.data * stage.split);
   }
   return success();
 }
 
 /// The most bytes that activations hold at once.
-static int64_t mostActivations(exec::FunctionOp function) {
+static int64_t maxActivations(exec::FunctionOp function) {
   std::map<int64_t, int64_t> changes;
   for (auto [buffer, first, last, inFrame] : lifetimesOf(function)) {
     if (inFrame || buffer->hasAttr(ofWeightsAttrName) ||
@@ -133,7 +135,7 @@ static int64_t bytesSentBy(Operation *op) {
 
 static void countFunction(exec::FunctionOp function, int64_t microBatches,
                           SymbolTable &kernels, StageFigures &stage) {
-  stage.activations = mostActivations(function);
+  stage.activations = maxActivations(function);
   stage.slots = slotsOf(function);
   size_t sections = llvm::range_size(function.getOps<exec::SectionOp>()),
          begun = 0;
@@ -171,7 +173,7 @@ static void countProgram(exec::ProgramOp program, Figures &figures) {
   SymbolTable kernels(program);
   for (exec::FunctionOp function : program.getOps<exec::FunctionOp>())
     if (function.getPurpose() == Purpose::Train)
-      countFunction(function, mostShareOf(figures.config, figures.microBatches),
+      countFunction(function, maxShareOf(figures.config, figures.microBatches),
                     kernels, figures.stages[function.getStage()]);
 }
 

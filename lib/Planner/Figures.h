@@ -4,7 +4,7 @@
 #define EPL_LIB_PLANNER_FIGURES_H
 
 #include "Simulator.h"
-#include "epl/Transforms/Timetable.h"
+#include "epl/Transforms/PipelineSchedule.h"
 
 namespace epl {
 
@@ -12,9 +12,9 @@ namespace epl {
 struct StageFigures {
   int64_t data = 1, split = 1;
   double flops = 0;
-  /// What kernels and routines read and write, each operand once.
+  /// What kernels and library calls read and write, each operand once.
   double movedBytes = 0;
-  /// Of products, in all replicas, without those that are done again.
+  /// Of matmuls, in all replicas, without those that are done again.
   double modelFlops = 0;
   int64_t sentBytes = 0, launches = 0, calls = 0, collectives = 0;
   int64_t weights = 0, gradients = 0, optimizer = 0, activations = 0;
@@ -36,9 +36,9 @@ struct Figures {
 
   Config config;
   std::vector<StageFigures> stages;
-  Timetable timetable;
+  PipelineSchedule pipelineSchedule;
   int64_t batch = 0, microBatches = 1;
-  /// Of the products' factors.
+  /// Of the matmuls' factors.
   mlir::Type element;
 
   std::optional<DeviceMap> map;

@@ -35,13 +35,13 @@ listRemedies(ModelOp model, const Config &config) {
       zero.push_back(("zero.level=" + level + sameCount + even).str());
 
   // Counts that divide a replica's rows, each at least twice the one before.
-  constexpr size_t mostCounts = 6;
+  constexpr size_t maxCounts = 6;
   int64_t rows = model.getBatchSize() / replicas;
   int64_t last = model.getAxisSize(microAxis);
   std::vector<std::string> &micro = remedies.emplace_back();
   for (int64_t count = last + 1;
        !dependsOnMicroBatches(config) &&
-       count <= std::min(rows, mostMicroBatches) && micro.size() < mostCounts;
+       count <= std::min(rows, maxMicroBatches) && micro.size() < maxCounts;
        ++count) {
     if (rows % count == 0 && (count >= 2 * last || count == rows)) {
       micro.push_back("pipeline.num_micro_batch=" + std::to_string(count) +
@@ -52,7 +52,8 @@ listRemedies(ModelOp model, const Config &config) {
 
   if (config.get("amp.level").empty())
     remedies.push_back({"amp.level=O1 amp.dtype=bf16"});
-  if (replicas % 2 == 0 && sharesOf(config).empty() && !model.getWidths())
+  if (replicas % 2 == 0 && sharesOf(config).empty() &&
+      !model.getTensorParallelSizes())
     remedies.push_back({"split.device_count=2"});
   if (config.get("offload.level").empty())
     remedies.push_back({"offload.level=v0"});
@@ -134,9 +135,9 @@ InFlightDiagnostic reportExcess(Location loc, const Figures &figures,
 
 /// A very large model gets fewer rounds, and so may recompute a little more.
 static int64_t countRounds(ModelOp model) {
-  constexpr int64_t opsInAll = 100'000, leastRounds = 2;
+  constexpr int64_t opsInAll = 100'000, minRounds = 2;
   return std::max<int64_t>(
-      leastRounds,
+      minRounds,
       opsInAll / llvm::range_size(model.getFunction(Purpose::Train).getOps()));
 }
 
@@ -145,7 +146,7 @@ static int64_t countRounds(ModelOp model) {
 FailureOr<SmallVector<int64_t>>
 fitMemoryLimit(ModuleOp source, ModuleOp partitioned, const Config &config) {
   ModelOp model = findModel(partitioned);
-  SmallVector<int64_t> enough = mostRecomputation(model, config);
+  SmallVector<int64_t> enough = maxRecomputation(model, config);
   SmallVector<int64_t> tried(enough.size(), 0), tooLittle(enough.size(), -1);
   std::optional<Figures> least;
   auto attempt = [&] {

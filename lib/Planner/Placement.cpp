@@ -8,8 +8,9 @@ namespace epl {
 
 Grid Grid::of(ModelOp model) {
   Grid grid{model.getAxisSize(dataAxis)};
-  if (model.getWidths())
-    grid.widths = llvm::to_vector(model.getWidthsAttr().asArrayRef());
+  if (model.getTensorParallelSizes())
+    grid.widths =
+        llvm::to_vector(model.getTensorParallelSizesAttr().asArrayRef());
   return grid;
 }
 

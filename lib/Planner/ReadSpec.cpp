@@ -20,7 +20,7 @@ namespace epl {
 namespace {
 
 constexpr uint32_t currentVersion = 1;
-constexpr uint64_t mostSpecBytes = 1 << 20, mostSpecDevices = 1 << 18;
+constexpr uint64_t maxSpecBytes = 1 << 20, maxSpecDevices = 1 << 18;
 
 // The SXM boards' data-sheet peaks, without sparsity. Efficiency, launch time
 // and latencies are assumptions.
@@ -255,9 +255,9 @@ private:
         devices +=
             static_cast<double>(host.count()) * host.device(number).count();
       }
-      if (devices > mostSpecDevices)
+      if (devices > maxSpecDevices)
         complain(site,
-                 "brings the devices to more than " + Twine(mostSpecDevices));
+                 "brings the devices to more than " + Twine(maxSpecDevices));
       if (host.has_link())
         checkLink(host.link(), site.within(host, "link"));
       hosts += host.count();
@@ -351,7 +351,7 @@ Expected<Cluster> loadCluster(StringRef spec) {
 
   sys::fs::file_status status;
   if (!sys::fs::status(spec, status) &&
-      (status.getSize() > mostSpecBytes ||
+      (status.getSize() > maxSpecBytes ||
        status.type() == sys::fs::file_type::character_file))
     return createStringError(spec +
                              ": a cluster spec is a file of at most 1 MiB");

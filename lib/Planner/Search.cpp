@@ -37,14 +37,14 @@ public:
     std::ranges::stable_sort(open, {}, &Candidate::seconds);
 
     // A trial costs about as much as a compile, so large models get few.
-    constexpr int64_t opsInAll = 30'000, leastTrials = 3, mostTrials = 12;
+    constexpr int64_t opsInAll = 30'000, minTrials = 3, maxTrials = 12;
     int64_t trials =
-        std::clamp(opsInAll / sizes.operations, leastTrials, mostTrials);
+        std::clamp(opsInAll / sizes.operations, minTrials, maxTrials);
     while (std::ssize(tried) < trials && tryNext())
       ;
     // The estimates may have been too hopeful, or too gloomy.
     std::ranges::stable_sort(open, {}, &Candidate::bytes);
-    for (trials = std::ssize(tried) + leastTrials;
+    for (trials = std::ssize(tried) + minTrials;
          !hasFit() && !open.empty() && std::ssize(tried) < trials;)
       attempt(open.begin());
 
@@ -114,10 +114,10 @@ private:
   void addCandidates(const DeviceMap &map) {
     const Grid &grid = map.grid;
     Type element = factorType(config, source.getContext());
-    constexpr int64_t mostTried = 512;
+    constexpr int64_t maxTried = 512;
     for (int64_t micro :
          countsFor("pipeline.num_micro_batch",
-                   divisorsOf(sizes.batch / grid.replicas, mostTried))) {
+                   divisorsOf(sizes.batch / grid.replicas, maxTried))) {
       ArrayRef<StringRef> strategies(allStrategies), levels(allLevels);
       bool isPipeline = grid.stages() > 1 && micro > 1;
       for (StringRef strategy :
@@ -260,9 +260,9 @@ private:
     InFlightDiagnostic remark =
         emitRemark(loc) << "simulated for " << describeDevices(*tried[0].map)
                         << ", the best layout takes " << describe(tried[0]);
-    constexpr size_t mostRunnersUp = 5;
+    constexpr size_t maxRunnersUp = 5;
     for (const Figures &other :
-         ArrayRef(tried).drop_front().take_front(mostRunnersUp))
+         ArrayRef(tried).drop_front().take_front(maxRunnersUp))
       remark.attachNote() << "runner-up, " << describe(other);
     if (tried[0].config.get("gradient_checkpoint.type") == "auto")
       remark.attachNote() << "these figures are with the most recomputation; "

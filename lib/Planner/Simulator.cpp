@@ -78,7 +78,7 @@ struct Actor : RankForecast {
   const Device *device;
   Group alongSplit;
   int64_t share;
-  size_t turn = 0, position = 0, dataTransfers = 0;
+  size_t entry = 0, position = 0, dataTransfers = 0;
   double clock = 0, sendsDoneAt = 0;
   bool isSpanOpen = false;
   Queue split, copies;
@@ -145,12 +145,12 @@ private:
   bool advance(size_t index) {
     Actor &actor = actors[index];
     const Script &script = scripts[actor.stage];
-    if (actor.turn == script.schedule.size())
+    if (actor.entry == script.schedule.size())
       return false;
-    ArrayRef<int64_t> turn = script.schedule.slice(actor.turn, 3);
-    ArrayRef<Instruction> section = script.sections[turn[0]];
-    if (turn[1] >= actor.share || actor.position == section.size()) {
-      actor.turn += 3;
+    ArrayRef<int64_t> entry = script.schedule.slice(actor.entry, 3);
+    ArrayRef<Instruction> section = script.sections[entry[0]];
+    if (entry[1] >= actor.share || actor.position == section.size()) {
+      actor.entry += 3;
       actor.position = 0;
       return true;
     }
@@ -163,10 +163,11 @@ private:
     // A span starts with its first work, not with the wait for its input.
     if (isa<exec::LaunchOp, exec::CallOp>(next.op)) {
       if (!std::exchange(actor.isSpanOpen, true))
-        actor.spans.push_back({static_cast<size_t>(turn[0]), turn[1], before});
+        actor.spans.push_back(
+            {static_cast<size_t>(entry[0]), entry[1], before});
       actor.spans.back().end = actor.clock;
     }
-    noteMemory(actor, next, turn[2]);
+    noteMemory(actor, next, entry[2]);
     return true;
   }
 

@@ -52,14 +52,14 @@ std::string escaped(StringRef text) {
 
 constexpr double width = 1040, margin = 130, plotWidth = width - margin - 80;
 /// Bounds the page for jobs of any size.
-constexpr size_t mostLanes = 32, mostSpans = 512;
-constexpr int64_t mostReplicas = 4, mostStages = 16, mostWidth = 16;
+constexpr size_t maxLanes = 32, maxSpans = 512;
+constexpr int64_t maxReplicas = 4, maxStages = 16, maxWidth = 16;
 
 class Page {
 public:
   Page(const Figures &figures, llvm::raw_ostream &out)
       : figures(figures), map(*figures.map), out(out),
-        lanes(ArrayRef(figures.forecast.ranks).take_front(mostLanes)) {}
+        lanes(ArrayRef(figures.forecast.ranks).take_front(maxLanes)) {}
 
   void write(ArrayRef<TensorLayout> tensors) {
     out << head;
@@ -102,16 +102,16 @@ private:
                    figures.most(&StageFigures::data),
                    figures.most(&StageFigures::split), grid.stages(),
                    figures.microBatches);
-    int64_t stages = std::min(grid.stages(), mostStages);
+    int64_t stages = std::min(grid.stages(), maxStages);
     for (int64_t stage = 0; stage < stages; ++stage)
       out << "<th>stage " << stage;
-    for (int64_t replica = 0; replica < std::min(grid.replicas, mostReplicas);
+    for (int64_t replica = 0; replica < std::min(grid.replicas, maxReplicas);
          ++replica) {
       out << "\n<tr><th>replica&nbsp;" << replica;
       for (int64_t stage = 0; stage < stages; ++stage) {
         out << "<td>";
         for (int64_t position = 0;
-             position < std::min(grid.widths[stage], mostWidth); ++position) {
+             position < std::min(grid.widths[stage], maxWidth); ++position) {
           int64_t rank = grid.rankAt(replica, stage, position);
           const Device &device = map.devices[rank];
           // The golden angle keeps neighbouring hosts apart.
@@ -123,7 +123,7 @@ private:
       }
     }
     out << "</table>\n";
-    if (grid.replicas > mostReplicas || grid.stages() > mostStages)
+    if (grid.replicas > maxReplicas || grid.stages() > maxStages)
       out << formatv("<p class=dim>These are the first of {0} replicas and {1} "
                      "stages.</p>\n",
                      grid.replicas, grid.stages());
@@ -167,8 +167,9 @@ private:
            "backward.</p>\n";
     constexpr double height = 24, roomForNumber = 14;
     chart(height, [&](const RankForecast &lane) {
-      ArrayRef<Section> sections = figures.timetable[lane.stage].sections;
-      size_t stride = lane.spans.size() / mostSpans + 1;
+      ArrayRef<Section> sections =
+          figures.pipelineSchedule[lane.stage].sections;
+      size_t stride = lane.spans.size() / maxSpans + 1;
       for (size_t index = 0; index < lane.spans.size(); index += stride) {
         Span span = lane.spans[index];
         span.end =

@@ -3,8 +3,8 @@
 #ifndef EPL_LIB_REPORT_HTML_H
 #define EPL_LIB_REPORT_HTML_H
 
-#include "Planner/Figures.h"
 #include "Layouts.h"
+#include "Planner/Figures.h"
 
 namespace epl {
 

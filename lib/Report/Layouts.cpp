@@ -63,7 +63,7 @@ static TensorLayout describeWeight(ParameterOp weight, Operation *use) {
   else if (splits)
     addClause(tensor, "whole over split",
               "no division saves more than it sends");
-  if (weight.getSpread())
+  if (weight.getUnshardedShape())
     addClause(tensor, "flat runs over data", "zero.level=v2");
   else if (model.getAxisSize(dataAxis) > 1)
     addClause(tensor, "whole over data",
@@ -130,10 +130,10 @@ std::vector<TensorLayout> listLargeTensors(ModelOp model) {
             describeResult(&op, static_cast<int64_t>(function.getStage())));
     }
   }
-  constexpr size_t mostOfEach = 40;
+  constexpr size_t maxOfEach = 40;
   for (std::vector<TensorLayout> *list : {&weights, &results}) {
     std::ranges::stable_sort(*list, std::greater(), &TensorLayout::bytes);
-    list->resize(std::min(list->size(), mostOfEach));
+    list->resize(std::min(list->size(), maxOfEach));
   }
   llvm::append_range(weights, results);
   std::ranges::stable_sort(weights, std::greater(), &TensorLayout::bytes);

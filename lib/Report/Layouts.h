@@ -13,7 +13,7 @@ struct TensorLayout {
   int64_t bytes, stage;
 };
 
-/// Weights, and the results of products and of collectives, largest first.
+/// Weights, and the results of matmuls and of collectives, largest first.
 /// Equal ones from one source line are listed once.
 std::vector<TensorLayout> listLargeTensors(ModelOp model);
 

@@ -1,9 +1,9 @@
 // The report, as text and as JSON.
 
+#include "epl/Report/Report.h"
 #include "Html.h"
 #include "Planner/Options.h"
 #include "Planner/Units.h"
-#include "epl/Report/Report.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/JSON.h"
 

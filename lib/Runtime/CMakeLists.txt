@@ -45,6 +45,15 @@ add_library(epl_runtime_core OBJECT
   Checkpoint/Manifest.cpp
   Checkpoint/Restore.cpp
   Checkpoint/Write.cpp
+  Collectives/LivenessCheck.cpp
+  Collectives/MpiCommunicator.cpp
+  Collectives/MpiLibrary.cpp
+  Collectives/Network.cpp
+  Collectives/Reducers.cpp
+  Collectives/SharedMemoryCommunicator.cpp
+  Collectives/SoloCommunicator.cpp
+  Collectives/TwoLevelCommunicator.cpp
+  Collectives/World.cpp
   Data/Dataset.cpp
   Data/DatasetFeed.cpp
   Data/Formats.cpp
@@ -52,22 +61,18 @@ add_library(epl_runtime_core OBJECT
   Data/NumpyHeader.cpp
   Data/NumpySource.cpp
   Data/RecordIndex.cpp
-  Safetensors/SafetensorsReader.cpp
   Data/SafetensorsSource.cpp
-  Safetensors/SafetensorsWriter.cpp
-  Weights/Save.cpp
-  Weights/State.cpp
   Data/StreamFeed.cpp
   Data/TextSource.cpp
   Data/TextSyntax.cpp
   Data/TfRecordSource.cpp
   Driver/Agreement.cpp
-  Driver/Board.cpp
   Driver/Commands.cpp
   Driver/Evaluate.cpp
   Driver/GradientCheck.cpp
   Driver/Job.cpp
   Driver/Log.cpp
+  Driver/MetricAccumulator.cpp
   Driver/Metrics.cpp
   Driver/Options.cpp
   Driver/Predict.cpp
@@ -75,13 +80,12 @@ add_library(epl_runtime_core OBJECT
   Driver/Rates.cpp
   Driver/Run.cpp
   Driver/Session.cpp
-  Driver/Tally.cpp
+  Driver/TensorBoardWriter.cpp
   Driver/Totals.cpp
   Driver/Trace.cpp
   Driver/Train.cpp
   Execution/CpuDevice.cpp
   Execution/Executor.cpp
-  Support/Processors.cpp
   Execution/Manifest.cpp
   Execution/ManifestBody.cpp
   Execution/ManifestReporting.cpp
@@ -90,29 +94,25 @@ add_library(epl_runtime_core OBJECT
   Launch/Hosts.cpp
   Launch/HostsSupervisor.cpp
   Launch/LocalLaunch.cpp
-  Collectives/MpiCommunicator.cpp
-  Collectives/MpiLibrary.cpp
   Launch/Mpirun.cpp
-  Collectives/Network.cpp
-  Collectives/Reducers.cpp
-  Collectives/RollCall.cpp
-  Collectives/SharedMemoryCommunicator.cpp
-  Collectives/SoloCommunicator.cpp
   Launch/Supervisor.cpp
   Launch/SupervisorLink.cpp
-  Collectives/TwoLevelCommunicator.cpp
-  Collectives/World.cpp
+  Safetensors/SafetensorsReader.cpp
+  Safetensors/SafetensorsWriter.cpp
   Support/Checksum.cpp
   Support/ElementType.cpp
   Support/File.cpp
   Support/Messages.cpp
+  Support/Processors.cpp
   Support/Signals.cpp
-  Support/Threads.cpp)
+  Support/Threads.cpp
+  Weights/Save.cpp
+  Weights/State.cpp)
 add_dependencies(epl_runtime_core epl_loopback_only)
 target_include_directories(epl_runtime_core PUBLIC .)
 target_include_directories(epl_runtime_core SYSTEM PRIVATE ${EPL_MPI_INCLUDE_DIR} ${proto_dir})
 target_link_libraries(epl_runtime_core
-  PUBLIC epl_cpu_routines nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS}
+  PUBLIC epl_cpu_library_calls nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS}
          # Codegen/CPU/Link.cpp names these too.
          protobuf-lite absl_crc32c absl_log_internal_check_op absl_log_internal_message
          absl_log_internal_nullguard z

@@ -190,8 +190,8 @@ Error Config::addFile(StringRef path) {
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF"))
     return createStringError(path + ": the file is UTF-16; save it as UTF-8");
   // The parser recurses, and a config has two levels.
-  constexpr size_t mostBrackets = 256;
-  if (text.count('{') + text.count('[') > mostBrackets)
+  constexpr size_t maxBrackets = 256;
+  if (text.count('{') + text.count('[') > maxBrackets)
     return createStringError(path + ": too many brackets for a config");
   Expected<json::Value> parsed = json::parse(text);
   if (!parsed)

@@ -4,29 +4,29 @@ epl_add_library(epl_transforms
   Differentiate/Differentiate.cpp
   Differentiate/LossScale.cpp
   Differentiate/Update.cpp
+  Evaluation/DeriveEvaluation.cpp
+  Evaluation/MaskPadding.cpp
+  Evaluation/Totals.cpp
   Memory/Activations.cpp
+  Memory/BucketGradients.cpp
   Memory/FetchWeights.cpp
+  Memory/FlatShardBuckets.cpp
   Memory/Offload.cpp
   Memory/Rematerialize.cpp
-  Memory/RunBuckets.cpp
   Memory/ShardState.cpp
   Partition/AxisPlan.cpp
-  Memory/BucketGradients.cpp
   Partition/Factors.cpp
   Partition/InsertCollectives.cpp
   Partition/Localize.cpp
-  Evaluation/MaskPadding.cpp
   Partition/MicroBatches.cpp
   Partition/PropagateLayouts.cpp
   Partition/ShareMicroBatches.cpp
   Partition/SplitWeights.cpp
-  Evaluation/Totals.cpp
   Pipeline.cpp
   Precision/CompressGradients.cpp
   Precision/MixPrecision.cpp
   Prepare/Configure.cpp
   Prepare/Decompose.cpp
-  Evaluation/DeriveEvaluation.cpp
   Prepare/DeviceLists.cpp
   Prepare/DivideBatchNorm.cpp
   Prepare/HoistSlices.cpp

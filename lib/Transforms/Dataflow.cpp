@@ -8,7 +8,7 @@ namespace epl {
 
 bool isView(Operation *op) {
   return isa<nn::BroadcastOp, nn::ReshapeOp, nn::TransposeOp, nn::SliceOp,
-             nn::InRangeOp, ShardOp, GradientOp, RecallOp>(op);
+             nn::InRangeOp, ShardOp, GradientOp, OptimizationBarrierOp>(op);
 }
 
 bool isMovement(Operation *op) {

@@ -21,12 +21,12 @@ void buildPartitionPipeline(OpPassManager &passes, Config options) {
   // Needs batch norm whole, and leaves evaluation alone.
   passes.addPass(createDivideBatchNorm());
   passes.addPass(createDecompose({nn::KeptUntil::Differentiation}));
-  // Folds transposes into products, so that gradients inherit none.
+  // Folds transposes into matmuls, so that gradients inherit none.
   addCleanup(passes);
   // Needs dropout apart, so that each element keeps its position.
   passes.addPass(createHoistSlices());
   addCleanup(passes);
-  // Weighs the products as they will run.
+  // Weighs the matmuls as they will run.
   passes.addPass(createAssignStages());
   // Needs means whole, to divide them by the real rows.
   passes.addPass(createMaskPadding());

@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     import torch
 
 
-
 def _new_key(place: str) -> str:
     """Each run of `forward` makes its scopes anew, and training and evaluation must agree on them."""
     if in_force.made_in_forward is None:

@@ -18,7 +18,7 @@ from jobs import samples
 from support import tools
 
 WIDTH, BATCH, BLOCK = 64, 256, 1000
-MOST_GROWTH_MIB = 2
+MAX_GROWTH_MIB = 2
 
 
 class Regression(torch.nn.Linear):
@@ -59,7 +59,7 @@ def main():
                 )
                 peaks.setdefault(path.name, []).append(peak)
                 print(f"{path.name:18}{count:10}{path.stat().st_size / 2**20:10.0f}{peak:10.1f}", flush=True)
-    if grown := [name for name, (small, large) in peaks.items() if large > small + MOST_GROWTH_MIB]:
+    if grown := [name for name, (small, large) in peaks.items() if large > small + MAX_GROWTH_MIB]:
         sys.exit(f"memory grew with the data in {', '.join(grown)}")
 
 

@@ -29,11 +29,13 @@ struct Matrix {
       std::swap(rows, columns);
     require(leading >= std::max(rows, 1), "the leading dimension of ", name,
             " is ", leading, ", less than its ", rows, " stored rows");
-    bytes = (int64_t{leading} * (columns - 1) + rows) * widthOf(format);
+    bytes = (int64_t{leading} * (columns - 1) + rows) *
+            tensorParallelSizeOf(format);
   }
 
   FloatArray at(uint64_t address) const {
-    require(address % widthOf(format) == 0, name, " is not aligned");
+    require(address % tensorParallelSizeOf(format) == 0, name,
+            " is not aligned");
     return {machine().contentsOf(address, bytes), format};
   }
   int64_t indexOf(int64_t row, int64_t column) const {
@@ -88,9 +90,9 @@ public:
 
   Addresses strided(Addresses first, std::array<long long, 3> strides,
                     int64_t index) const {
-    return {first[0] + index * strides[0] * widthOf(a.format),
-            first[1] + index * strides[1] * widthOf(b.format),
-            first[2] + index * strides[2] * widthOf(c.format)};
+    return {first[0] + index * strides[0] * tensorParallelSizeOf(a.format),
+            first[1] + index * strides[1] * tensorParallelSizeOf(b.format),
+            first[2] + index * strides[2] * tensorParallelSizeOf(c.format)};
   }
 
 private:

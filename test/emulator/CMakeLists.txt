@@ -1,4 +1,4 @@
-# The doubles are one library, under the names of all four that it stands in for.
+# The emulator is one library, under the names of all four that it stands in for.
 add_library(epl_emulator SHARED
   Blas.cpp
   Dnn.cpp

@@ -24,7 +24,9 @@ struct Packed {
   FloatArray at(const void *address) const {
     require(reinterpret_cast<uint64_t>(address) % 16 == 0,
             "a tensor is not aligned to 16 bytes");
-    return {machine().contentsOf(address, count() * widthOf(format)), format};
+    return {
+        machine().contentsOf(address, count() * tensorParallelSizeOf(format)),
+        format};
   }
 
   Format format = Format::F32;

@@ -276,9 +276,9 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned gridY,
                 sharedBytes == 0 && extra == nullptr,
             "only plain launches in one dimension are emulated");
     require(blocks >= 1 && blocks <= INT32_MAX, "a grid of ", blocks);
-    require(threads >= 1 && threads <= function->mostThreads, "a block of ",
+    require(threads >= 1 && threads <= function->maxThreads, "a block of ",
             threads, " threads, where ", function->name, " allows ",
-            function->mostThreads);
+            function->maxThreads);
     trace('K');
     machine().enqueueNow(stream, [=, values = function->pack(arguments)] {
       ptx::run(*function, blocks, threads, values);

@@ -1,5 +1,5 @@
-// An emulated GPU's memory and streams, which all the doubles share. They
-// follow NVIDIA's documents, and refuse what those leave undefined.
+// An emulated GPU's memory and streams, which all the emulated libraries share.
+// They follow NVIDIA's documents, and refuse what those leave undefined.
 // docs/cuda.md lists the variables that set them up.
 
 #ifndef EPL_TEST_EMULATOR_MACHINE_H

@@ -36,7 +36,7 @@ struct Statement {
 struct Entry {
   std::vector<Variable> parameters, variables;
   std::vector<Statement> statements;
-  unsigned mostThreads = 1024;
+  unsigned maxThreads = 1024;
 };
 
 struct Module {
@@ -75,7 +75,7 @@ struct Kernel {
   std::vector<std::byte> pack(void *const *arguments) const;
 
   std::string name;
-  unsigned mostThreads = 0;
+  unsigned maxThreads = 0;
   std::vector<Instruction> instructions;
   uint32_t registerCount = FirstFree;
   std::vector<std::pair<uint32_t, uint64_t>> constants;

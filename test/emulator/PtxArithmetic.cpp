@@ -116,7 +116,7 @@ Handler floatHandler(Instruction &instruction, Opcode &opcode, Type type) {
 /// Runs `widened` on each 16-bit float of the operands. `modes[3]` is their
 /// format, `modes[4]` how many a register has, and `modes[5]` 1 for a
 /// comparison, which has a predicate for each.
-void onNarrowFloats(Thread &thread, const Instruction &i) {
+void onLowPrecisionFloats(Thread &thread, const Instruction &i) {
   auto format = static_cast<Format>(i.modes[3]);
   size_t halves = i.modes[4], results = i.modes[5] != 0 ? halves : 1;
   Instruction plain = i;
@@ -232,7 +232,7 @@ auto highHalf(T a, T b) {
 }
 
 /// The addend is as wide as the result. `modes` has the factors' bits and sign.
-void multiplyWide(Thread &thread, const Instruction &i) {
+void multiplyInF32(Thread &thread, const Instruction &i) {
   auto at = [&](size_t k) {
     return extend(thread.registers[i.operands[k]], i.modes[0], i.modes[1] != 0);
   };
@@ -350,7 +350,7 @@ Handler integerHandler(Instruction &instruction, Opcode &opcode, Type type) {
       {"setp.le", onIntegers(type, [](auto a, auto b) { return a <= b; })},
       {"setp.gt", onIntegers(type, [](auto a, auto b) { return a > b; })},
       {"setp.ge", onIntegers(type, [](auto a, auto b) { return a >= b; })},
-      {"mul.wide", multiplyWide}, {"mad.wide", multiplyWide},
+      {"mul.wide", multiplyInF32}, {"mad.wide", multiplyInF32},
       {"shl", shift<true>}, {"shr", shift<false>},
       {"bfe", extractField}, {"bfi", insertField},
       {"prmt", apply<uint32_t, decltype(permuteBytes)>}};
@@ -393,7 +393,7 @@ Handler arithmeticHandler(Instruction &instruction, Opcode &opcode) {
   instruction.modes[3] = static_cast<uint8_t>(type.format());
   instruction.modes[4] = type.isPair ? 2 : 1;
   instruction.modes[5] = opcode.name == "setp" ? 1 : 0;
-  return instruction.widened != nullptr ? onNarrowFloats : nullptr;
+  return instruction.widened != nullptr ? onLowPrecisionFloats : nullptr;
 }
 
 } // namespace emulator::ptx

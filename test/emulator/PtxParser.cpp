@@ -117,7 +117,7 @@ private:
     std::vector<std::string> limits = split(takeUntil('{'), " \t\n,");
     if (auto limit = std::ranges::find(limits, ".maxntid");
         limit != limits.end())
-      entry.mostThreads = std::stoul(limit[1]);
+      entry.maxThreads = std::stoul(limit[1]);
 
     for (int depth = 1; depth > 0;) {
       require(skipBlanks(), "a kernel has no end");
@@ -145,7 +145,7 @@ class Decoder {
 public:
   Decoder(const Module &code, const std::string &name)
       : code(code), entry(code.entries.at(name)),
-        kernel{name, entry.mostThreads} {}
+        kernel{name, entry.maxThreads} {}
 
   Kernel decode() && {
     for (const Variable &parameter : entry.parameters)

@@ -1,7 +1,7 @@
 // Runs each of the runtime's NCCL transfers in a group of one rank, where the
 // result is the input. A job of one rank has none, so it would not try them.
 
-#include "CUDA/Channel.h"
+#include "CUDA/NcclCommunicator.h"
 #include "Support/Messages.h"
 
 #include <cstdio>
@@ -12,9 +12,9 @@ using namespace epl::runtime;
 static void checkTransfers() {
   constexpr int64_t bytes = 1 << 20;
   cuda::Gpu gpu({});
-  cuda::Channel channel(gpu, 0, 1, [](std::span<std::byte>) {});
+  cuda::NcclCommunicator communicator(gpu, 0, 1, [](std::span<std::byte>) {});
   gpu.watch = [&](double seconds) {
-    channel.checkHealth();
+    communicator.checkHealth();
     if (seconds > 60)
       fail("a transfer has not finished in a minute");
   };
@@ -29,9 +29,9 @@ static void checkTransfers() {
   auto attempt = [&](const char *what, std::byte *input, auto start) {
     gpu.clear(target.get(), bytes)();
     gpu.copy(input, sent.get(), bytes, gpu.compute());
-    channel.isDone(start());
+    communicator.isDone(start());
     gpu.copy(got.get(), target.get(), bytes, gpu.compute());
-    gpu.awaitCompute();
+    gpu.synchronizeCompute();
     if (std::memcmp(got.get(), sent.get(), bytes) != 0)
       fail(what, " changed its input");
     ++count;
@@ -41,20 +41,20 @@ static void checkTransfers() {
     int64_t elements = bytes / byteWidth(type);
     for (Reduction kind : {Reduction::Sum, Reduction::Max, Reduction::Min})
       attempt("an all-reduce", target.get(), [&] {
-        return channel.startAllReduce(target.get(), elements, type, kind);
+        return communicator.startAllReduce(target.get(), elements, type, kind);
       });
     attempt("a reduce-scatter", source.get(), [&] {
-      return channel.startReduceScatter(source.get(), elements, type,
-                                        target.get());
+      return communicator.startReduceScatter(source.get(), elements, type,
+                                             target.get());
     });
   }
   attempt("an all-gather", source.get(), [&] {
-    return channel.startAllGather(source.get(), bytes, target.get());
+    return communicator.startAllGather(source.get(), bytes, target.get());
   });
   attempt("a grouped send and receive", source.get(), [&] {
-    return channel.startAllToAll(source.get(), bytes, target.get());
+    return communicator.startAllToAll(source.get(), bytes, target.get());
   });
-  channel.close();
+  communicator.close();
   std::printf("%d transfers with one rank on %s\n", count, gpu.name().c_str());
 }
 

@@ -14,7 +14,7 @@ import epl
 
 HERE = Path(__file__).resolve().parent
 NCCL_CHECK = HERE.parents[1] / "build" / "gpu" / "nccl-check"
-MOST_MIB = 50
+MAX_MIB = 50
 
 
 def call(folder: Path, *command: str) -> None:
@@ -51,7 +51,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="tools/dev gpu-kit", description=__doc__)
     parser.add_argument("folder", type=Path, help="a new folder")
     parser.add_argument("--arch", default="sm_80,sm_90", help="as for epl-translate")
-    parser.add_argument("--rehearsal", action="store_true", help="tiny jobs, to try the script under the doubles")
+    parser.add_argument("--rehearsal", action="store_true", help="tiny jobs, to try the script under the emulator")
     options = parser.parse_args()
     kit = options.folder.resolve()
     if kit.exists():
@@ -63,8 +63,8 @@ def main() -> None:
         partial = Path(scratch) / "kit"
         fill(partial, REHEARSAL if options.rehearsal else JOBS, options.arch)
         size = sum(path.stat().st_size for path in partial.rglob("*")) / 2**20
-        if size >= MOST_MIB:
-            sys.exit(f"error: the kit takes {size:.0f} MiB, and should stay under {MOST_MIB}")
+        if size >= MAX_MIB:
+            sys.exit(f"error: the kit takes {size:.0f} MiB, and should stay under {MAX_MIB}")
         partial.rename(kit)
     print(f"{kit} takes {size:.0f} MiB. Copy it to a machine with a GPU, and there: python {kit.name}/run.py")
 

@@ -14,7 +14,7 @@ from .host import BUILD, ROOT, Failure, core_count, say
 SOURCE_FOLDERS = ("examples", "include", "lib", "python_bindings", "test", "tools")
 NEEDS_CUDA = ("lib/Runtime/CUDA", "test/emulator", "test/gpu", "test/unit/cuda")
 QUICK_PYTHON_TESTS = ("test/python/numerics/test_optimizers.py", "test/python/examples/test_mlp.py")
-MOST_TEST_WORKERS = 4
+MAX_TEST_WORKERS = 4
 
 
 def _command(variables: Mapping[str, str], *words: str | Path) -> Callable[[], bool]:
@@ -54,7 +54,7 @@ def test(variables: Mapping[str, str], quick: bool) -> None:
     steps = {program.name: _command(variables, program, "--gtest_brief=1") for program in programs}
     steps["lit"] = _command(variables, "lit", "--succinct", "--verbose", "test/lit")
     # A file's tests share what they compile, so they stay on one worker. The workers fill the cores.
-    workers = [f"--numprocesses={min(core_count(), MOST_TEST_WORKERS)}", "--dist=loadfile"]
+    workers = [f"--numprocesses={min(core_count(), MAX_TEST_WORKERS)}", "--dist=loadfile"]
     selection = QUICK_PYTHON_TESTS if quick else ("test/python",)
     steps["pytest"] = _command({**variables, "OMP_NUM_THREADS": "1"}, "pytest", "--quiet", *workers, *selection)
     _run_all(steps)

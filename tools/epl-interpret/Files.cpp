@@ -2,8 +2,8 @@
 
 #include "Files.h"
 
-#include "Weights/State.h"
 #include "Support/Messages.h"
+#include "Weights/State.h"
 
 namespace epl::interpreter {
 namespace {

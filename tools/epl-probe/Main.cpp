@@ -1,11 +1,11 @@
 // Measures this machine, or a list of hosts, and prints a cluster spec.
 
-#include "Support/Processors.h"
-#include "Measure.h"
 #include "Collectives/MpiLibrary.h"
-#include "Launch/Mpirun.h"
 #include "Collectives/World.h"
+#include "Launch/Mpirun.h"
+#include "Measure.h"
 #include "Support/Messages.h"
+#include "Support/Processors.h"
 #include "Support/Stopwatch.h"
 
 #include <algorithm>
@@ -56,8 +56,8 @@ std::string measureAsRank() {
     }
     return least;
   };
-  constexpr int mostText = 4096, allBytes = 16 << 20;
-  std::string text = gather(measureOwnCores(), mostText);
+  constexpr int maxText = 4096, allBytes = 16 << 20;
+  std::string text = gather(measureOwnCores(), maxText);
   std::erase(text, '\0');
   int part = allBytes / size;
   if (size > 1)

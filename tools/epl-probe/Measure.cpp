@@ -31,10 +31,10 @@ double threadSeconds() {
 template <typename Work>
 double medianSeconds(Work work) {
   constexpr double secondsForEach = 0.08;
-  constexpr size_t leastRuns = 3;
+  constexpr size_t minRuns = 3;
   std::vector<double> runs;
   for (double first = threadSeconds(), now = first;
-       runs.size() < leastRuns || now - first < secondsForEach;) {
+       runs.size() < minRuns || now - first < secondsForEach;) {
     work();
     runs.push_back(threadSeconds() - now);
     now += runs.back();
@@ -90,7 +90,7 @@ private:
   int64_t bytes = 0;
 };
 
-double productFlops(ElementType type) {
+double matmulFlops(ElementType type) {
   constexpr int64_t rows = 512, side = 768;
   Bench bench;
   View a = bench.tensor({rows, side}, type),
@@ -182,9 +182,9 @@ std::string measureHost() {
     double best = 0;
   };
   std::vector<Rate> rates{
-      {"f32_flops", [] { return productFlops(ElementType::F32); }},
-      {"f16_flops", [] { return productFlops(ElementType::F16); }},
-      {"bf16_flops", [] { return productFlops(ElementType::BF16); }},
+      {"f32_flops", [] { return matmulFlops(ElementType::F32); }},
+      {"f16_flops", [] { return matmulFlops(ElementType::F16); }},
+      {"bf16_flops", [] { return matmulFlops(ElementType::BF16); }},
       {"convolution_flops", convolutionFlops},
       {"attention_flops", attentionFlops},
       {"vector_ops", [] { return ops * streamRate<ops>(inCache, 256); }},

@@ -65,7 +65,7 @@ struct CudaOptions {
   CpuOptions host;
   /// Such as "sm_90". Empty for sm_80 and sm_90.
   std::vector<std::string> archs;
-  /// Whether products and convolutions may round f32 factors to TF32.
+  /// Whether matmuls and convolutions may round f32 factors to TF32.
   bool allowsTf32 = false;
 };
 mlir::FailureOr<std::string> compileForCuda(mlir::ModuleOp module,

@@ -55,7 +55,7 @@ inline int64_t wrappingAdd(int64_t a, int64_t b) {
                               static_cast<uint64_t>(b));
 }
 
-/// The product modulo 2^64.
+/// The matmul modulo 2^64.
 inline int64_t wrappingMul(int64_t a, int64_t b) {
   return static_cast<int64_t>(static_cast<uint64_t>(a) *
                               static_cast<uint64_t>(b));

@@ -49,7 +49,7 @@ public:
   virtual void awaitCopy(uint64_t ticket) {}
 
   /// Waits for the work so far.
-  virtual void catchUp() {}
+  virtual void synchronize() {}
   /// The same, at the end of a function.
   virtual std::optional<BadIndex> finish() { return std::nullopt; }
 

@@ -5,8 +5,8 @@
 
 #include "epl/Runtime/Abi.h"
 #include "epl/Runtime/ElementType.h"
+#include "epl/Runtime/LibraryCall.h"
 #include "epl/Runtime/Reporting.h"
-#include "epl/Runtime/Routine.h"
 
 #include <map>
 #include <variant>
@@ -48,10 +48,12 @@ struct StateTensor : Tensor {
   std::optional<Initializer> initializer;
   std::optional<Shard> shard;
   /// If the replicas divide that part: how many of its elements each holds.
-  std::optional<int64_t> run;
+  std::optional<int64_t> flatShard;
 
   /// What one rank stores.
-  int64_t heldElements() const { return run.value_or(elementCount(shape)); }
+  int64_t heldElements() const {
+    return flatShard.value_or(elementCount(shape));
+  }
   Shape wholeShape() const;
 };
 
@@ -160,7 +162,7 @@ struct Frame {
 };
 
 /// One row of a schedule: a section, as its instructions [begin, end).
-struct Turn {
+struct ScheduleEntry {
   size_t begin = 0;
   size_t end = 0;
   int64_t microBatch = 0;
@@ -172,8 +174,8 @@ struct Function {
   std::vector<Output> outputs;
   bool wholeBatches = true;
   std::vector<Instruction> instructions;
-  /// Without micro-batches, a single turn of all the instructions.
-  std::vector<Turn> schedule;
+  /// Without micro-batches, a single entry of all the instructions.
+  std::vector<ScheduleEntry> schedule;
   /// How many of all replicas' micro-batches each takes. Empty if each takes
   /// its own.
   std::vector<int64_t> shares;
@@ -184,7 +186,7 @@ struct Function {
 };
 
 struct Stage {
-  int width = 1;
+  int tensorParallelSize = 1;
   /// Of both memory spaces.
   int64_t arenaBytes = 0;
   /// How many of those, at the end, are host memory.

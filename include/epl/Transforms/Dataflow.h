@@ -8,7 +8,7 @@
 
 namespace epl {
 
-/// Begins a name, in a product's location, that gives a layout and after ": "
+/// Begins a name, in a matmul's location, that gives a layout and after ": "
 /// its reason.
 inline constexpr llvm::StringLiteral layoutNotePrefix = "layout ";
 
@@ -43,7 +43,7 @@ OpSet downstreamOf(
 /// The operations that run for each micro-batch.
 OpSet repeatingOps(FunctionOp function);
 
-/// The weights' gradients, from where a product or a sum makes them up to their
+/// The weights' gradients, from where a matmul or a sum makes them up to their
 /// `epl.gradient` marks.
 ValueSet gradientValues(FunctionOp function);
 

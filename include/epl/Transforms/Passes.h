@@ -21,8 +21,8 @@ void buildMemoryPipeline(mlir::OpPassManager &passes,
                          llvm::ArrayRef<int64_t> amounts);
 
 /// For each stage, the largest of those amounts that changes anything.
-llvm::SmallVector<int64_t> mostRecomputation(ModelOp model,
-                                             const Config &config);
+llvm::SmallVector<int64_t> maxRecomputation(ModelOp model,
+                                            const Config &config);
 
 } // namespace epl
 

@@ -12,7 +12,7 @@ namespace epl {
 inline std::vector<int64_t> sharesOf(const Config &config) {
   return config.getIntegers("pipeline.replica_shares");
 }
-inline int64_t mostShareOf(const Config &config, int64_t microBatches) {
+inline int64_t maxShareOf(const Config &config, int64_t microBatches) {
   std::vector<int64_t> shares = sharesOf(config);
   return shares.empty() ? microBatches : *llvm::max_element(shares);
 }
@@ -20,7 +20,7 @@ inline int64_t mostShareOf(const Config &config, int64_t microBatches) {
 /// Holds the config's lists for stages, replicas and ranks against the mesh.
 mlir::LogicalResult checkDeviceLists(ModelOp model, const Config &config);
 
-/// The type that products take.
+/// The type that matmuls take.
 mlir::Type factorType(const Config &config, mlir::MLIRContext *context);
 
 inline bool checksGradients(const Config &config) {
@@ -40,9 +40,9 @@ mlir::LogicalResult transformLocalModel(
     llvm::function_ref<mlir::LogicalResult(ModelOp, const Config &)> transform);
 
 /// Bounds the schedules' tables.
-inline constexpr int64_t mostMicroBatches = 1 << 16;
+inline constexpr int64_t maxMicroBatches = 1 << 16;
 
-/// Products and table lookups: the work by which a model is split and cut.
+/// Matmuls and table lookups: the work by which a model is split and cut.
 inline bool isHeavy(mlir::Operation *op) {
   auto math = llvm::dyn_cast<nn::MathOpInterface>(op);
   return llvm::isa<nn::GatherOp>(op) ||

@@ -19,7 +19,7 @@ Expected<std::string> link(StringRef object, StringRef libraryFolder,
   if (hasGpu)
     arguments = {archive("cuda_runtime"), archive("runtime")};
   else
-    arguments = {archive("runtime"), archive("cpu_routines"), "-ldnnl"};
+    arguments = {archive("runtime"), archive("cpu_library_calls"), "-ldnnl"};
   arguments.insert(arguments.end(),
                    {"-fuse-ld=lld", "-fopenmp", "-ldl", "-lprotobuf-lite",
                     "-labsl_crc32c", "-labsl_log_internal_check_op",

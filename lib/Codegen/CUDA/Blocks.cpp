@@ -11,12 +11,12 @@ using namespace mlir;
 namespace epl::codegen::cuda {
 
 /// With this many, a thread may have all 255 registers.
-constexpr int64_t mostThreads = 256;
+constexpr int64_t maxThreads = 256;
 /// Two vectors for each thread.
-constexpr int64_t blockWork = 2 * vectorLanes * mostThreads;
+constexpr int64_t blockWork = 2 * vectorLanes * maxThreads;
 /// Four copies of a longer formula would run out of registers.
-constexpr int64_t mostVectorisedScalars = 256;
-constexpr int64_t mostOwners = 64, entriesPerOwner = 128;
+constexpr int64_t maxVectorisedScalars = 256;
+constexpr int64_t maxOwners = 64, entriesPerOwner = 128;
 
 static int64_t roundUpToPowerOfTwo(int64_t count) {
   return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(count)));
@@ -64,7 +64,7 @@ static int64_t chooseTasksPerBlock(const Kernel &kernel,
     // A warp for each short row, or a warp's width of columns.
     int64_t results = warpSize;
     if (reducesRows(nest, formulas))
-      results = nest.serial.range <= blockWork ? mostThreads / warpSize : 1;
+      results = nest.serial.range <= blockWork ? maxThreads / warpSize : 1;
     least = std::max(least, llvm::divideCeilSigned(
                                 results, nest.parallel.range / kernel.tasks));
   }
@@ -73,7 +73,7 @@ static int64_t chooseTasksPerBlock(const Kernel &kernel,
   int64_t sharedBytes = 0;
   for (Buffer *local : localsOf(kernel))
     sharedBytes += local->bytes() / kernel.tasks;
-  while (tasks > 1 && tasks * sharedBytes > gpuTarget.mostPrivateBytes)
+  while (tasks > 1 && tasks * sharedBytes > gpuTarget.maxPrivateBytes)
     tasks /= 2;
   return std::min(tasks, kernel.tasks);
 }
@@ -94,14 +94,14 @@ Grid chooseGrid(const Kernel &kernel, const Formulas &formulas) {
     if (!isSerial(nest) || nest.kind == Nest::Kind::Reduce)
       useful = useful * nest.serial.range / vectorLanes;
     grid.threads = std::max(grid.threads,
-                            roundUpToPowerOfTwo(std::min(useful, mostThreads)));
+                            roundUpToPowerOfTwo(std::min(useful, maxThreads)));
     grid.needs64Bits |= needs64Bits(nest, formulas);
   }
   const Nest &first = kernel.nests.front();
   if (std::optional<Digit> row = scatteredDigit(first, formulas);
       row && kernel.nests.size() == 1)
     grid.owners = std::clamp(first.serial.range / entriesPerOwner, int64_t{1},
-                             std::min(mostOwners, row->extent));
+                             std::min(maxOwners, row->extent));
   return grid;
 }
 
@@ -148,7 +148,7 @@ static Walk vectorise(const Nest &nest, Variable counter, const Grid &grid,
   walkNest(nest, formulas, [&](const Scalar &) { ++scalars; });
   bool pays =
       counter.range % vectorLanes == 0 && length % vectorLanes == 0 &&
-      scalars <= mostVectorisedScalars &&
+      scalars <= maxVectorisedScalars &&
       llvm::any_of(nest.accesses, [&](const Access &access) {
         return isVector(access.buffer, access.address, wide, grid, formulas);
       });

@@ -7,9 +7,9 @@ using namespace mlir;
 namespace epl::codegen {
 
 /// Enough to hide the cost of starting a task, and small enough for the cache.
-constexpr int64_t leastTaskWork = 4096;
+constexpr int64_t minTaskWork = 4096;
 /// A task that walks down columns needs whole cache lines, and several of them.
-constexpr int64_t leastColumns = 128;
+constexpr int64_t minColumns = 128;
 
 /// The units at which the nest's indices cut a counter.
 static std::set<int64_t> cutsOf(const Nest &nest, Variable counter,
@@ -91,11 +91,11 @@ int64_t chooseTasks(const Kernel &kernel, const Formulas &formulas) {
     SmallVector<Loop> loops = loopsOf(nest, 1, formulas);
     if (nest.serial.range > 1 && loops.back().counter == nest.parallel)
       most = std::min(most, nest.parallel.range /
-                                std::min(loops.back().extent, leastColumns));
+                                std::min(loops.back().extent, minColumns));
   }
-  if (work < leastParallelWork)
+  if (work < minParallelWork)
     return 1;
-  most = std::min(most, work / leastTaskWork);
+  most = std::min(most, work / minTaskWork);
 
   std::set<int64_t> counts = divisorsOf(kernel.tasks);
   std::erase_if(counts, [&](int64_t tasks) { return tasks > most; });

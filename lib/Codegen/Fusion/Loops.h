@@ -10,7 +10,7 @@ namespace epl::codegen {
 enum CounterRole : uint8_t { ParallelCounter, SerialCounter, FirstViewCounter };
 
 /// With fewer iterations, waking other threads costs more than it gains.
-inline constexpr int64_t leastParallelWork = 1 << 14;
+inline constexpr int64_t minParallelWork = 1 << 14;
 
 /// Walks `(counter / unit) % extent`.
 struct Loop {

@@ -103,7 +103,7 @@ Index Formulas::positionInWhole(Value part, Value whole, StringAttr axis,
 }
 
 Index Formulas::sourcePosition(Operation *op, const Index &position) {
-  if (isa<nn::ReshapeOp, nn::InRangeOp, GradientOp, RecallOp>(op))
+  if (isa<nn::ReshapeOp, nn::InRangeOp, GradientOp, OptimizationBarrierOp>(op))
     return position;
   if (auto shard = dyn_cast<ShardOp>(op))
     return positionInWhole(shard, shard.getInput(), shard.getAxisAttr(),

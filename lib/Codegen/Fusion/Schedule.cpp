@@ -13,11 +13,11 @@ namespace epl::codegen {
 /// Moving work further up would keep its results alive for too long.
 constexpr size_t stepsSearched = 8;
 /// Bounds the time that one kernel takes to compile.
-constexpr size_t mostNests = 16;
+constexpr size_t maxNests = 16;
 /// A GPU kernel takes 4 KiB of arguments.
-constexpr size_t mostBuffers = 384;
+constexpr size_t maxBuffers = 384;
 /// More streams than this defeat the prefetchers.
-constexpr size_t mostMergedStores = 6;
+constexpr size_t maxMergedStores = 6;
 
 void Schedule::listAccesses(Nest &nest) const {
   nest.accesses.clear();
@@ -62,7 +62,7 @@ static int64_t tasksOn(const Nest &nest, const Buffer *buffer) {
 /// Whether `next` can run in the same iterations as `last`.
 static bool canMerge(const Nest &last, const Nest &next) {
   if (last.kind != Nest::Kind::Assign || next.kind != Nest::Kind::Assign ||
-      last.parallel != next.parallel || last.stores.size() >= mostMergedStores)
+      last.parallel != next.parallel || last.stores.size() >= maxMergedStores)
     return false;
   for (const Access &earlier : last.accesses)
     for (const Access &later : next.accesses)
@@ -80,8 +80,8 @@ static void noteUses(Step &step, const Nest &nest) {
 
 bool Schedule::join(Step &step, const Nest &nest) {
   auto *kernel = std::get_if<Kernel>(&step.work);
-  if (!kernel || kernel->nests.size() >= mostNests ||
-      step.uses.size() + nest.accesses.size() > mostBuffers ||
+  if (!kernel || kernel->nests.size() >= maxNests ||
+      step.uses.size() + nest.accesses.size() > maxBuffers ||
       !sharesData(nest, step))
     return false;
 
@@ -97,8 +97,8 @@ bool Schedule::join(Step &step, const Nest &nest) {
   }
   // On a GPU each task has many threads, and another kernel costs more.
   const Target &target = targetOf(nest);
-  if (work / (target.isGpu ? tasks : 1) >= leastParallelWork &&
-      tasks < target.fewestTasks &&
+  if (work / (target.isGpu ? tasks : 1) >= minParallelWork &&
+      tasks < target.minTasks &&
       tasks < std::max(kernel->tasks, nest.parallel.range))
     return false;
 

@@ -133,7 +133,7 @@ void Schedule::shareMemory() {
   for (auto [index, step] : llvm::enumerate(steps)) {
     if (auto *kernel = std::get_if<Kernel>(&step.work)) {
       makePrivate(*kernel, index, lifetimes,
-                  targetOf(kernel->nests.front()).mostPrivateBytes);
+                  targetOf(kernel->nests.front()).maxPrivateBytes);
       overwriteInputs(*kernel, index, lifetimes);
     }
   }

@@ -7,9 +7,9 @@ using namespace mlir;
 namespace epl::codegen {
 
 /// About what it costs to write a value to memory and read it back.
-constexpr int64_t mostRecomputedWork = 48;
+constexpr int64_t maxRecomputedWork = 48;
 /// Bounds the size of a formula, and so the depth of recursion over it.
-constexpr int64_t mostInlinedWork = 256;
+constexpr int64_t maxInlinedWork = 256;
 
 bool isInlinable(Operation *op) {
   if (auto constant = dyn_cast<nn::ConstantOp>(op))
@@ -21,10 +21,10 @@ bool isInlinable(Operation *op) {
 int64_t workOf(Operation *op) {
   // Storing a widened value would only double its bytes.
   if (isView(op) || op->getNumOperands() == 0 ||
-      nn::isNarrow(op->getOperand(0)))
+      nn::isLowPrecision(op->getOperand(0)))
     return 0;
   if (isa<nn::SinOp, nn::CosOp, nn::PowOp>(op))
-    return mostRecomputedWork + 1; // Scalar library calls.
+    return maxRecomputedWork + 1; // Scalar library calls.
   if (isa<nn::ExpOp, nn::Expm1Op, nn::LogOp, nn::Log1pOp, nn::TanhOp, nn::ErfOp,
           nn::SigmoidOp, nn::RandomOp>(op))
     return 16;
@@ -53,16 +53,16 @@ struct Recipe {
 
 static void collectDemand(Value value, Demand &demand, int64_t depth = 0) {
   // So long a chain of views gets stored on the way.
-  if (depth > mostInlinedWork)
+  if (depth > maxInlinedWork)
     return;
   for (OpOperand &use : value.getUses()) {
     Operation *user = use.getOwner();
     if (isView(user)) {
-      demand.inMemory |= isa<nn::InRangeOp, RecallOp>(user);
+      demand.inMemory |= isa<nn::InRangeOp, OptimizationBarrierOp>(user);
       demand.repeated |= isa<nn::BroadcastOp>(user) &&
                          nn::countOf(user->getResult(0)) > nn::countOf(value);
       // Work that is done again reads from memory, whatever it is.
-      if (!isa<RecallOp>(user))
+      if (!isa<OptimizationBarrierOp>(user))
         collectDemand(user->getResult(0), demand, depth + 1);
       continue;
     }
@@ -82,7 +82,7 @@ static bool isCheapToRepeat(Value value, const Recipe &recipe) {
   int64_t elementsRead = 0;
   for (Value read : recipe.reads)
     elementsRead += std::min(nn::countOf(read), nn::countOf(value));
-  return recipe.work <= mostRecomputedWork &&
+  return recipe.work <= maxRecomputedWork &&
          2 * elementsRead <= 3 * nn::countOf(value);
 }
 
@@ -108,10 +108,10 @@ DenseSet<Value> chooseStored(FunctionOp function) {
     Demand demand;
     if (workOf(&op) > 0)
       collectDemand(value, demand);
-    bool narrows = isa<nn::CastOp>(op) && nn::isNarrow(value);
-    if (narrows || recipe.depth > mostInlinedWork || demand.inMemory ||
+    bool narrows = isa<nn::CastOp>(op) && nn::isLowPrecision(value);
+    if (narrows || recipe.depth > maxInlinedWork || demand.inMemory ||
         demand.repeated ||
-        (!demand.users.empty() && recipe.work > mostInlinedWork) ||
+        (!demand.users.empty() && recipe.work > maxInlinedWork) ||
         (demand.users.size() > 1 && !isCheapToRepeat(value, recipe)))
       stored.insert(value);
     else

@@ -34,12 +34,13 @@ int64_t ModelOp::getAxisSize(StringRef axis) {
 }
 
 int64_t ModelOp::getStageCount() {
-  return getWidths() ? getWidthsAttr().size() : 1;
+  return getTensorParallelSizes() ? getTensorParallelSizesAttr().size() : 1;
 }
 
 int64_t ModelOp::getAxisSize(StringRef axis, int64_t stage) {
-  return axis == splitAxis && getWidths() ? getWidthsAttr()[stage]
-                                          : getAxisSize(axis);
+  return axis == splitAxis && getTensorParallelSizes()
+             ? getTensorParallelSizesAttr()[stage]
+             : getAxisSize(axis);
 }
 
 int64_t ModelOp::getBatchSize() {
@@ -59,8 +60,9 @@ LogicalResult ModelOp::verify() {
       return emitOpError("needs a clip_norm above 0");
   if (getForm() == Form::Local && !getMesh())
     return emitOpError("in local form needs a mesh");
-  if (getWidths() || getSplits()) {
-    ArrayRef<int64_t> widths = getWidths().value_or(ArrayRef<int64_t>());
+  if (getTensorParallelSizes() || getSplits()) {
+    ArrayRef<int64_t> widths =
+        getTensorParallelSizes().value_or(ArrayRef<int64_t>());
     if (widths.empty() || !getSplits() ||
         getSplits()->size() != widths.size() ||
         *llvm::min_element(widths) < 1 ||
@@ -133,7 +135,7 @@ LogicalResult ParameterOp::verify() {
     return emitOpError("needs floats for a random initialiser");
   if (!init && getRole() == Role::Optimizer)
     return emitOpError("needs an init, since optimizer state is never loaded");
-  if (std::optional<ArrayRef<int64_t>> spread = getSpread()) {
+  if (std::optional<ArrayRef<int64_t>> spread = getUnshardedShape()) {
     int64_t replicas = getParentOp().getAxisSize(dataAxis);
     if (llvm::any_of(*spread, [](int64_t size) { return size < 1; }) ||
         !nn::hasWorkableShape(getType().clone(*spread)) ||
@@ -253,12 +255,12 @@ LogicalResult WriteOp::verifySymbolUses(SymbolTableCollection &symbols) {
 LogicalResult GradientOp::verifySymbolUses(SymbolTableCollection &symbols) {
   auto weight =
       symbols.lookupNearestSymbolFrom<ParameterOp>(*this, getParameterAttr());
-  if (weight && getRun() &&
+  if (weight && getFlatShard() &&
       getType() == weight.getType().clone(llvm::divideCeilSigned(
                        ShapedType::getNumElements(weight.getReplicaShape()),
                        weight.getParentOp().getAxisSize(dataAxis))))
     return success();
-  if (weight && getRun())
+  if (weight && getFlatShard())
     return emitOpError() << "is not one replica's run of "
                          << getParameterAttr();
   return verifyAccess(*this, symbols, getParameterAttr(), getType());

@@ -99,8 +99,9 @@ LogicalResult AllReduceOp::verify() { return verifyAwaited(*this); }
 int64_t ranksAlong(Operation *op, StringRef axis) {
   auto function = op->getParentOfType<FunctionOp>();
   ProgramOp program = function.getParentOp();
-  if (axis == splitAxis && function.getStage() < program.getWidths().size())
-    return program.getWidths()[function.getStage()];
+  if (axis == splitAxis &&
+      function.getStage() < program.getTensorParallelSizes().size())
+    return program.getTensorParallelSizes()[function.getStage()];
   return program.getMesh().getSize(axis);
 }
 

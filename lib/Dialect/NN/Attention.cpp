@@ -54,7 +54,7 @@ static IndexFactors headFactors(Operation *op) {
 
 /// The FLOPs of so many products over the query's width and over the value's.
 template <typename Op>
-static int64_t productFlops(Op op, int64_t overQuery, int64_t overValue) {
+static int64_t matmulFlops(Op op, int64_t overQuery, int64_t overValue) {
   int64_t scores = countOf(op.getLse()) * shapeOf(op.getKey())[2];
   return 2 * scores *
          (overQuery * shapeOf(op.getQuery())[3] +
@@ -71,8 +71,8 @@ LogicalResult AttentionGradOp::verify() {
 IndexFactors AttentionOp::getIndexFactors() { return headFactors(*this); }
 IndexFactors AttentionGradOp::getIndexFactors() { return headFactors(*this); }
 
-int64_t AttentionOp::getFlops() { return productFlops(*this, 1, 1); }
-int64_t AttentionGradOp::getFlops() { return productFlops(*this, 3, 2); }
+int64_t AttentionOp::getFlops() { return matmulFlops(*this, 1, 1); }
+int64_t AttentionGradOp::getFlops() { return matmulFlops(*this, 3, 2); }
 
 bool AttentionOp::hasGradient(unsigned operand) { return operand < 3; }
 bool AttentionGradOp::hasGradient(unsigned) { return false; }
@@ -100,7 +100,7 @@ SmallVector<Value> AttentionOp::decompose(MathBuilder &b) {
     scores = b.select(b.compare(Predicate::GT, column, row), -HUGE_VAL, scores);
   }
 
-  auto spread = [&](Value rows) { return b.spread(rows, scores, 3); };
+  auto spread = [&](Value rows) { return b.broadcastAlong(rows, scores, 3); };
   Value most = b.unary<DetachOp>(b.reduce(Reduction::Max, scores, 3));
   Value hidden = b.compare(Predicate::EQ, most, -HUGE_VAL);
   Value shift = b.select(hidden, 0.0, most);

@@ -38,11 +38,11 @@ SmallVector<Value> BatchNormOp::decompose(MathBuilder &b) {
   Value x = b.reshape(getInput(), shape);
   Shape axes = otherDims(rankOf(x), kept);
   Value mean = b.reduce(Reduction::Mean, x, axes);
-  Value centred = b.sub(x, b.spread(mean, x, axes));
+  Value centred = b.sub(x, b.broadcastAlong(mean, x, axes));
   Value variance = b.reduce(Reduction::Mean, b.square(centred), axes);
   Value scale = b.div(b.broadcast(getWeight(), shapeOf(mean), rankOf(mean) - 1),
                       b.sqrt(b.add(variance, getEpsilon().convertToDouble())));
-  Value result = b.mul(centred, b.spread(scale, x, axes));
+  Value result = b.mul(centred, b.broadcastAlong(scale, x, axes));
 
   auto overRuns = [&](Value each) {
     return runs > 1 ? b.reduce(Reduction::Mean, each, 0) : each;

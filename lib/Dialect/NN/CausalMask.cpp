@@ -42,9 +42,9 @@ static bool isIndexAlong(Value tensor, int64_t dim) {
 /// `key` exceeds that along `query`.
 static bool hidesFuture(Value tensor, int64_t query, int64_t key,
                         int depth = 0) {
-  constexpr int mostDepth = 12;
+  constexpr int maxDepth = 12;
   Operation *op = tensor.getDefiningOp();
-  if (!op || depth > mostDepth)
+  if (!op || depth > maxDepth)
     return false;
   if (sourceDim(op, query) >= 0 && sourceDim(op, key) >= 0)
     return hidesFuture(op->getOperand(0), sourceDim(op, query),

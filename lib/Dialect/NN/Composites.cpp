@@ -66,7 +66,7 @@ namespace {
 struct Exponentials {
   Exponentials(MathBuilder &b, Value input, int64_t axis)
       : most(b.reduce(Reduction::Max, input, axis)),
-        shifted(b.sub(input, b.spread(most, input, axis))),
+        shifted(b.sub(input, b.broadcastAlong(most, input, axis))),
         terms(b.exp(shifted)), total(b.sum(terms, axis)) {}
 
   Value most, shifted, terms, total;
@@ -79,25 +79,26 @@ LogicalResult LogSoftmaxOp::verify() { return verifyAxis(*this); }
 SmallVector<Value> SoftmaxOp::decompose(MathBuilder &b) {
   int64_t axis = getAxis();
   Exponentials parts(b, getInput(), axis);
-  return {
-      b.mul(parts.terms, b.spread(b.div(1.0, parts.total), getInput(), axis))};
+  return {b.mul(parts.terms,
+                b.broadcastAlong(b.div(1.0, parts.total), getInput(), axis))};
 }
 
 SmallVector<Value> LogSoftmaxOp::decompose(MathBuilder &b) {
   int64_t axis = getAxis();
   Exponentials parts(b, getInput(), axis);
-  return {b.sub(parts.shifted, b.spread(b.log(parts.total), getInput(), axis))};
+  return {b.sub(parts.shifted,
+                b.broadcastAlong(b.log(parts.total), getInput(), axis))};
 }
 
 Value SoftmaxOp::buildGradient(MathBuilder &b, unsigned, Value grad) {
   int64_t axis = getAxis();
   Value overlap = b.sum(b.mul(grad, getResult()), axis);
-  return b.mul(getResult(), b.sub(grad, b.spread(overlap, grad, axis)));
+  return b.mul(getResult(), b.sub(grad, b.broadcastAlong(overlap, grad, axis)));
 }
 
 Value LogSoftmaxOp::buildGradient(MathBuilder &b, unsigned, Value grad) {
   int64_t axis = getAxis();
-  Value total = b.spread(b.sum(grad, axis), grad, axis);
+  Value total = b.broadcastAlong(b.sum(grad, axis), grad, axis);
   return b.sub(grad, b.mul(b.exp(getResult()), total));
 }
 
@@ -119,16 +120,16 @@ SmallVector<Value> NormOp::decompose(MathBuilder &b) {
   int64_t axis = getAxis();
   Value x = getInput();
   if (getKind() == NormKind::Layer)
-    x = b.sub(x, b.spread(meanAlong(b, x, axis), x, axis));
+    x = b.sub(x, b.broadcastAlong(meanAlong(b, x, axis), x, axis));
   Value variance = meanAlong(b, b.square(x), axis);
   Value scale =
       b.div(1.0, b.sqrt(b.add(variance, getEpsilon().convertToDouble())));
-  return {b.mul(x, b.spread(scale, x, axis)), scale};
+  return {b.mul(x, b.broadcastAlong(scale, x, axis)), scale};
 }
 
 Value NormOp::buildGradient(MathBuilder &b, unsigned, Value grad) {
   int64_t axis = getAxis();
-  auto spread = [&](Value row) { return b.spread(row, grad, axis); };
+  auto spread = [&](Value row) { return b.broadcastAlong(row, grad, axis); };
   Value overlap = meanAlong(b, b.mul(grad, getResult()), axis);
   Value centred = getKind() == NormKind::Layer
                       ? b.sub(grad, spread(meanAlong(b, grad, axis)))
@@ -162,7 +163,9 @@ SmallVector<Value> CrossEntropyOp::decompose(MathBuilder &b) {
 
 Value CrossEntropyOp::buildGradient(MathBuilder &b, unsigned, Value grad) {
   int64_t axis = rankOf(getLabels());
-  auto spread = [&](Value row) { return b.spread(row, getInput(), axis); };
+  auto spread = [&](Value row) {
+    return b.broadcastAlong(row, getInput(), axis);
+  };
   Value probability = b.exp(b.sub(getInput(), spread(getLse())));
   // Lanes of 32 bits match those of the logits.
   Type index =

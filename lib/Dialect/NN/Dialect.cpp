@@ -30,10 +30,10 @@ Operation *NNDialect::materializeConstant(OpBuilder &builder, Attribute value,
 }
 
 bool hasWorkableShape(Type type) {
-  constexpr int64_t mostElements = int64_t{1} << 48;
+  constexpr int64_t maxElements = int64_t{1} << 48;
   int64_t count = 1;
   for (int64_t size : cast<RankedTensorType>(type).getShape()) {
-    if (size < 1 || size > mostElements / count)
+    if (size < 1 || size > maxElements / count)
       return false;
     count *= size;
   }
@@ -44,11 +44,11 @@ LogicalResult verifyOnePrecision(Operation *op) {
   Type element = elementTypeOf(op->getOperand(0));
   auto agrees = [&](Value tensor) {
     return !isFloat(tensor) || elementTypeOf(tensor) == element ||
-           cast<MathOpInterface>(op).staysWide(tensor);
+           cast<MathOpInterface>(op).staysF32(tensor);
   };
   if (llvm::all_of(op->getOperands(), agrees) &&
       llvm::all_of(op->getResults(), [&](Value result) {
-        return agrees(result) || !isNarrow(result);
+        return agrees(result) || !isLowPrecision(result);
       }))
     return success();
   return op->emitOpError("needs operands of one element type, and results of "

@@ -131,8 +131,8 @@ Value CastOp::buildGradient(MathBuilder &b, unsigned, Value grad) {
 }
 
 LogicalResult CastOp::verify() {
-  if ((isNarrow(getInput()) && !getType().getElementType().isF32()) ||
-      (isNarrow(getResult()) && !elementTypeOf(getInput()).isF32()))
+  if ((isLowPrecision(getInput()) && !getType().getElementType().isF32()) ||
+      (isLowPrecision(getResult()) && !elementTypeOf(getInput()).isF32()))
     return emitOpError("converts 16-bit floats to and from f32 only");
   return success();
 }

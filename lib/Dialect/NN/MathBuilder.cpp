@@ -99,7 +99,7 @@ Value MathBuilder::broadcast(Value input, Dims shape, Dims dims) {
   return createOrFold<BroadcastOp>(typeOf(input).clone(shape), input, dims);
 }
 
-Value MathBuilder::spread(Value reduced, Value full, Dims axes) {
+Value MathBuilder::broadcastAlong(Value reduced, Value full, Dims axes) {
   return broadcast(reduced, shapeOf(full), otherDims(rankOf(full), axes));
 }
 

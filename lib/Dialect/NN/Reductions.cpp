@@ -56,7 +56,7 @@ static double termCount(ReduceOp op) {
 
 Value ReduceOp::buildGradient(MathBuilder &b, unsigned, Value grad) {
   auto spread = [&](Value reduced) {
-    return b.spread(reduced, getInput(), getAxes());
+    return b.broadcastAlong(reduced, getInput(), getAxes());
   };
   if (getKind() == Reduction::Sum)
     return spread(grad);
@@ -95,7 +95,8 @@ IndexFactors ArgMaxOp::getIndexFactors() {
 SmallVector<Value> ArgMaxOp::decompose(MathBuilder &b) {
   Value input = getInput();
   int64_t axis = getAxis();
-  Value most = b.spread(b.reduce(Reduction::Max, input, axis), input, axis);
+  Value most =
+      b.broadcastAlong(b.reduce(Reduction::Max, input, axis), input, axis);
   Value equal = b.compare(Predicate::EQ, input, most);
   Value wins = b.binary<OrOp>(equal, b.compare(Predicate::NE, input, input));
   Value index = b.indexAlong(shapeOf(input), axis);

@@ -19,8 +19,8 @@ HeadTensor::HeadTensor(const View &view, const std::vector<int64_t> &shape) {
   rowStride = view.strides[2];
 }
 
-AttentionRoutine::AttentionRoutine(const Call &call, size_t fixedInputs,
-                                   size_t outputs)
+AttentionLibraryCall::AttentionLibraryCall(const Call &call, size_t fixedInputs,
+                                           size_t outputs)
     : hasBias(call.attributes.at("has_bias").get<bool>()) {
   commonRule.scale = call.attributes.at("scale").get<float>();
   commonRule.causal = call.attributes.at("causal").get<bool>();
@@ -58,15 +58,15 @@ AttentionRoutine::AttentionRoutine(const Call &call, size_t fixedInputs,
 }
 
 std::vector<int64_t>
-AttentionRoutine::perHead(std::initializer_list<int64_t> sizes) const {
+AttentionLibraryCall::perHead(std::initializer_list<int64_t> sizes) const {
   std::vector<int64_t> shape = {batchSize, heads};
   shape.insert(shape.end(), sizes);
   return shape;
 }
 
-AttentionRoutine::Task AttentionRoutine::plan(std::byte *arena,
-                                              std::byte *local,
-                                              int64_t index) const {
+AttentionLibraryCall::Task AttentionLibraryCall::plan(std::byte *arena,
+                                                      std::byte *local,
+                                                      int64_t index) const {
   int64_t head = index / parts;
   ScoreRule rule = commonRule;
   if (hasBias)

@@ -6,7 +6,7 @@
 #define EPL_LIB_RUNTIME_CPU_ATTENTION_H
 
 #include "AttentionScores.h"
-#include "Routines.h"
+#include "LibraryCalls.h"
 
 #include <span>
 
@@ -34,13 +34,13 @@ private:
   int64_t rowStride = 0;
 };
 
-class AttentionRoutine : public Routine {
+class AttentionLibraryCall : public LibraryCall {
 public:
   size_t scratchBytes() const override { return threads * workspace.bytes(); }
 
 protected:
   /// `fixedInputs` counts those before the optional bias.
-  AttentionRoutine(const Call &call, size_t fixedInputs, size_t outputs);
+  AttentionLibraryCall(const Call &call, size_t fixedInputs, size_t outputs);
 
   /// The work of one thread on one head.
   struct Task {

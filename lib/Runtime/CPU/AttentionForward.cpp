@@ -1,15 +1,15 @@
 // The forward pass of attention.
 
 #include "Attention.h"
-#include "BlockProduct.h"
+#include "BlockGemm.h"
 
 namespace epl::runtime::cpu {
 namespace {
 
-class AttentionForward final : public AttentionRoutine {
+class AttentionForward final : public AttentionLibraryCall {
 public:
   explicit AttentionForward(const Call &call)
-      : AttentionRoutine(call, 3, 2),
+      : AttentionLibraryCall(call, 3, 2),
         out(call.outputs[0], perHead({queryCount, valueWidth})),
         lse(call.outputs[1], perHead({queryCount})),
         paddedValueWidth(roundUp(valueWidth, panelWidth)),
@@ -63,7 +63,7 @@ private:
 
 } // namespace
 
-std::unique_ptr<Routine> prepareAttention(const Call &call) {
+std::unique_ptr<LibraryCall> prepareAttention(const Call &call) {
   return std::make_unique<AttentionForward>(call);
 }
 

@@ -1,7 +1,7 @@
 // The gradient of attention. It recomputes the probabilities block by block.
 
 #include "Attention.h"
-#include "BlockProduct.h"
+#include "BlockGemm.h"
 
 #include <algorithm>
 #include <functional>
@@ -9,10 +9,10 @@
 namespace epl::runtime::cpu {
 namespace {
 
-class AttentionGrad final : public AttentionRoutine {
+class AttentionGrad final : public AttentionLibraryCall {
 public:
   explicit AttentionGrad(const Call &call)
-      : AttentionRoutine(call, 6, 3),
+      : AttentionLibraryCall(call, 6, 3),
         lse(call.inputs[4], perHead({queryCount})),
         outGrad(call.inputs[5], perHead({queryCount, valueWidth})),
         dq(call.outputs[0], perHead({queryCount, keyWidth})),
@@ -130,7 +130,7 @@ private:
 
 } // namespace
 
-std::unique_ptr<Routine> prepareAttentionGrad(const Call &call) {
+std::unique_ptr<LibraryCall> prepareAttentionGrad(const Call &call) {
   return std::make_unique<AttentionGrad>(call);
 }
 

@@ -7,7 +7,7 @@
 
 namespace epl::runtime::cpu {
 
-/// How one head turns products of queries and keys into probabilities.
+/// How one head turns matmuls of queries and keys into probabilities.
 struct ScoreRule {
   int64_t keyCount = 0;
   float scale = 1;
@@ -34,13 +34,13 @@ struct ScoreBlock {
 
 ScoreBlock findScoreBlock(const ScoreRule &rule, Range queries);
 
-/// Replaces products by probabilities, after dropout, and stores each row's
+/// Replaces matmuls by probabilities, after dropout, and stores each row's
 /// log-sum-exp.
 void applySoftmax(const ScoreRule &rule, ScoreBlock block, float *scores,
                   float *lse, int64_t lseStride);
 
-/// Replaces products by probabilities as `applySoftmax` does, and the gradients
-/// of those by the gradients of the products. `scores` needs one spare row.
+/// Replaces matmuls by probabilities as `applySoftmax` does, and the gradients
+/// of those by the gradients of the matmuls. `scores` needs one spare row.
 void applySoftmaxGrad(const ScoreRule &rule, ScoreBlock block, float *scores,
                       float *gradients, const float *lse, int64_t lseStride);
 

@@ -1,16 +1,16 @@
 // Checks a convolution and chooses its algorithm.
 
 #include "Conv.h"
-#include "Routines.h"
+#include "LibraryCalls.h"
 
 #include <nlohmann/json.hpp>
 
 namespace epl::runtime::cpu {
 namespace {
 
-std::unique_ptr<Routine> prepare(ConvPass pass, const View &input,
-                                 const View &filter, const View &output,
-                                 const nlohmann::json &attributes) {
+std::unique_ptr<LibraryCall> prepare(ConvPass pass, const View &input,
+                                     const View &filter, const View &output,
+                                     const nlohmann::json &attributes) {
   require(filter.shape.size() > 2, "the filter needs a spatial dimension");
   Conv conv{
       pass,
@@ -32,19 +32,19 @@ std::unique_ptr<Routine> prepare(ConvPass pass, const View &input,
 
 } // namespace
 
-std::unique_ptr<Routine> prepareConv(const Call &call) {
+std::unique_ptr<LibraryCall> prepareConv(const Call &call) {
   call.requireCounts(2, 1);
   return prepare(ConvPass::Forward, call.inputs[0], call.inputs[1],
                  call.outputs[0], call.attributes);
 }
 
-std::unique_ptr<Routine> prepareConvInputGrad(const Call &call) {
+std::unique_ptr<LibraryCall> prepareConvInputGrad(const Call &call) {
   call.requireCounts(2, 1);
   return prepare(ConvPass::InputGrad, call.outputs[0], call.inputs[1],
                  call.inputs[0], call.attributes);
 }
 
-std::unique_ptr<Routine> prepareConvFilterGrad(const Call &call) {
+std::unique_ptr<LibraryCall> prepareConvFilterGrad(const Call &call) {
   call.requireCounts(2, 1);
   return prepare(ConvPass::FilterGrad, call.inputs[0], call.outputs[0],
                  call.inputs[1], call.attributes);

@@ -20,11 +20,11 @@ struct Conv {
 };
 
 /// These return null for a convolution that they cannot run, or not faster.
-std::unique_ptr<Routine> prepareWinogradConv(const Conv &conv);
-std::unique_ptr<Routine> prepareDirectConv(const Conv &conv);
+std::unique_ptr<LibraryCall> prepareWinogradConv(const Conv &conv);
+std::unique_ptr<LibraryCall> prepareDirectConv(const Conv &conv);
 
 /// Runs any convolution.
-std::unique_ptr<Routine> prepareOneDnnConv(const Conv &conv);
+std::unique_ptr<LibraryCall> prepareOneDnnConv(const Conv &conv);
 
 } // namespace epl::runtime::cpu
 

@@ -1,7 +1,7 @@
-// The forward pass and the filter gradient as products that read their windows
+// The forward pass and the filter gradient as matmuls that read their windows
 // straight from a padded copy of one image, through tables of offsets.
 
-#include "BlockProduct.h"
+#include "BlockGemm.h"
 #include "Conv.h"
 
 #include <algorithm>
@@ -9,7 +9,7 @@
 namespace epl::runtime::cpu {
 namespace {
 
-class DirectConv final : public Routine {
+class DirectConv final : public LibraryCall {
 public:
   explicit DirectConv(const Conv &conv)
       : conv(conv), inputs(conv.window.inputChannels),
@@ -51,7 +51,7 @@ public:
   }
 
 private:
-  /// The pixels of one product, which keep its operands in the first cache.
+  /// The pixels of one matmul, which keep its operands in the first cache.
   static constexpr int64_t blockPixels = 96;
 
   /// The offsets in the padded image of a grid of pixels.
@@ -156,7 +156,7 @@ private:
 
 } // namespace
 
-std::unique_ptr<Routine> prepareDirectConv(const Conv &conv) {
+std::unique_ptr<LibraryCall> prepareDirectConv(const Conv &conv) {
   const Window &window = conv.window;
   // oneDNN is as fast on pointwise filters, and forward over many channels.
   bool isFaster = conv.pass == ConvPass::Forward

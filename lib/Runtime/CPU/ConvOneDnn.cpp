@@ -75,7 +75,7 @@ dnnl::primitive_desc describePass(const Conv &conv, const memory::desc &input,
   return pass;
 }
 
-class OneDnnConv final : public Routine {
+class OneDnnConv final : public LibraryCall {
 public:
   explicit OneDnnConv(const Conv &conv) : stream(engine()) {
     const Window &window = conv.window;
@@ -159,7 +159,7 @@ private:
 
 } // namespace
 
-std::unique_ptr<Routine> prepareOneDnnConv(const Conv &conv) {
+std::unique_ptr<LibraryCall> prepareOneDnnConv(const Conv &conv) {
   return std::make_unique<OneDnnConv>(conv);
 }
 

@@ -29,7 +29,7 @@ Images targetOf(const Conv &conv) {
 }
 
 template <int Taps>
-class WinogradConv final : public Routine {
+class WinogradConv final : public LibraryCall {
 public:
   explicit WinogradConv(const Conv &conv)
       : conv(conv), tiling(conv.window.images, targetOf(conv)),
@@ -182,18 +182,18 @@ bool isWorthwhile(const Conv &conv) {
   Images covered = targetOf(conv);
   int64_t tiles = Tiling(window.images, covered).count;
   int64_t side = tileSide + window.axes.back().taps - 1;
-  int64_t directProducts =
+  int64_t directGemms =
       window.images * covered.height * covered.width * window.taps();
   int64_t copies =
       conv.pass == ConvPass::FilterGrad ? omp_get_max_threads() : 1;
-  return tiles >= minTiles && 2 * tiles * side * side <= directProducts &&
+  return tiles >= minTiles && 2 * tiles * side * side <= directGemms &&
          copies * side * side * window.inputChannels * window.outputChannels <=
              maxFilterFloats;
 }
 
 } // namespace
 
-std::unique_ptr<Routine> prepareWinogradConv(const Conv &conv) {
+std::unique_ptr<LibraryCall> prepareWinogradConv(const Conv &conv) {
   const Window &window = conv.window;
   int64_t taps = window.axes.back().taps;
   auto isDense = [&](const Axis &axis) {

@@ -1,4 +1,4 @@
-// Fetches what a product needs next, a cache line at a time, while it computes.
+// Fetches what a matmul needs next, a cache line at a time, while it computes.
 // The hardware does not foresee short rows that lie far apart, and a burst of
 // fetches would stall.
 

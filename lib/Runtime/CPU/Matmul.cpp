@@ -1,10 +1,10 @@
-// Batched matrix products. oneDNN's sgemm runs them, as its matmul primitive is
+// Batched matmuls. oneDNN's sgemm runs them, as its matmul primitive is
 // up to twice as slow on operands that are not packed beforehand. Large ones go
 // to `multiplyLarge` where that measured faster: on AVX2, and on AVX-512 if b
 // is transposed.
 
-#include "Product.h"
-#include "Routines.h"
+#include "Gemm.h"
+#include "LibraryCalls.h"
 
 #include <nlohmann/json.hpp>
 #include <oneapi/dnnl/dnnl.h>
@@ -16,11 +16,9 @@
 namespace epl::runtime::cpu {
 namespace {
 
-class Matmul final : public Routine, Product {
+class Matmul final : public LibraryCall, Gemm {
 public:
-  explicit Matmul(const Product &product) : Product(product) {
-    divideIfLarge();
-  }
+  explicit Matmul(const Gemm &product) : Gemm(product) { divideIfLarge(); }
 
   size_t scratchBytes() const override { return threads * workspace.bytes(); }
 
@@ -66,7 +64,7 @@ private:
       }
     }
     if (rowParts > 0)
-      workspace.add(largeProductWorkspace(best, a.transposed));
+      workspace.add(largeGemmWorkspace(best, a.transposed));
   }
 
   void multiplyPart(std::byte *arena, int64_t task, float *local) {
@@ -95,7 +93,7 @@ private:
                       c.matrix(arena, batchShape, batch));
     };
     // Inside a parallel region oneDNN keeps to the calling thread, and outside
-    // it uses all of them: the products left over are shared that way.
+    // it uses all of them: the matmuls left over are shared that way.
     int64_t even = batches - batches % threads;
     if (even > 0)
       parallelFor(threads, threads, [&](int64_t part, int) {
@@ -110,7 +108,7 @@ private:
       failed = true;
   }
 
-  int64_t rowParts = 0; // 0 if sgemm takes whole products
+  int64_t rowParts = 0; // 0 if sgemm takes whole matmuls
   int64_t columnParts = 0;
   ScratchLayout workspace; // of one thread
   std::atomic<bool> failed = false;
@@ -125,13 +123,13 @@ bool sgemm(BlockShape shape, Matrix a, Matrix b, Matrix c, bool adds) {
                     c.leading) == dnnl_success;
 }
 
-std::unique_ptr<Routine> prepareMatmul(const Call &call) {
+std::unique_ptr<LibraryCall> prepareMatmul(const Call &call) {
   call.requireCounts(2, 1);
   size_t rank = call.outputs[0].shape.size();
   require(rank >= 2 && call.inputs[0].shape.size() == rank &&
               call.inputs[1].shape.size() == rank,
           "operands must have one rank, of at least 2");
-  Product product(call.inputs[0], call.inputs[1], call.outputs[0]);
+  Gemm product(call.inputs[0], call.inputs[1], call.outputs[0]);
   require(product.a.type == product.b.type &&
               (product.c.type == product.a.type ||
                product.c.type == ElementType::F32),
@@ -140,7 +138,7 @@ std::unique_ptr<Routine> prepareMatmul(const Call &call) {
   require(!product.adds || product.c.type == ElementType::F32,
           "only a result of f32 can be added to");
   if (product.a.type != ElementType::F32)
-    return prepareNarrowProduct(product);
+    return prepareLowPrecisionGemm(product);
   return std::make_unique<Matmul>(product);
 }
 

@@ -1,4 +1,4 @@
-// What the routines that use oneDNN's primitives share.
+// What the library calls that use oneDNN's primitives share.
 
 #ifndef EPL_LIB_RUNTIME_CPU_ONEDNN_H
 #define EPL_LIB_RUNTIME_CPU_ONEDNN_H

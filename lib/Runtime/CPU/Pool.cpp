@@ -1,6 +1,6 @@
 // Pooling and its gradient, vectorised over channels.
 
-#include "Routines.h"
+#include "LibraryCalls.h"
 #include "Simd.h"
 #include "Window.h"
 
@@ -32,7 +32,7 @@ EPL_INLINE inline Floats<Lanes> findMaximum(const float *window, Taps taps,
   return best;
 }
 
-class Pooling : public Routine {
+class Pooling : public LibraryCall {
 protected:
   Pooling(const View &input, const View &output,
           const nlohmann::json &attributes)
@@ -209,12 +209,12 @@ private:
 
 } // namespace
 
-std::unique_ptr<Routine> preparePool(const Call &call) {
+std::unique_ptr<LibraryCall> preparePool(const Call &call) {
   call.requireCounts(1, 1);
   return std::make_unique<Pool>(call);
 }
 
-std::unique_ptr<Routine> preparePoolGrad(const Call &call) {
+std::unique_ptr<LibraryCall> preparePoolGrad(const Call &call) {
   call.requireCounts(2, 1);
   return std::make_unique<PoolGrad>(call);
 }

@@ -1,9 +1,9 @@
-// What all routines share: argument checks, scratch layout and threading.
+// What all library calls share: argument checks, scratch layout and threading.
 
 #ifndef EPL_LIB_RUNTIME_CPU_SUPPORT_H
 #define EPL_LIB_RUNTIME_CPU_SUPPORT_H
 
-#include "epl/Runtime/Routine.h"
+#include "epl/Runtime/LibraryCall.h"
 
 #include <omp.h>
 

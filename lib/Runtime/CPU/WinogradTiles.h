@@ -3,7 +3,7 @@
 #ifndef EPL_LIB_RUNTIME_CPU_WINOGRADTILES_H
 #define EPL_LIB_RUNTIME_CPU_WINOGRADTILES_H
 
-#include "BlockProduct.h"
+#include "BlockGemm.h"
 #include "Support.h"
 #include "Winograd.h"
 

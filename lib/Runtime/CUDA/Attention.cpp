@@ -1,7 +1,7 @@
 // Attention: by the fused kernels where they fit, and otherwise as batched
-// products and a softmax, a block of queries at a time.
+// matmuls and a softmax, a block of queries at a time.
 
-#include "CUDA/Routines.h"
+#include "CUDA/LibraryCalls.h"
 #include "Support/Messages.h"
 
 #include <nlohmann/json.hpp>
@@ -72,14 +72,13 @@ public:
   ScoreBlocks(Call &call, const ScoreRule &rule)
       : arguments{rule}, call(call),
         batchAndHeads{call.inputs[0].shape[0], rule.heads} {
-    // Products need tall blocks. Low ones skip more of what `causal` hides, and
+    // Matmuls need tall blocks. Low ones skip more of what `causal` hides, and
     // keep memory linear in the sequence's length.
-    constexpr int64_t fewestRows = 16, mostRows = 256, mostScores = 32 << 20;
+    constexpr int64_t minRows = 16, maxRows = 256, maxScores = 32 << 20;
     int64_t perRow =
         elementCount(batchAndHeads) * padded(arguments.rule.allKeys);
     height = std::min<int64_t>(
-        std::clamp(mostScores / perRow / fewestRows * fewestRows, fewestRows,
-                   mostRows),
+        std::clamp(maxScores / perRow / minRows * minRows, minRows, maxRows),
         arguments.rule.allRows);
     capacity = perRow * height;
   }

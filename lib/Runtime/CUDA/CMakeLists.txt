@@ -1,15 +1,15 @@
 # NVIDIA's libraries are loaded at run time, so only their headers are needed.
 add_library(epl_cuda_runtime STATIC
   Attention.cpp
-  Channel.cpp
+  NcclCommunicator.cpp
   Code.cpp
   Convolution.cpp
   CudaDevice.cpp
   Gpu.cpp
   Libraries.cpp
-  Links.cpp
-  Product.cpp
-  Routines.cpp
+  ProcessGroups.cpp
+  Matmul.cpp
+  LibraryCalls.cpp
   Watchdog.cpp)
 target_include_directories(epl_cuda_runtime PUBLIC ..)
 target_link_libraries(epl_cuda_runtime

@@ -1,6 +1,6 @@
 // Convolutions and their gradients, through cuDNN.
 
-#include "CUDA/Routines.h"
+#include "CUDA/LibraryCalls.h"
 #include "Support/Messages.h"
 
 #include <cudnn.h>
@@ -20,7 +20,7 @@ static void check(cudnnStatus_t status, const char *call) {
 
 namespace {
 
-constexpr size_t mostWorkspaceBytes = 512 << 20;
+constexpr size_t maxWorkspaceBytes = 512 << 20;
 constexpr float one = 1, zero = 0;
 
 cudnnHandle_t dnnOf(Handles &handles) {
@@ -140,7 +140,7 @@ void addDirection(Call &call, const Owned<cudnnConvolutionDescriptor_t> &window,
     if (measure(dnn, first.descriptor.get(), second.descriptor.get(),
                 window.get(), result.descriptor.get(), choice.algo,
                 &bytes) != CUDNN_STATUS_SUCCESS ||
-        bytes > mostWorkspaceBytes)
+        bytes > maxWorkspaceBytes)
       continue;
     std::byte *workspace = call.temporary(static_cast<int64_t>(bytes));
     call.steps.emplace_back([=] {
@@ -151,7 +151,7 @@ void addDirection(Call &call, const Owned<cudnnConvolutionDescriptor_t> &window,
     });
     return;
   }
-  fail("cuDNN has no algorithm for it within ", mostWorkspaceBytes >> 20,
+  fail("cuDNN has no algorithm for it within ", maxWorkspaceBytes >> 20,
        " MiB of workspace");
 }
 

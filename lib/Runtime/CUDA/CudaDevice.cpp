@@ -2,8 +2,8 @@
 // order; the host waits when a function ends, and to read.
 
 #include "CUDA/Code.h"
-#include "CUDA/Links.h"
-#include "CUDA/Routines.h"
+#include "CUDA/LibraryCalls.h"
+#include "CUDA/ProcessGroups.h"
 #include "Support/Messages.h"
 #include "epl/Runtime/Device.h"
 
@@ -90,8 +90,8 @@ public:
   std::byte *take(int64_t bytes) {
     if (used + bytes > halfBytes) {
       if (otherIsFree)
-        gpu.await(*otherIsFree);
-      otherIsFree = gpu.mark(stream);
+        gpu.synchronize(*otherIsFree);
+      otherIsFree = gpu.record(stream);
       half = 1 - half;
       used = 0;
     }
@@ -103,7 +103,7 @@ private:
   CUstream stream;
   Memory memory;
   int64_t half = 0, used = 0;
-  std::optional<Mark> otherIsFree;
+  std::optional<Event> otherIsFree;
 };
 
 class CudaDevice final : public Device {
@@ -128,7 +128,8 @@ public:
     gpu.clear(arena.get(), gpuBytes)();
     gpu.clear(record.get(), sizeof(BadIndexRecord))();
     std::memset(hostArena.get(), 0, stage.hostBytes);
-    links = std::make_unique<Links>(gpu, program, host, timeoutSeconds);
+    groups =
+        std::make_unique<ProcessGroups>(gpu, program, host, timeoutSeconds);
   }
 
   std::byte *address(int64_t offset) override {
@@ -145,23 +146,23 @@ public:
       return gpu.launch(storeKernel, 1, arguments);
     }
     if (offset >= gpuBytes) {
-      catchUp();
+      synchronize();
       std::ranges::copy(bytes, address(offset));
       return;
     }
-    gpu.holdUntil(toGpu, gpu.mark(gpu.compute()));
+    gpu.streamWait(toGpu, gpu.record(gpu.compute()));
     inPieces(bytes, [&](int64_t first, std::span<const std::byte> piece) {
       std::byte *pinned = staging.take(std::ssize(piece));
       std::ranges::copy(piece, pinned);
       gpu.copy(address(offset) + first, pinned, std::ssize(piece), toGpu);
     });
-    gpu.holdUntil(gpu.compute(), gpu.mark(toGpu));
+    gpu.streamWait(gpu.compute(), gpu.record(toGpu));
   }
 
   void read(int64_t offset, std::span<std::byte> bytes) override {
     if (offset < gpuBytes)
       return download(address(offset), bytes);
-    catchUp();
+    synchronize();
     std::copy_n(address(offset), bytes.size(), bytes.begin());
   }
 
@@ -200,16 +201,16 @@ public:
 
   uint64_t startCopy(int64_t source, int64_t target, int64_t bytes) override {
     CUstream stream = target < gpuBytes ? toGpu : toHost;
-    gpu.holdUntil(stream, gpu.mark(gpu.compute()));
+    gpu.streamWait(stream, gpu.record(gpu.compute()));
     gpu.copy(address(target), address(source), bytes, stream);
-    return gpu.mark(stream);
+    return gpu.record(stream);
   }
 
   void awaitCopy(uint64_t ticket) override {
-    gpu.holdUntil(gpu.compute(), ticket);
+    gpu.streamWait(gpu.compute(), ticket);
   }
 
-  void catchUp() override { gpu.awaitCompute(); }
+  void synchronize() override { gpu.synchronizeCompute(); }
 
   std::optional<BadIndex> finish() override {
     BadIndexRecord bad{};
@@ -220,7 +221,7 @@ public:
     return std::nullopt;
   }
 
-  Network *network() override { return &links->network(); }
+  Network *network() override { return &groups->network(); }
 
 private:
   /// The most that any call needs, since they run one at a time.
@@ -254,7 +255,7 @@ private:
   void download(const std::byte *source, std::span<std::byte> bytes) {
     inPieces(bytes, [&](int64_t first, std::span<std::byte> piece) {
       gpu.copy(landing.get(), source + first, std::ssize(piece), gpu.compute());
-      catchUp();
+      synchronize();
       std::copy_n(landing.get(), piece.size(), piece.begin());
     });
   }
@@ -273,7 +274,7 @@ private:
   /// Those that have been started since the last `finish`.
   std::vector<const CheckIndicesOp *> checks;
   /// Last, so that NCCL lets go of the GPU before anything waits for it.
-  std::unique_ptr<Links> links;
+  std::unique_ptr<ProcessGroups> groups;
 };
 
 /// The threads of the driver and of NCCL inherit this thread's processors, so

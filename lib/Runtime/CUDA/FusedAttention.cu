@@ -37,7 +37,7 @@ template <typename Element, int width, bool ownsKeys>
 class Warp {
 public:
   static constexpr int tileRows = 4096 / width;
-  /// The same 16 rows as pairs of 16-bit floats: the A of a product.
+  /// The same 16 rows as pairs of 16-bit floats: the A of a matmul.
   using Factor = uint32_t[width / 16][4];
   using Scores = Sums<tileRows>;
   /// The padding spreads the rows of a load over all banks.
@@ -161,7 +161,7 @@ public:
       }
   }
 
-  /// Scales the products, adds the bias, and hides what must be hidden.
+  /// Scales the matmuls, adds the bias, and hides what must be hidden.
   DEVICE void applyRule(Scores &scores, int32_t tileStart) const {
     forEachScore(tileStart,
                  [&](int j, int e, int, int) { scores[j][e] *= rule.scale; });

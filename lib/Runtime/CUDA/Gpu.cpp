@@ -134,7 +134,7 @@ Memory Gpu::allocatePinned(int64_t bytes) {
 Memory Gpu::upload(const void *data, int64_t bytes) {
   Memory memory = allocate(bytes);
   copy(memory.get(), data, bytes, compute());
-  awaitCompute();
+  synchronizeCompute();
   return memory;
 }
 
@@ -149,32 +149,32 @@ CUstream Gpu::newStream(int priority) {
 // Lower numbers go first.
 CUstream Gpu::newUrgentStream() { return newStream(/*priority=*/-1); }
 
-Mark Gpu::mark(CUstream stream) {
-  if (unusedMarks.empty()) {
+Event Gpu::record(CUstream stream) {
+  if (unusedEvents.empty()) {
     CUevent event = nullptr;
     EPL_CALL(Driver, cuEventCreate, &event, CU_EVENT_DISABLE_TIMING);
-    unusedMarks.push_back(events.size());
+    unusedEvents.push_back(events.size());
     events.emplace_back(event, EPL_FIND(Driver, cuEventDestroy));
   }
-  Mark next = unusedMarks.back();
-  unusedMarks.pop_back();
+  Event next = unusedEvents.back();
+  unusedEvents.pop_back();
   EPL_CALL(Driver, cuEventRecord, events[next].get(), stream);
   return next;
 }
 
 // The wait takes the event as it is now, so it may be recorded again at once.
-void Gpu::holdUntil(CUstream stream, Mark mark) {
-  EPL_CALL(Driver, cuStreamWaitEvent, stream, events[mark].get(),
+void Gpu::streamWait(CUstream stream, Event event) {
+  EPL_CALL(Driver, cuStreamWaitEvent, stream, events[event].get(),
            CU_EVENT_WAIT_DEFAULT);
-  unusedMarks.push_back(mark);
+  unusedEvents.push_back(event);
 }
 
 // It polls, since the driver's own wait would never return from a lost peer.
-void Gpu::await(Mark mark) {
+void Gpu::synchronize(Event event) {
   Backoff backoff(/*oversubscribed=*/true);
   auto start = std::chrono::steady_clock::now();
   CUresult result = CUDA_SUCCESS;
-  while ((result = EPL_FIND(Driver, cuEventQuery)(events[mark].get())) ==
+  while ((result = EPL_FIND(Driver, cuEventQuery)(events[event].get())) ==
          CUDA_ERROR_NOT_READY) {
     std::chrono::duration<double> waited =
         std::chrono::steady_clock::now() - start;
@@ -183,7 +183,7 @@ void Gpu::await(Mark mark) {
     backoff.pause();
   }
   check(result, "the GPU's work");
-  unusedMarks.push_back(mark);
+  unusedEvents.push_back(event);
 }
 
 void Gpu::copy(void *target, const void *source, int64_t bytes,

@@ -23,7 +23,7 @@ using Step = std::function<void()>;
 using Steps = std::vector<Step>;
 
 /// A place in a stream.
-using Mark = uint64_t;
+using Event = uint64_t;
 
 class Gpu {
 public:
@@ -47,14 +47,16 @@ public:
   /// Its work gets ahead of the compute stream's where both are ready.
   CUstream newUrgentStream();
 
-  /// Marks the work that `stream` has now. Each mark is used once.
-  Mark mark(CUstream stream);
+  /// Records an event after the work that `stream` has now. Each event is used
+  /// once.
+  Event record(CUstream stream);
   /// Holds the stream's later work back, but not the host.
-  void holdUntil(CUstream stream, Mark mark);
+  void streamWait(CUstream stream, Event event);
   /// Holds the host back.
-  void await(Mark mark);
-  void awaitCompute() { await(mark(compute())); }
-  /// Called again and again in `await`, with its seconds so far. It may throw.
+  void synchronize(Event event);
+  void synchronizeCompute() { synchronize(record(compute())); }
+  /// Called again and again in `synchronize`, with its seconds so far. It may
+  /// throw.
   std::function<void(double)> watch;
 
   void copy(void *target, const void *source, int64_t bytes,
@@ -87,9 +89,9 @@ private:
   Owned<CUcontext> context;
   Owned<CUmodule> kernels;
   std::vector<Owned<CUstream>> streams;
-  /// By mark.
+  /// By event.
   std::vector<Owned<CUevent>> events;
-  std::vector<Mark> unusedMarks;
+  std::vector<Event> unusedEvents;
 };
 
 } // namespace epl::runtime::cuda

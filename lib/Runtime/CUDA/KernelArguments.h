@@ -32,19 +32,19 @@ struct BadIndexRecord {
 struct CheckArguments {
   const void *indices;
   int64_t count, limit;
-  bool isWide;
+  bool isF32;
   int32_t check;
   BadIndexRecord *record;
 };
 
-inline constexpr int mostCopyDims = 5;
+inline constexpr int maxCopyDims = 5;
 
 /// The last dimension goes across threads.
 struct CopyArguments {
   Floats source, target;
   int64_t count;
-  int64_t shape[mostCopyDims];
-  int64_t sourceStrides[mostCopyDims], targetStrides[mostCopyDims];
+  int64_t shape[maxCopyDims];
+  int64_t sourceStrides[maxCopyDims], targetStrides[maxCopyDims];
 };
 
 struct WindowAxis {
@@ -65,7 +65,7 @@ struct Rows {
   int64_t batchStride, headStride, rowStride;
 };
 
-/// How attention turns products into probabilities.
+/// How attention turns matmuls into probabilities.
 struct ScoreRule {
   int32_t heads, allRows, allKeys;
   /// Of f32, as is `lse`.

@@ -38,8 +38,8 @@ KERNEL eplCheckIndices(CheckArguments a) {
   int64_t at = threadNumber();
   if (at >= a.count)
     return;
-  int64_t value = a.isWide ? static_cast<const int64_t *>(a.indices)[at]
-                           : static_cast<const int32_t *>(a.indices)[at];
+  int64_t value = a.isF32 ? static_cast<const int64_t *>(a.indices)[at]
+                          : static_cast<const int32_t *>(a.indices)[at];
   if (int32_t none = 0;
       (value < 0 || value >= a.limit) &&
       __atomic_compare_exchange_n(&a.record->check, &none, a.check, false,
@@ -52,7 +52,7 @@ KERNEL eplCopy(CopyArguments a) {
   if (rest >= a.count)
     return;
 #pragma unroll
-  for (int dim = mostCopyDims - 1; dim >= 0; --dim) {
+  for (int dim = maxCopyDims - 1; dim >= 0; --dim) {
     from += rest % a.shape[dim] * a.sourceStrides[dim];
     to += rest % a.shape[dim] * a.targetStrides[dim];
     rest /= a.shape[dim];

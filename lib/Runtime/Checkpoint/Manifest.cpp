@@ -28,8 +28,8 @@ void store(const Entry &entry, proto::Checkpoint::Tensor &stored) {
     stored.mutable_shard()->set_groups(tensor.shard->groups);
     stored.mutable_shard()->set_size(tensor.shard->size);
   }
-  if (tensor.run)
-    stored.set_run(*tensor.run);
+  if (tensor.flatShard)
+    stored.set_run(*tensor.flatShard);
   for (const CheckpointManifest::Part &part : entry.parts) {
     proto::Checkpoint::Part &added = *stored.add_parts();
     added.set_replica(part.place.replica);
@@ -54,7 +54,7 @@ std::optional<Entry> load(const proto::Checkpoint::Tensor &stored,
     entry.tensor.shard = {shard.dim(), shard.groups(), shard.size()};
   }
   if (stored.has_run())
-    entry.tensor.run = stored.run();
+    entry.tensor.flatShard = stored.run();
   for (const proto::Checkpoint::Part &part : stored.parts()) {
     if (part.file() >= fileCount)
       return std::nullopt;

@@ -1,10 +1,10 @@
 // Finding the newest whole checkpoint, and loading it under any layout.
 
 #include "Checkpoint/Checkpoints.h"
-#include "Weights/Part.h"
-#include "Weights/State.h"
 #include "Support/Checksum.h"
 #include "Support/Messages.h"
+#include "Weights/Part.h"
+#include "Weights/State.h"
 
 #include <set>
 

@@ -1,9 +1,9 @@
 // Writing a checkpoint.
 
 #include "Checkpoint/Checkpoints.h"
-#include "Weights/Part.h"
 #include "Support/Checksum.h"
 #include "Support/Messages.h"
+#include "Weights/Part.h"
 
 #include <unistd.h>
 

@@ -2,8 +2,8 @@
 
 #include "Collectives/World.h"
 
+#include "Collectives/LivenessCheck.h"
 #include "Collectives/MpiLibrary.h"
-#include "Collectives/RollCall.h"
 #include "Collectives/SharedMemoryCommunicator.h"
 #include "Collectives/TwoLevelCommunicator.h"
 #include "Support/Deadline.h"
@@ -91,7 +91,7 @@ public:
     std::vector<int> data(program.replicas);
     for (int i = 0; i < program.replicas; ++i)
       data[i] = program.rankAt({i, place.stage, place.position});
-    std::vector<int> split(program.stages[place.stage].width);
+    std::vector<int> split(program.stages[place.stage].tensorParallelSize);
     std::iota(split.begin(), split.end(), rank - place.position);
     // In this order on every rank, since connecting may be collective.
     auto alongData = connect(Axis::Data, data, place.replica);
@@ -99,7 +99,7 @@ public:
     connections = Network(place, std::move(alongData), std::move(alongSplit),
                           createMpiMessenger(mpi), plan.isOversubscribed());
     connections.join({createMpiCommunicator(mpi, mpi.world), hostNames,
-                      createRollCall(mpi, options.timeout, hostNames)});
+                      createLivenessCheck(mpi, options.timeout, hostNames)});
   }
 
   Network &network() override { return connections; }

@@ -3,8 +3,8 @@
 #ifndef EPL_RUNTIME_COLLECTIVES_WORLD_H
 #define EPL_RUNTIME_COLLECTIVES_WORLD_H
 
-#include "Support/Processors.h"
 #include "Collectives/Network.h"
+#include "Support/Processors.h"
 
 namespace epl::runtime {
 

@@ -16,8 +16,7 @@ class Shuffle {
 public:
   Shuffle(int64_t size, uint64_t seed, int64_t epoch)
       : size(size), key(random::streamKey(seed, epoch, stream)),
-        halfBits(
-            std::max(fewestHalfBits, (std::bit_width(this->size) + 1) / 2)) {}
+        halfBits(std::max(minHalfBits, (std::bit_width(this->size) + 1) / 2)) {}
 
   int64_t operator[](int64_t position) const {
     // Following the cycle back into range keeps it one-to-one.
@@ -32,7 +31,7 @@ private:
   /// Programs number their own streams from 0.
   static constexpr uint64_t stream = UINT64_MAX;
   /// Narrower networks mix poorly.
-  static constexpr int fewestHalfBits = 4;
+  static constexpr int minHalfBits = 4;
   static constexpr uint64_t rounds = 8;
 
   uint64_t scramble(uint64_t value) const {

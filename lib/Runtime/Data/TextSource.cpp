@@ -85,12 +85,12 @@ private:
   /// title may come before it. Returns where it ends.
   size_t findHeader(std::string_view text, size_t offset,
                     const std::vector<ColumnRequest> &columns) {
-    constexpr int mostTitleLines = 20;
+    constexpr int maxTitleLines = 20;
     // The columns that it gives, and then its cells.
     std::pair<size_t, size_t> best;
     size_t headerEnd = 0;
     Cells cells;
-    for (int tries = 0; tries < mostTitleLines && best.first < columns.size();
+    for (int tries = 0; tries < maxTitleLines && best.first < columns.size();
          ++tries) {
       offset = text.find_first_not_of("\r\n", offset);
       if (offset == std::string::npos)

@@ -12,7 +12,7 @@
 namespace epl::runtime {
 namespace {
 
-constexpr size_t mostCells = 1 << 20;
+constexpr size_t maxCells = 1 << 20;
 constexpr std::string_view blanks = " \t\r\n";
 constexpr std::string_view blanksAndBrackets = " \t\r\n[](){}";
 constexpr size_t none = std::string_view::npos;
@@ -91,9 +91,9 @@ std::optional<size_t> splitRow(std::string_view text, bool isAll,
       cell = trim(cell.substr(1, cell.size() - 2), blanks);
     else if (isQuoted && cell.find_first_of("\r\n") != none)
       throw TextError("a quote is not closed at the end of its cell");
-    if (cells.size() == mostCells)
+    if (cells.size() == maxCells)
       throw TextError(
-          concat("it has more than the limit of ", mostCells, " cells"));
+          concat("it has more than the limit of ", maxCells, " cells"));
     cells.push_back(cell);
     if (end == text.size() || text[end] != delimiter)
       return std::min(end + 1, text.size());

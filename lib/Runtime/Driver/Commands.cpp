@@ -32,7 +32,7 @@ int runCommand(Job &job, Network &network) {
     if (job.options.log)
       log.openFile(*job.options.log, /*appends=*/session.resumed.has_value());
     if (job.options.tensorboard)
-      log.openBoard(*job.options.tensorboard);
+      log.openTensorBoard(*job.options.tensorboard);
   }
   int stopSignal = 0;
   switch (job.options.command) {

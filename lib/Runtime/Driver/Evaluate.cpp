@@ -1,8 +1,8 @@
 // The command evaluate, and evaluation during training.
 
 #include "Driver/Commands.h"
+#include "Driver/MetricAccumulator.h"
 #include "Driver/Progress.h"
-#include "Driver/Tally.h"
 #include "Support/Messages.h"
 
 #include <cstdio>
@@ -14,24 +14,24 @@ evaluateAll(Runner &runner, Task &task, int64_t step, Log &log,
             const std::function<bool(int64_t, int64_t, std::optional<double>)>
                 &goesOn) {
   Session &session = runner.session;
-  Tally tally(runner, task.program.reporting.totals);
+  MetricAccumulator accumulator(runner, task.program.reporting.totals);
   std::unique_ptr<BatchFeed> feed = task.openPass(session.network.place());
   int64_t batches = 0;
   while (const Batch *batch = feed->next()) {
     runner.run(*batch);
-    tally.add();
-    if (!tally.isLossFinite())
+    accumulator.add();
+    if (!accumulator.isLossFinite())
       fail("the loss is not finite in ", runner.lastValues().describe());
     runner.endBatch();
-    if (!goesOn(++batches, tally.examples(), tally.valueOf("loss")))
+    if (!goesOn(++batches, accumulator.examples(), accumulator.valueOf("loss")))
       return std::nullopt;
   }
   if (!session.isLeader())
     return "";
-  log.begin("evaluate", step).add("examples", tally.examples());
-  tally.addTo(log);
+  log.begin("evaluate", step).add("examples", accumulator.examples());
+  accumulator.addTo(log);
   log.end();
-  return tally.summary();
+  return accumulator.summary();
 }
 
 void evaluate(Session &session, Log &log) {

@@ -3,11 +3,11 @@
 #include "Driver/Job.h"
 
 #include "Checkpoint/Folder.h"
-#include "Weights/Save.h"
 #include "Data/StreamFeed.h"
 #include "Driver/Log.h"
 #include "Driver/Rates.h"
 #include "Support/Messages.h"
+#include "Weights/Save.h"
 
 #include <algorithm>
 #include <filesystem>

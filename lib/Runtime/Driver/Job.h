@@ -3,10 +3,10 @@
 #ifndef EPL_RUNTIME_DRIVER_JOB_H
 #define EPL_RUNTIME_DRIVER_JOB_H
 
-#include "Data/BatchFeed.h"
-#include "Weights/State.h"
-#include "Driver/Options.h"
 #include "Collectives/Network.h"
+#include "Data/BatchFeed.h"
+#include "Driver/Options.h"
+#include "Weights/State.h"
 
 namespace epl::runtime {
 

@@ -46,7 +46,7 @@ Log &Log::begin(std::string_view event, std::optional<int64_t> step) {
   line.assign(R"({"event": ")").append(event).append("\"");
   scalars.clear();
   tagPrefix.assign(event == "step" ? "train" : event).append("/");
-  boardStep = step.value_or(0);
+  tensorBoardStep = step.value_or(0);
   return step ? add("step", *step) : *this;
 }
 
@@ -72,7 +72,7 @@ Log &Log::add(std::string_view key, int64_t value) {
 Log &Log::add(std::string_view key, double value) {
   appendKey(key);
   appendNumber(value);
-  if (board)
+  if (tensorBoard)
     scalars.emplace_back(concat(tagPrefix, key), value);
   return *this;
 }
@@ -98,13 +98,13 @@ void Log::end() {
   line += "}\n";
   if (file && !writeAll(file.get(), std::as_bytes(std::span(line))))
     failWithErrno("cannot write", path);
-  if (board && !scalars.empty())
-    board->write(boardStep, scalars);
+  if (tensorBoard && !scalars.empty())
+    tensorBoard->write(tensorBoardStep, scalars);
 }
 
 void Log::forgetFrom(int64_t step) {
-  if (board)
-    board->forgetFrom(step);
+  if (tensorBoard)
+    tensorBoard->forgetFrom(step);
 }
 
 } // namespace epl::runtime

@@ -3,7 +3,7 @@
 #ifndef EPL_RUNTIME_DRIVER_LOG_H
 #define EPL_RUNTIME_DRIVER_LOG_H
 
-#include "Driver/Board.h"
+#include "Driver/TensorBoardWriter.h"
 
 #include <optional>
 #include <string_view>
@@ -14,7 +14,9 @@ namespace epl::runtime {
 class Log {
 public:
   void openFile(const std::string &filePath, bool appends);
-  void openBoard(const std::string &folder) { board.emplace(folder); }
+  void openTensorBoard(const std::string &folder) {
+    tensorBoard.emplace(folder);
+  }
 
   /// Fails now if `openFile` would, but changes nothing.
   static void checkWritable(const std::string &path);
@@ -24,14 +26,15 @@ public:
 
   Log &begin(std::string_view event, std::optional<int64_t> step = {});
   Log &add(std::string_view key, int64_t value);
-  /// JSON has no infinity or NaN; they become null. Only these reach the board.
+  /// JSON has no infinity or NaN; they become null. Only these reach the
+  /// TensorBoard writer.
   Log &add(std::string_view key, double value);
   Log &addFlag(std::string_view key, bool value);
   Log &addList(std::string_view key, std::span<const double> values);
   /// Writes the record at once.
   void end();
 
-  /// Tells the board that the steps from this one on are run anew.
+  /// Tells the TensorBoard writer that the steps from this one on are run anew.
   void forgetFrom(int64_t step);
 
 private:
@@ -42,10 +45,10 @@ private:
   std::string path;
   Descriptor file;
   std::string line;
-  std::optional<Board> board;
+  std::optional<TensorBoardWriter> tensorBoard;
   std::string tagPrefix;
-  int64_t boardStep = 0;
-  Board::Scalars scalars;
+  int64_t tensorBoardStep = 0;
+  TensorBoardWriter::Scalars scalars;
 };
 
 } // namespace epl::runtime

@@ -3,11 +3,11 @@
 
 #include "epl/Runtime/Run.h"
 
+#include "Collectives/World.h"
 #include "Driver/Agreement.h"
 #include "Driver/Commands.h"
 #include "Launch/LocalLaunch.h"
 #include "Launch/SupervisorLink.h"
-#include "Collectives/World.h"
 #include "Support/Messages.h"
 #include "Support/Signals.h"
 #include "epl/Runtime/Device.h"

@@ -3,8 +3,8 @@
 #ifndef EPL_LIB_RUNTIME_DRIVER_TRACE_H
 #define EPL_LIB_RUNTIME_DRIVER_TRACE_H
 
-#include "Execution/Profile.h"
 #include "Collectives/Network.h"
+#include "Execution/Profile.h"
 
 namespace epl::runtime {
 

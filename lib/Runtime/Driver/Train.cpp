@@ -1,13 +1,13 @@
 // The command train.
 
-#include "Weights/Save.h"
 #include "Driver/Commands.h"
 #include "Driver/GradientCheck.h"
+#include "Driver/MetricAccumulator.h"
 #include "Driver/Progress.h"
 #include "Driver/Rates.h"
-#include "Driver/Tally.h"
 #include "Support/Messages.h"
 #include "Support/Signals.h"
+#include "Weights/Save.h"
 
 #include <algorithm>
 #include <cmath>
@@ -15,7 +15,7 @@
 namespace epl::runtime {
 namespace {
 
-constexpr int mostSkippedInARow = 100;
+constexpr int maxSkippedInARow = 100;
 
 /// Where this run starts: at the checkpoint's position, unless the data
 /// differs.
@@ -64,7 +64,7 @@ public:
         point(findStart(session)), firstStep(point.step + 1),
         lastStep(findLastStep(job, point)),
         rates(job.program, options, job.task.stream ? point.step : lastStep),
-        runner(session, job.task), tally(runner, {}),
+        runner(session, job.task), accumulator(runner, {}),
         progress("step", job.task.stream ? 0 : lastStep, point.step) {
     if (job.evaluation)
       evaluator.emplace(session, *job.evaluation);
@@ -152,10 +152,10 @@ private:
         job.program.stages.front().functions.contains("check"))
       check.emplace(session, batch, point.step, stepRates);
     runner.run(batch, point.step, stepRates);
-    tally.reset();
-    tally.add();
+    accumulator.reset();
+    accumulator.add();
     if (session.isLeader()) {
-      bool isSkipped = tally.valueOf("skipped").value_or(0) != 0;
+      bool isSkipped = accumulator.valueOf("skipped").value_or(0) != 0;
       if (!isSkipped)
         checkFinite();
       if (check && isSkipped)
@@ -164,14 +164,14 @@ private:
       else if (check)
         check->compare(runner);
       log.begin("step", point.step);
-      tally.addTo(log);
+      accumulator.addTo(log);
       if (!stepRates.empty())
         log.add("learning_rate", stepRates.front());
       log.add("seconds", stopwatch.lap()).end();
       countSkipped(isSkipped);
       progress.update(point.step,
                       (point.step - firstStep + 1) * job.program.batchSize,
-                      tally.valueOf("loss"));
+                      accumulator.valueOf("loss"));
     }
     runner.endBatch();
   }
@@ -179,7 +179,7 @@ private:
   void checkFinite() const {
     for (auto [output, what] :
          {std::pair{"loss", "loss"}, {"grad_norm", "gradient norm"}})
-      if (double value = tally.valueOf(output).value_or(0);
+      if (double value = accumulator.valueOf(output).value_or(0);
           !std::isfinite(value))
         fail("the ", what, " is not finite (",
              std::isnan(value) ? "nan" : concat(value), ") in step ",
@@ -192,8 +192,8 @@ private:
     if (isSkipped)
       printNote(
           concat("step ", point.step, " is skipped: its gradient overflowed"));
-    if (skippedInARow == mostSkippedInARow)
-      fail(mostSkippedInARow,
+    if (skippedInARow == maxSkippedInARow)
+      fail(maxSkippedInARow,
            " steps in a row were skipped, as their gradients were not finite; "
            "check the data, lower amp.loss_scale or --learning-rate, or use "
            "amp.dtype=bf16");
@@ -233,7 +233,7 @@ private:
   const int64_t lastStep;
   LearningRates rates;
   Runner runner;
-  Tally tally;
+  MetricAccumulator accumulator;
   std::optional<Runner> evaluator;
   Progress progress;
   Stopwatch stopwatch;

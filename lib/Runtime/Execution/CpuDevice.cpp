@@ -39,7 +39,7 @@ private:
   std::byte *start;
 };
 
-/// The temporary memory that all routines share.
+/// The temporary memory that all library calls share.
 class Scratch {
 public:
   void reserve(size_t needed) {
@@ -88,8 +88,8 @@ private:
 class CallLaunch final : public Launch {
 public:
   CallLaunch(const CallOp &op, std::byte *arena, Scratch &scratch)
-      : routine(prepareCpuRoutine(op.routine, op.inputs, op.outputs,
-                                  *op.attributes)),
+      : routine(prepareCpuLibraryCall(op.routine, op.inputs, op.outputs,
+                                      *op.attributes)),
         arena(arena), scratch(scratch) {
     scratch.reserve(routine->scratchBytes());
   }
@@ -97,7 +97,7 @@ public:
   void run() override { routine->run(arena, scratch.data()); }
 
 private:
-  std::unique_ptr<Routine> routine;
+  std::unique_ptr<LibraryCall> routine;
   std::byte *arena;
   Scratch &scratch;
 };

@@ -77,27 +77,28 @@ Executor::Executor(const Program &program, const std::string &name,
       network(device.network() != nullptr ? *device.network() : network),
       launches(function.slotCount), occupants(function.slotCount),
       tickets(function.eventCount) {
-  for (const Turn &turn : function.schedule)
-    prepare(turn);
+  for (const ScheduleEntry &entry : function.schedule)
+    prepare(entry);
 }
 
-void Executor::prepare(const Turn &turn) {
-  std::vector<std::unique_ptr<Launch>> &inSlot = launches[turn.slot];
+void Executor::prepare(const ScheduleEntry &entry) {
+  std::vector<std::unique_ptr<Launch>> &inSlot = launches[entry.slot];
   inSlot.resize(function.instructions.size());
-  for (size_t i = turn.begin; i < turn.end; ++i)
+  for (size_t i = entry.begin; i < entry.end; ++i)
     if (!inSlot[i])
       inSlot[i] = prepareLaunch(function.instructions[i], function.frame,
-                                turn.slot, device);
+                                entry.slot, device);
 }
 
 void Executor::run(const StepValues &values, Profile *profile) {
-  for (const Turn &turn : function.schedule) {
+  for (const ScheduleEntry &entry : function.schedule) {
     if (!function.shares.empty() &&
-        turn.microBatch >= function.shares[network.place().replica])
+        entry.microBatch >= function.shares[network.place().replica])
       continue;
-    if (std::exchange(occupants[turn.slot], turn.microBatch) != turn.microBatch)
-      finishSends(turn.slot, profile);
-    runTurn(turn, values, profile);
+    if (std::exchange(occupants[entry.slot], entry.microBatch) !=
+        entry.microBatch)
+      finishSends(entry.slot, profile);
+    runEntry(entry, values, profile);
   }
   finishSends(std::nullopt, profile);
   if (std::optional<BadIndex> bad = device.finish())
@@ -106,10 +107,10 @@ void Executor::run(const StepValues &values, Profile *profile) {
         failOnIndex(instruction, bad->value, values);
 }
 
-void Executor::runTurn(const Turn &turn, const StepValues &values,
-                       Profile *profile) {
-  for (size_t i = turn.begin; i < turn.end; ++i) {
-    if (Launch *launch = launches[turn.slot][i].get()) {
+void Executor::runEntry(const ScheduleEntry &entry, const StepValues &values,
+                        Profile *profile) {
+  for (size_t i = entry.begin; i < entry.end; ++i) {
+    if (Launch *launch = launches[entry.slot][i].get()) {
       // Only these take long enough to keep another rank waiting.
       if (runningCollectives > 0 || !sends.empty()) {
         network.progress();
@@ -118,26 +119,26 @@ void Executor::runTurn(const Turn &turn, const StepValues &values,
       }
       launch->run();
     } else {
-      execute(function.instructions[i], turn, values);
+      execute(function.instructions[i], entry, values);
     }
     if (profile != nullptr) {
-      device.catchUp();
-      profile->chargeInstruction(i, turn.microBatch);
+      device.synchronize();
+      profile->chargeInstruction(i, entry.microBatch);
     }
   }
 }
 
-void Executor::execute(const Instruction &instruction, const Turn &turn,
-                       const StepValues &values) {
+void Executor::execute(const Instruction &instruction,
+                       const ScheduleEntry &entry, const StepValues &values) {
   const auto *op = &instruction.op;
   if (const auto *scalar = std::get_if<ScalarOp>(op)) {
-    storeScalar(*scalar, turn, values);
+    storeScalar(*scalar, entry, values);
   } else if (const auto *check = std::get_if<CheckIndicesOp>(op)) {
     if (std::optional<int64_t> bad = device.findBadIndex(
-            *check, function.frame.relocate(check->offset, turn.slot)))
+            *check, function.frame.relocate(check->offset, entry.slot)))
       failOnIndex(instruction, *bad, values);
   } else if (const auto *collective = std::get_if<CollectiveOp>(op)) {
-    tickets[collective->event] = startCollective(*collective, turn.slot);
+    tickets[collective->event] = startCollective(*collective, entry.slot);
     ++runningCollectives;
   } else if (const auto *wait = std::get_if<WaitOp>(op)) {
     if (wait->axis) {
@@ -148,18 +149,18 @@ void Executor::execute(const Instruction &instruction, const Turn &turn,
     }
   } else if (const auto *copy = std::get_if<CopyOp>(op)) {
     tickets[copy->event] = device.startCopy(
-        function.frame.relocate(copy->source, turn.slot),
-        function.frame.relocate(copy->offset, turn.slot), copy->bytes);
+        function.frame.relocate(copy->source, entry.slot),
+        function.frame.relocate(copy->offset, entry.slot), copy->bytes);
   } else if (const auto *send = std::get_if<SendOp>(op)) {
-    startSend(*send, turn.slot);
+    startSend(*send, entry.slot);
   } else {
-    receive(std::get<ReceiveOp>(*op), turn.slot);
+    receive(std::get<ReceiveOp>(*op), entry.slot);
   }
 }
 
-void Executor::storeScalar(const ScalarOp &op, const Turn &turn,
+void Executor::storeScalar(const ScalarOp &op, const ScheduleEntry &entry,
                            const StepValues &values) {
-  int64_t offset = function.frame.relocate(op.offset, turn.slot);
+  int64_t offset = function.frame.relocate(op.offset, entry.slot);
   switch (op.kind) {
   case ScalarOp::Kind::Step:
     return store(device, offset, values.step);
@@ -172,13 +173,13 @@ void Executor::storeScalar(const ScalarOp &op, const Turn &turn,
   case ScalarOp::Kind::Rank: {
     int replica = network.place().replica;
     std::array<int64_t, 4> places{replica, network.place().position,
-                                  turn.microBatch, replica};
+                                  entry.microBatch, replica};
     // The replicas take runs of all micro-batches, whoever's rows those are.
     if (std::span shares = function.shares; !shares.empty()) {
       int64_t each =
           std::reduce(shares.begin(), shares.end()) / program.replicas;
       int64_t number = std::reduce(shares.begin(), shares.begin() + replica,
-                                   turn.microBatch);
+                                   entry.microBatch);
       places[2] = number % each;
       places[3] = number / each;
     }
@@ -211,8 +212,9 @@ Ticket Executor::startCollective(const CollectiveOp &op, int64_t slot) {
 
 void Executor::startSend(const SendOp &op, int64_t slot) {
   auto [replica, stage, position] = network.place();
-  for (int taker = position; taker < program.stages[op.stage].width;
-       taker += program.stages[stage].width) {
+  for (int taker = position;
+       taker < program.stages[op.stage].tensorParallelSize;
+       taker += program.stages[stage].tensorParallelSize) {
     Ticket ticket = network.messenger().startSend(
         program.rankAt({replica, op.stage, taker}), op.tag,
         std::span(address(op.offset, slot), op.bytes));
@@ -224,8 +226,9 @@ void Executor::startSend(const SendOp &op, int64_t slot) {
 
 void Executor::receive(const ReceiveOp &op, int64_t slot) {
   const Place &place = network.place();
-  int giver = program.rankAt({place.replica, op.stage,
-                              place.position % program.stages[op.stage].width});
+  int giver = program.rankAt(
+      {place.replica, op.stage,
+       place.position % program.stages[op.stage].tensorParallelSize});
   Messenger &messenger = network.messenger();
   network.wait(messenger, messenger.startReceive(
                               giver, op.tag,

@@ -3,8 +3,8 @@
 #ifndef EPL_RUNTIME_EXECUTION_EXECUTOR_H
 #define EPL_RUNTIME_EXECUTION_EXECUTOR_H
 
-#include "Execution/Profile.h"
 #include "Collectives/Network.h"
+#include "Execution/Profile.h"
 #include "epl/Runtime/Device.h"
 
 namespace epl::runtime {
@@ -42,11 +42,12 @@ private:
     std::optional<int64_t> slot;
   };
 
-  void prepare(const Turn &turn);
-  void runTurn(const Turn &turn, const StepValues &values, Profile *profile);
-  void execute(const Instruction &instruction, const Turn &turn,
+  void prepare(const ScheduleEntry &entry);
+  void runEntry(const ScheduleEntry &entry, const StepValues &values,
+                Profile *profile);
+  void execute(const Instruction &instruction, const ScheduleEntry &entry,
                const StepValues &values);
-  void storeScalar(const ScalarOp &op, const Turn &turn,
+  void storeScalar(const ScalarOp &op, const ScheduleEntry &entry,
                    const StepValues &values);
   Ticket startCollective(const CollectiveOp &op, int64_t slot);
   void startSend(const SendOp &op, int64_t slot);

@@ -33,8 +33,8 @@ StateTensor parseState(const json &entry, const Program &program,
   StateTensor tensor{
       {entry.at("name"), parseType(entry), entry.at("shape").get<Shape>()}};
   if (auto run = entry.find("run"); run != entry.end()) {
-    tensor.run = run->get<int64_t>();
-    if (*tensor.run * program.replicas < elementCount(tensor.shape))
+    tensor.flatShard = run->get<int64_t>();
+    if (*tensor.flatShard * program.replicas < elementCount(tensor.shape))
       fail("the runs of ", quote(tensor.name), " do not make up the whole");
   }
   tensor.offset = inArena(stage, entry.at("offset"),
@@ -51,7 +51,7 @@ StateTensor parseState(const json &entry, const Program &program,
   else if (tensor.role == StateTensor::Role::Optimizer)
     fail("the optimizer's ", quote(tensor.name), " has no init");
   if (auto shard = entry.find("shard"); shard != entry.end())
-    tensor.shard = parseShard(*shard, tensor, stage.width);
+    tensor.shard = parseShard(*shard, tensor, stage.tensorParallelSize);
   return tensor;
 }
 
@@ -84,9 +84,9 @@ Function parseFunction(const json &entry, const ProgramImage &image,
 
 void parseStage(const json &entry, const ProgramImage &image,
                 const Program &program, Stage &stage) {
-  stage.width = entry.at("width");
-  if (stage.width < 1)
-    fail("a stage cannot be ", stage.width, " ranks wide");
+  stage.tensorParallelSize = entry.at("width");
+  if (stage.tensorParallelSize < 1)
+    fail("a stage cannot be ", stage.tensorParallelSize, " ranks wide");
   stage.hostBytes = entry.value("host_bytes", int64_t{0});
   stage.arenaBytes = entry.at("arena_bytes").get<int64_t>() + stage.hostBytes;
   for (const json &tensor : optionalList(entry, "state"))

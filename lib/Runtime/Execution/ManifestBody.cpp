@@ -124,8 +124,8 @@ private:
           parseEnum<Reduction>(entry.at("reduction"), {"sum", "max", "min"});
     op.count = entry.at(reduces ? "count" : "bytes");
     int64_t one = op.count * byteWidth(op.type);
-    int64_t all =
-        one * (op.axis == Axis::Data ? program.replicas : stage.width);
+    int64_t all = one * (op.axis == Axis::Data ? program.replicas
+                                               : stage.tensorParallelSize);
     op.offset = checked(entry.at("offset"), reduces ? one : all);
     op.source = kind == AllReduce ? op.offset
                                   : checked(entry.at("source"),

@@ -50,7 +50,7 @@ double flopsOf(const CallOp &op) {
     return convolution(op.inputs[1], op.outputs[0]);
   if (!op.routine.starts_with("attention"))
     return 0;
-  // Two products forward, and five backward with that of the scores.
+  // Two matmuls forward, and five backward with that of the scores.
   const Shape &query = op.inputs[0].shape, &value = op.inputs[2].shape;
   int64_t scores = elementCount(query) / query.back() * value[2];
   return (op.routine == "attention" ? 2.0 : 5.0) *
@@ -106,8 +106,8 @@ Label labelOf(const ReceiveOp &op) {
 /// By instruction.
 std::vector<int64_t> runsPerStep(const Function &function) {
   std::vector<int64_t> runs(function.instructions.size());
-  for (const Turn &turn : function.schedule)
-    for (size_t i = turn.begin; i < turn.end; ++i)
+  for (const ScheduleEntry &entry : function.schedule)
+    for (size_t i = entry.begin; i < entry.end; ++i)
       ++runs[i];
   return runs;
 }
@@ -145,9 +145,9 @@ std::string render(const Table &table, const char *heading, double steps,
 
 } // namespace
 
-Profile::Profile(const Function &function, size_t mostEvents)
+Profile::Profile(const Function &function, size_t maxEvents)
     : function(function), instructionSeconds(function.instructions.size()) {
-  events.reserve(mostEvents);
+  events.reserve(maxEvents);
 }
 
 std::string Profile::traceEvents(int rank) const {

@@ -17,8 +17,8 @@ public:
   /// waiting for sends between sections.
   enum class Phase : uint8_t { Input, Transfers, Sends, Output };
 
-  /// It also keeps the first `mostEvents` charges, for a trace.
-  Profile(const Function &function, size_t mostEvents = 0);
+  /// It also keeps the first `maxEvents` charges, for a trace.
+  Profile(const Function &function, size_t maxEvents = 0);
 
   void chargeInstruction(size_t index, int64_t microBatch) {
     instructionSeconds[index] += lap(index, microBatch);
@@ -31,7 +31,7 @@ public:
   /// The first step, which also faults memory in, is forgotten.
   void endStep();
 
-  /// Two tables: by kind, and by kernel or by routine and shapes.
+  /// Two tables: by kind, and by kernel or by library call and shapes.
   std::string report() const;
 
   /// Those charges in the Trace Event format, each followed by a comma.

@@ -16,16 +16,16 @@ Shape StateTensor::wholeShape() const {
 int Program::rankAt(Place place) const {
   int rank = place.position;
   for (int stage = 0; stage < std::ssize(stages); ++stage)
-    rank +=
-        stages[stage].width * (place.replica + (stage < place.stage ? 1 : 0));
+    rank += stages[stage].tensorParallelSize *
+            (place.replica + (stage < place.stage ? 1 : 0));
   return rank;
 }
 
 Place Program::placeOf(int rank) const {
   int perReplica = rankAt({1, 0, 0});
   Place place{rank / perReplica, 0, rank % perReplica};
-  while (place.position >= stages[place.stage].width)
-    place.position -= stages[place.stage++].width;
+  while (place.position >= stages[place.stage].tensorParallelSize)
+    place.position -= stages[place.stage++].tensorParallelSize;
   return place;
 }
 

@@ -1,8 +1,8 @@
 // Watches over the mpirun of a job with --hosts. Its ranks cannot reach the
 // supervisor's socket, so all goes through mpirun.
 
-#include "Launch/Mpirun.h"
 #include "Collectives/Network.h"
+#include "Launch/Mpirun.h"
 #include "Launch/Supervisor.h"
 #include "Support/File.h"
 #include "Support/Messages.h"

@@ -3,8 +3,8 @@
 
 #include "Launch/LocalLaunch.h"
 
-#include "Launch/Mpirun.h"
 #include "Collectives/Network.h"
+#include "Launch/Mpirun.h"
 #include "Support/Messages.h"
 #include "Support/Signals.h"
 

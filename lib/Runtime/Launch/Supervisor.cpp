@@ -2,8 +2,8 @@
 
 #include "Launch/Supervisor.h"
 
-#include "Launch/Mpirun.h"
 #include "Collectives/Network.h"
+#include "Launch/Mpirun.h"
 #include "Support/Messages.h"
 #include "Support/Signals.h"
 #include "Support/Stopwatch.h"

@@ -24,9 +24,9 @@ std::atomic<uint64_t> filesOpened = 0;
 
 /// Where the last component leads, even if nothing is there yet.
 fs::path followLinks(fs::path path) {
-  constexpr int mostLinks = 40;
+  constexpr int maxLinks = 40;
   std::error_code error;
-  for (int i = 0; i < mostLinks && fs::is_symlink(path, error); ++i)
+  for (int i = 0; i < maxLinks && fs::is_symlink(path, error); ++i)
     path = path.parent_path() / fs::read_symlink(path, error);
   return path;
 }

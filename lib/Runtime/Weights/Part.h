@@ -52,12 +52,12 @@ inline std::vector<Run> runsInShard(const StateTensor &tensor, int position,
 inline std::vector<Run> runsInPiece(const StateTensor &tensor, Place place,
                                     int64_t first) {
   std::vector<Run> runs = runsInShard(tensor, place.position, first);
-  if (!tensor.run)
+  if (!tensor.flatShard)
     return runs;
-  int64_t start = place.replica * *tensor.run;
+  int64_t start = place.replica * *tensor.flatShard;
   for (Run &run : runs) {
     int64_t from = std::max(run.inPart, start);
-    int64_t to = std::min(run.inPart + run.count, start + *tensor.run);
+    int64_t to = std::min(run.inPart + run.count, start + *tensor.flatShard);
     run = {run.inWhole + from - run.inPart, from - start, to - from};
   }
   std::erase_if(runs, [](const Run &run) { return run.count <= 0; });
@@ -102,7 +102,7 @@ struct Stretch {
 /// Whether that rank is the first to hold its part: the others have copies.
 inline bool isFirstHolder(const StateTensor &tensor, Place place) {
   return (tensor.shard || place.position == 0) &&
-         (tensor.run || place.replica == 0);
+         (tensor.flatShard || place.replica == 0);
 }
 
 /// The ranks whose parts make up a tensor of that stage.
@@ -110,7 +110,8 @@ inline std::vector<Place> firstHolders(const Program &program, int stage,
                                        const StateTensor &tensor) {
   std::vector<Place> places;
   for (int replica = 0; replica < program.replicas; ++replica)
-    for (int position = 0; position < program.stages[stage].width; ++position)
+    for (int position = 0; position < program.stages[stage].tensorParallelSize;
+         ++position)
       if (Place place{replica, stage, position}; isFirstHolder(tensor, place))
         places.push_back(place);
   return places;

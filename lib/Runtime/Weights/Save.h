@@ -3,8 +3,8 @@
 #ifndef EPL_RUNTIME_WEIGHTS_SAVE_H
 #define EPL_RUNTIME_WEIGHTS_SAVE_H
 
-#include "Safetensors/Safetensors.h"
 #include "Collectives/Network.h"
+#include "Safetensors/Safetensors.h"
 #include "epl/Runtime/Device.h"
 
 namespace epl::runtime {

@@ -2,9 +2,9 @@
 
 #include "Weights/State.h"
 
-#include "Weights/Part.h"
 #include "Support/Messages.h"
 #include "Support/Threads.h"
+#include "Weights/Part.h"
 #include "epl/Support/Random.h"
 
 #include <algorithm>

@@ -21,7 +21,7 @@ static std::optional<int64_t> paddedAxis(nn::PadOp pad) {
   return axis;
 }
 
-/// The gradients of slices that tile a tensor, as those of a fused QKV product
+/// The gradients of slices that tile a tensor, as those of a fused QKV matmul
 /// do, sum to their concatenation. Null for any other terms.
 static Value joinTiles(nn::MathBuilder &b, ArrayRef<Value> terms) {
   std::optional<int64_t> axis;

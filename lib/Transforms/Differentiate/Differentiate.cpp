@@ -56,7 +56,7 @@ static Value squaredNormOf(nn::MathBuilder &b,
 }
 
 /// Two numbers by which the runtime can compare each gradient with another
-/// run's: its squared norm, and its product with a random vector.
+/// run's: its squared norm, and its matmul with a random vector.
 static void outputDigests(nn::MathBuilder &b,
                           ArrayRef<WeightGradient> gradients) {
   // Shared random numbers would tie the weights' layouts together.

@@ -8,7 +8,7 @@ using namespace mlir;
 
 namespace epl {
 
-constexpr double firstScale = 32768, leastScale = 1, mostScale = 0x1p126;
+constexpr double firstScale = 32768, minScale = 1, maxScale = 0x1p126;
 constexpr double stepsBeforeGrowth = 2000;
 
 /// bf16 has the range of f32, so it gets a scale only when asked.
@@ -62,8 +62,8 @@ void LossScale::adapt(Value isFinite) {
   Value streak = declare("finite_steps", b.getI64Type(), 0);
   Value longer = b.add(streak, 1.0);
   Value grows = b.compare(nn::Predicate::GE, longer, stepsBeforeGrowth);
-  Value higher = b.binary<nn::MinOp>(b.mul(current, 2.0), mostScale);
-  Value lower = b.binary<nn::MaxOp>(b.mul(current, 0.5), leastScale);
+  Value higher = b.binary<nn::MinOp>(b.mul(current, 2.0), maxScale);
+  Value lower = b.binary<nn::MaxOp>(b.mul(current, 0.5), minScale);
   write(b, current,
         b.select(isFinite, b.select(grows, higher, current), lower));
   write(b, streak, b.select(isFinite, b.select(grows, 0.0, longer), 0.0));

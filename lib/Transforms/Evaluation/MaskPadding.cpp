@@ -74,7 +74,7 @@ static LogicalResult maskPadding(ModelOp model) {
       continue;
     AxisPlan plan(function, dataAxis, batch);
     plan.dividesMeans = true;
-    plan.spread(0);
+    plan.propagate(0);
     plan.settle();
     bool isMixed = mixesRows(function, plan);
     if (function.getPurpose() == Purpose::Evaluate &&
@@ -83,9 +83,9 @@ static LogicalResult maskPadding(ModelOp model) {
     if (isMixed)
       continue;
     for (Operation &op : llvm::make_early_inc_range(function.getOps()))
-      if (auto division = plan.divisionOf(&op);
-          division && division->kind != nn::FactorKind::Parallel)
-        maskReduction(&op, division->kind, plan, batch);
+      if (auto sharding = plan.shardingOf(&op);
+          sharding && sharding->kind != nn::FactorKind::Parallel)
+        maskReduction(&op, sharding->kind, plan, batch);
     function.setPadded(true);
   }
   return success();

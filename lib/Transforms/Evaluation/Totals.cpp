@@ -96,8 +96,8 @@ private:
   /// How the value reduces the rows; Parallel if it does not.
   nn::FactorKind reductionBehind(Value value) const {
     Operation *op = value.getDefiningOp();
-    if (std::optional<Division> division = plan.divisionOf(op))
-      return division->kind;
+    if (std::optional<Sharding> sharding = plan.shardingOf(op))
+      return sharding->kind;
     auto reduce = dyn_cast<nn::ReduceOp>(op);
     bool isLinear = isa<nn::ReshapeOp, nn::BroadcastOp>(op) ||
                     (reduce && (reduce.getKind() == nn::Reduction::Sum ||

@@ -18,7 +18,7 @@ namespace epl {
 namespace {
 
 /// Uses with no more fetches between them share one.
-constexpr size_t mostFetchesBetween = 2;
+constexpr size_t maxFetchesBetween = 2;
 
 bool isTransit(Operation *op) { return isa<AllGatherOp, ToDeviceOp>(op); }
 
@@ -77,12 +77,12 @@ private:
     nn::MathBuilder b(user);
     b.follow(site);
     Fetch &fetch = found != recent.end() &&
-                           section.size() - found->lastUse <= mostFetchesBetween
+                           section.size() - found->lastUse <= maxFetchesBetween
                        ? *found
                        : section.emplace_back(stored, user);
     if (fetch.copies.empty())
       fetch.copies[stored] =
-          b.create<RecallOp>(stored.getType(), stored, ++rounds);
+          b.create<OptimizationBarrierOp>(stored.getType(), stored, ++rounds);
     fetch.lastUse = section.size();
     use.set(copyOf(b, use.get(), fetch));
   }
@@ -135,7 +135,7 @@ private:
 static LogicalResult fetchWeights(ModelOp model, const Config &) {
   if (llvm::any_of(model.getOps<ParameterOp>(), [](ParameterOp parameter) {
         return parameter.getRole() == Role::Weight &&
-               (parameter.getSpread() || parameter.getHost());
+               (parameter.getUnshardedShape() || parameter.getHost());
       }))
     for (FunctionOp function : model.getOps<FunctionOp>())
       Fetcher(function).rewrite();

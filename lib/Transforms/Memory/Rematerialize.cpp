@@ -88,7 +88,8 @@ private:
       if (isRebuilt(wanted.getDefiningOp()))
         needed.insert(wanted.getDefiningOp());
       else
-        made.map(wanted, b.create<RecallOp>(wanted.getType(), wanted, 0));
+        made.map(wanted,
+                 b.create<OptimizationBarrierOp>(wanted.getType(), wanted, 0));
     };
     need(value);
     // NOLINTNEXTLINE(modernize-loop-convert): the set grows on the way.
@@ -128,7 +129,7 @@ static int64_t countRecomputingStages(ModelOp model, const Config &config) {
                   : std::min(last, model.getStageCount() - 1) + 1;
 }
 
-SmallVector<int64_t> mostRecomputation(ModelOp model, const Config &config) {
+SmallVector<int64_t> maxRecomputation(ModelOp model, const Config &config) {
   SmallVector<int64_t> amounts(model.getStageCount(), 0);
   if (config.get("gradient_checkpoint.type") != "auto")
     return amounts;

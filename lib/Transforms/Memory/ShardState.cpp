@@ -1,9 +1,9 @@
 // ZeRO. Whatever a device holds of a weight is flattened, and each replica
-// takes an equal run of it. That needs no dimension to divide, and no knowledge
-// of the other axes.
+// takes an equal shard of it. That needs no dimension to divide, and no
+// knowledge of the other axes.
 
 #include "../Partition/Parts.h"
-#include "RunBuckets.h"
+#include "FlatShardBuckets.h"
 #include "epl/Dialect/NN/MathBuilder.h"
 #include "epl/Transforms/Dataflow.h"
 #include "epl/Transforms/Passes.h"
@@ -46,8 +46,8 @@ public:
     for (ArrayRef<AllReduceOp> bucket : llvm::make_second_range(normTerms))
       mergeAllReduces(bucket);
     int64_t buckets = config.getInteger("communication.max_splits");
-    bucketRuns(scatters, buckets);
-    bucketRuns(
+    bucketFlatShards(scatters, buckets);
+    bucketFlatShards(
         updatedWeights,
         std::max(buckets, config.getInteger("optimizer.num_apply_group")));
   }
@@ -58,26 +58,27 @@ private:
         access->getAttrOfType<FlatSymbolRefAttr>("parameter").getAttr());
   }
 
-  RankedTensorType runType(Value whole) const {
+  RankedTensorType flatShardType(Value whole) const {
     return nn::typeOf(whole).clone(
         llvm::divideCeilSigned(nn::countOf(whole), replicas));
   }
 
-  /// All replicas' runs, one after another.
+  /// All replicas' shards, one after another.
   Value flatten(nn::MathBuilder &b, Value whole) const {
-    int64_t count = runType(whole).getNumElements() * replicas;
+    int64_t count = flatShardType(whole).getNumElements() * replicas;
     return b.createOrFold<nn::PadOp>(nn::typeOf(whole).clone(count),
                                      b.reshape(whole, nn::countOf(whole)),
                                      nn::Shape{0}, nn::Shape{1});
   }
 
-  std::pair<Value, Operation *> gather(nn::MathBuilder &b, Value run,
+  std::pair<Value, Operation *> gather(nn::MathBuilder &b, Value shard,
                                        RankedTensorType whole) const {
-    auto runs = b.create<AllGatherOp>(whole.clone(nn::countOf(run) * replicas),
-                                      dataAxis, run, 0, 1);
-    Value flat = b.createOrFold<nn::SliceOp>(
-        whole.clone(whole.getNumElements()), runs, nn::Shape{0}, nn::Shape{1});
-    return {b.reshape(flat, whole.getShape()), runs};
+    auto shards = b.create<AllGatherOp>(
+        whole.clone(nn::countOf(shard) * replicas), dataAxis, shard, 0, 1);
+    Value flat =
+        b.createOrFold<nn::SliceOp>(whole.clone(whole.getNumElements()), shards,
+                                    nn::Shape{0}, nn::Shape{1});
+    return {b.reshape(flat, whole.getShape()), shards};
   }
 
   /// The same operation on other forms of its operands.
@@ -87,12 +88,12 @@ private:
         llvm::map_to_vector(op->getOperands(), formOf);
     Operation *copy = nn::BuilderAfter(whole).clone(*op);
     copy->setOperands(operands);
-    copy->getResult(0).setType(runType(whole));
+    copy->getResult(0).setType(flatShardType(whole));
     return copy->getResult(0);
   }
 
-  /// The replica's run of the sum of all replicas' `term`. The sum moves up
-  /// through other sums, so that those work on runs.
+  /// The replica's shard of the sum of all replicas' `term`. The sum moves up
+  /// through other sums, so that those work on shards.
   Value scatter(Value term) {
     Operation *op = term.getDefiningOp();
     auto within = dyn_cast<AllReduceOp>(op);
@@ -103,32 +104,32 @@ private:
     if (commutes && term.hasOneUse())
       return redo(term, [&](Value operand) { return scatter(operand); });
     nn::BuilderAfter b(term);
-    auto run = b.create<ReduceScatterOp>(runType(term), dataAxis,
-                                         flatten(b, term), 0, 1);
-    scatters.push_back(run);
-    return run;
+    auto shard = b.create<ReduceScatterOp>(flatShardType(term), dataAxis,
+                                           flatten(b, term), 0, 1);
+    scatters.push_back(shard);
+    return shard;
   }
 
-  /// The replica's run of a value that is the same in all of them.
-  Value runOf(Value whole) {
-    if (Value known = runs.lookup(whole))
+  /// The replica's shard of a value that is the same in all of them.
+  Value flatShardOf(Value whole) {
+    if (Value known = shards.lookup(whole))
       return known;
-    Value run = makeRun(whole);
-    return runs[whole] = run;
+    Value shard = makeFlatShard(whole);
+    return shards[whole] = shard;
   }
 
-  Value makeRun(Value whole) {
+  Value makeFlatShard(Value whole) {
     Operation *op = whole.getDefiningOp();
-    auto toRun = [&](Value operand) { return runOf(operand); };
+    auto toFlatShard = [&](Value operand) { return flatShardOf(operand); };
     if (isa<GradientOp>(op)) {
-      Value run = redo(whole, toRun);
-      run.getDefiningOp<GradientOp>().setRun(true);
-      return run;
+      Value shard = redo(whole, toFlatShard);
+      shard.getDefiningOp<GradientOp>().setFlatShard(true);
+      return shard;
     }
-    if (isa<ReadOp>(op) && parameterOf(op).getSpread()) {
-      Value run = redo(whole, toRun);
-      runReads.insert(run.getDefiningOp());
-      return run;
+    if (isa<ReadOp>(op) && parameterOf(op).getUnshardedShape()) {
+      Value shard = redo(whole, toFlatShard);
+      flatShardReads.insert(shard.getDefiningOp());
+      return shard;
     }
     auto sum = dyn_cast<AllReduceOp>(op);
     if (sum && sum.getAxis() == dataAxis && sum->hasOneUse() &&
@@ -140,66 +141,68 @@ private:
         (sum && sum.getAxis() != dataAxis && sum.getNumOperands() == 1) ||
         (isa<AccumulateOp>(op) && level > Level::Optimizer);
     if (isPerElement && (updating.contains(op) || whole.hasOneUse()))
-      return redo(whole, toRun);
+      return redo(whole, toFlatShard);
 
     nn::BuilderAfter b(whole);
     if (auto literal = dyn_cast<nn::ConstantOp>(op);
         literal && literal.getValue().isSplat())
       return b.create<nn::ConstantOp>(
-          runType(whole), cast<DenseElementsAttr>(literal.getValue())
-                              .resizeSplat(runType(whole)));
+          flatShardType(whole), cast<DenseElementsAttr>(literal.getValue())
+                                    .resizeSplat(flatShardType(whole)));
     if (isa<nn::BroadcastOp>(op) && nn::rankOf(op->getOperand(0)) == 0)
-      return b.broadcast(op->getOperand(0), runType(whole).getShape(), {});
-    return b.create<ShardOp>(runType(whole), dataAxis, flatten(b, whole), 0, 1);
+      return b.broadcast(op->getOperand(0), flatShardType(whole).getShape(),
+                         {});
+    return b.create<ShardOp>(flatShardType(whole), dataAxis, flatten(b, whole),
+                             0, 1);
   }
 
   void shardWrite(WriteOp write) {
     Value value = write.getValue();
-    if (parameterOf(write).getSpread())
-      return write.getValueMutable().assign(runOf(value));
+    if (parameterOf(write).getUnshardedShape())
+      return write.getValueMutable().assign(flatShardOf(value));
     if (nn::rankOf(value) == 0 || !trained.contains(write.getParameterAttr()))
       return;
     nn::MathBuilder b(write);
-    auto [whole, collective] = gather(b, runOf(value), nn::typeOf(value));
+    auto [whole, collective] = gather(b, flatShardOf(value), nn::typeOf(value));
     write.getValueMutable().assign(whole);
     updatedWeights.push_back(collective);
   }
 
   /// A gradient's term of the norm.
   void shardSum(nn::ReduceOp sum) {
-    Value whole = sum.getInput(), run = runOf(whole);
+    Value whole = sum.getInput(), shard = flatShardOf(whole);
     nn::MathBuilder b(sum);
-    if (nn::countOf(run) * replicas != nn::countOf(whole))
-      run = maskExcess(b, run, dataAxis, 0, nn::countOf(whole),
-                       nn::Reduction::Sum);
+    if (nn::countOf(shard) * replicas != nn::countOf(whole))
+      shard = maskExcess(b, shard, dataAxis, 0, nn::countOf(whole),
+                         nn::Reduction::Sum);
     auto total = b.create<AllReduceOp>(sum.getType(), Combiner::Sum, dataAxis,
-                                       b.sum(run, 0));
+                                       b.sum(shard, 0));
     sum.replaceAllUsesWith(total.getResult(0));
     normTerms[stageOf(sum)].push_back(total);
   }
 
-  /// For work on a gradient that no run can do, such as a change of its layout.
-  /// Without any, the gather goes unused.
+  /// For work on a gradient that no shard can do, such as a change of its
+  /// layout. Without any, the gather goes unused.
   void gatherWholeGradients() {
     for (GradientOp mark : llvm::to_vector(function.getOps<GradientOp>())) {
-      if (mark.getRun() || nn::rankOf(mark) == 0)
+      if (mark.getFlatShard() || nn::rankOf(mark) == 0)
         continue;
-      Value run = runOf(mark);
-      nn::BuilderAfter b(run);
-      mark.replaceAllUsesWith(gather(b, run, mark.getType()).first);
+      Value shard = flatShardOf(mark);
+      nn::BuilderAfter b(shard);
+      mark.replaceAllUsesWith(gather(b, shard, mark.getType()).first);
     }
   }
 
   /// Replaces a whole weight, also in the stages that borrow it.
-  void gatherWeight(Value whole, Value run) {
+  void gatherWeight(Value whole, Value shard) {
     for (Operation *user : llvm::to_vector(whole.getUsers()))
       if (auto transfer = dyn_cast<TransferOp>(user))
-        gatherWeight(transfer, redo(transfer, [&](Value) { return run; }));
+        gatherWeight(transfer, redo(transfer, [&](Value) { return shard; }));
     if (!whole.use_empty()) {
-      nn::BuilderAfter b(run);
-      auto [gathered, collective] = gather(b, run, nn::typeOf(whole));
+      nn::BuilderAfter b(shard);
+      auto [gathered, collective] = gather(b, shard, nn::typeOf(whole));
       whole.replaceAllUsesWith(gathered);
-      if (run.getDefiningOp<ReadOp>())
+      if (shard.getDefiningOp<ReadOp>())
         readWeights[stageOf(collective)].push_back(collective);
     }
     whole.getDefiningOp()->erase();
@@ -207,25 +210,26 @@ private:
 
   void gatherWeights() {
     for (ReadOp read : llvm::to_vector(function.getOps<ReadOp>())) {
-      if (runReads.contains(read) || !parameterOf(read).getSpread())
+      if (flatShardReads.contains(read) ||
+          !parameterOf(read).getUnshardedShape())
         continue;
       read->moveBefore(&function.getBody()->front());
       gatherWeight(read, redo(read, nullptr));
     }
 
     // Biases and the like are gathered together, once in a step.
-    constexpr int64_t mostKeptBytes = 64 << 10, keptShare = 16;
+    constexpr int64_t maxKeptBytes = 64 << 10, keptShare = 16;
     for (auto &[stage, gathers] : readWeights) {
       int64_t largest = 0;
       for (Operation *op : gathers)
         largest = std::max(largest, nn::bytesOf(op->getResult(0)));
       llvm::erase_if(gathers, [&](Operation *op) {
         return nn::bytesOf(op->getResult(0)) >
-               std::min(mostKeptBytes, largest / keptShare);
+               std::min(maxKeptBytes, largest / keptShare);
       });
       std::ranges::reverse(gathers);
       if (!gathers.empty())
-        mergeRuns(gathers);
+        mergeFlatShards(gathers);
     }
   }
 
@@ -233,9 +237,9 @@ private:
   SymbolTable &symbols;
   Level level;
   int64_t replicas;
-  OpSet updating, totals, runReads;
+  OpSet updating, totals, flatShardReads;
   DenseSet<Attribute> trained;
-  DenseMap<Value, Value> runs;
+  DenseMap<Value, Value> shards;
   SmallVector<Operation *> scatters, updatedWeights;
   std::map<int64_t, SmallVector<AllReduceOp>> normTerms;
   std::map<int64_t, SmallVector<Operation *>> readWeights;
@@ -252,15 +256,15 @@ static LogicalResult shardState(ModelOp model, const Config &config) {
                 : name == "v1" ? Level::Gradients
                                : Level::Weights;
   for (ParameterOp parameter : model.getOps<ParameterOp>())
-    if (parameter.getSpread())
+    if (parameter.getUnshardedShape())
       return emitError(parameter.getLoc(), "the state is already sharded");
   for (ParameterOp parameter : bulkState(model)) {
     RankedTensorType type = parameter.getType();
-    // A lone number would be no smaller as a run.
+    // A lone number would be no smaller as a shard.
     if (type.getRank() == 0 ||
         (parameter.getRole() != Role::Optimizer && level != Level::Weights))
       continue;
-    parameter.setSpread(type.getShape());
+    parameter.setUnshardedShape(type.getShape());
     parameter.setType(
         type.clone(llvm::divideCeilSigned(type.getNumElements(), replicas)));
   }

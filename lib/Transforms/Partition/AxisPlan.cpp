@@ -7,14 +7,14 @@ namespace epl {
 using nn::FactorKind;
 using nn::IndexFactors;
 
-/// Where a division splits a tensor; nowhere if it lacks the factor.
+/// Where a sharding splits a tensor; nowhere if it lacks the factor.
 static Placement splitOf(const IndexFactors &rule,
                          const IndexFactors::Tensor &tensor,
-                         Division division) {
+                         Sharding sharding) {
   for (auto [dim, factors] : llvm::enumerate(tensor)) {
-    int64_t groups = division.groups;
+    int64_t groups = sharding.groups;
     for (unsigned factor : factors) {
-      if (factor == division.factor)
+      if (factor == sharding.factor)
         return Placement::split(dim, groups);
       groups *= rule.factors[factor].size;
     }
@@ -23,10 +23,10 @@ static Placement splitOf(const IndexFactors &rule,
 }
 
 static Placement resultOf(const IndexFactors &rule, unsigned result,
-                          Division division) {
-  switch (division.kind) {
+                          Sharding sharding) {
+  switch (sharding.kind) {
   case FactorKind::Parallel:
-    return splitOf(rule, rule.results[result], division);
+    return splitOf(rule, rule.results[result], sharding);
   case FactorKind::Max:
     return Placement::partial(Combiner::Max);
   case FactorKind::Min:
@@ -57,14 +57,14 @@ const IndexFactors &AxisPlan::ruleOf(Operation *op) const {
       ->second;
 }
 
-std::optional<Division> AxisPlan::divisionOf(Operation *op) const {
-  auto found = divisions.find(op);
-  return found == divisions.end() ? std::nullopt : std::optional(found->second);
+std::optional<Sharding> AxisPlan::shardingOf(Operation *op) const {
+  auto found = shardings.find(op);
+  return found == shardings.end() ? std::nullopt : std::optional(found->second);
 }
 
-Placement AxisPlan::neededBy(OpOperand &operand, Division division) const {
+Placement AxisPlan::neededBy(OpOperand &operand, Sharding sharding) const {
   const IndexFactors &rule = ruleOf(operand.getOwner());
-  return splitOf(rule, rule.operands[operand.getOperandNumber()], division);
+  return splitOf(rule, rule.operands[operand.getOperandNumber()], sharding);
 }
 
 /// Uneven parts are padded at their end, so the factor must be a dimension by
@@ -80,20 +80,20 @@ static bool canPad(Operation *op, const IndexFactors &rule, unsigned factor) {
   return splitOf(rule, rule.operands.back(), {factor, 1}).isReplicated();
 }
 
-bool AxisPlan::canDivide(Operation *op, Division division) const {
+bool AxisPlan::canShard(Operation *op, Sharding sharding) const {
   int64_t parts = devicesAt(op);
-  auto [size, kind] = ruleOf(op).factors[division.factor];
+  auto [size, kind] = ruleOf(op).factors[sharding.factor];
   if (parts == 1 || kind == FactorKind::Whole ||
       (kind == FactorKind::Mean && !dividesMeans))
     return false;
   // Rows, which the other axes and a fixed count divide, are never padded.
-  return size % (division.groups * parts) == 0 ||
-         (axis == splitAxis && !devices && division.groups == 1 &&
-          size > parts && canPad(op, ruleOf(op), division.factor));
+  return size % (sharding.groups * parts) == 0 ||
+         (axis == splitAxis && !devices && sharding.groups == 1 &&
+          size > parts && canPad(op, ruleOf(op), sharding.factor));
 }
 
-std::optional<Division>
-AxisPlan::divisionFor(Operation *op, const IndexFactors::Tensor &tensor,
+std::optional<Sharding>
+AxisPlan::shardingFor(Operation *op, const IndexFactors::Tensor &tensor,
                       Placement split) const {
   if (!split.isSplit())
     return std::nullopt;
@@ -104,54 +104,54 @@ AxisPlan::divisionFor(Operation *op, const IndexFactors::Tensor &tensor,
       groups /= size;
       continue;
     }
-    Division division{factor, groups, kind};
-    return canDivide(op, division) ? std::optional(division) : std::nullopt;
+    Sharding sharding{factor, groups, kind};
+    return canShard(op, sharding) ? std::optional(sharding) : std::nullopt;
   }
   return std::nullopt;
 }
 
-std::optional<Division> AxisPlan::divisionFor(OpOperand &operand,
+std::optional<Sharding> AxisPlan::shardingFor(OpOperand &operand,
                                               Placement split) const {
   Operation *op = operand.getOwner();
-  return divisionFor(op, ruleOf(op).operands[operand.getOperandNumber()],
+  return shardingFor(op, ruleOf(op).operands[operand.getOperandNumber()],
                      split);
 }
 
-std::optional<Division> AxisPlan::divisionFor(OpResult result,
+std::optional<Sharding> AxisPlan::shardingFor(OpResult result,
                                               Placement split) const {
   Operation *op = result.getOwner();
-  return divisionFor(op, ruleOf(op).results[result.getResultNumber()], split);
+  return shardingFor(op, ruleOf(op).results[result.getResultNumber()], split);
 }
 
-void AxisPlan::setDivision(Operation *op, std::optional<Division> division) {
+void AxisPlan::setSharding(Operation *op, std::optional<Sharding> sharding) {
   const IndexFactors &rule = ruleOf(op);
-  if (division)
-    divisions[op] = *division;
+  if (sharding)
+    shardings[op] = *sharding;
   else
-    divisions.erase(op);
+    shardings.erase(op);
   for (auto [operand, tensor] : llvm::zip(op->getOpOperands(), rule.operands))
-    needs[&operand] = division ? splitOf(rule, tensor, *division) : Placement();
+    needs[&operand] = sharding ? splitOf(rule, tensor, *sharding) : Placement();
   for (OpResult result : op->getResults())
     placements[result] =
-        division ? resultOf(rule, result.getResultNumber(), *division)
+        sharding ? resultOf(rule, result.getResultNumber(), *sharding)
                  : Placement();
 }
 
 void AxisPlan::setPlacement(Operation *op, Placement placement) {
-  setDivision(op, op->getNumResults()
-                      ? divisionFor(op->getOpResult(0), placement)
-                      : divisionFor(op->getOpOperand(0), placement));
+  setSharding(op, op->getNumResults()
+                      ? shardingFor(op->getOpResult(0), placement)
+                      : shardingFor(op->getOpOperand(0), placement));
 }
 
-int64_t AxisPlan::bytesMoved(Operation *op, Division division) const {
+int64_t AxisPlan::bytesMoved(Operation *op, Sharding sharding) const {
   const IndexFactors &rule = ruleOf(op);
   int64_t bytes = 0;
   for (auto [operand, tensor] : llvm::zip(op->getOperands(), rule.operands)) {
     Placement has = placementOf(operand);
-    if (has.isSplit() && has != splitOf(rule, tensor, division))
+    if (has.isSplit() && has != splitOf(rule, tensor, sharding))
       bytes += nn::bytesOf(operand);
   }
-  if (division.kind != FactorKind::Parallel)
+  if (sharding.kind != FactorKind::Parallel)
     bytes += 2 * nn::bytesOf(op->getResult(0));
   return bytes;
 }
@@ -161,8 +161,8 @@ static bool isPort(Operation *op) {
   return isa<InputOp, OutputOp, ReadOp, WriteOp, GradientOp>(op);
 }
 
-void AxisPlan::spread(int64_t dim, function_ref<bool(InputOp)> takes,
-                      int64_t groups) {
+void AxisPlan::propagate(int64_t dim, function_ref<bool(InputOp)> takes,
+                         int64_t groups) {
   for (Operation &op : function.getOps()) {
     auto input = dyn_cast<InputOp>(op);
     if (input && (!takes || takes(input)))
@@ -177,26 +177,26 @@ void AxisPlan::spread(int64_t dim, function_ref<bool(InputOp)> takes,
 
 void AxisPlan::settle() {
   for (Operation &op : function.getOps()) {
-    if (isa<TransferOp>(op) && !divisions.contains(&op))
+    if (isa<TransferOp>(op) && !shardings.contains(&op))
       followOperands(&op);
-    if (!divisions.contains(&op))
+    if (!shardings.contains(&op))
       passPartialSums(&op);
   }
   for (Operation &op : llvm::reverse(*function.getBody()))
-    if (!isPort(&op) && !divisions.contains(&op))
+    if (!isPort(&op) && !shardings.contains(&op))
       followUsers(&op);
 }
 
 void AxisPlan::followOperands(Operation *op) {
-  std::optional<Division> best;
+  std::optional<Sharding> best;
   for (OpOperand &operand : op->getOpOperands()) {
-    std::optional<Division> own =
-        divisionFor(operand, placementOf(operand.get()));
+    std::optional<Sharding> own =
+        shardingFor(operand, placementOf(operand.get()));
     if (own && (!best || bytesMoved(op, *own) < bytesMoved(op, *best)))
       best = own;
   }
   if (best)
-    setDivision(op, best);
+    setSharding(op, best);
 }
 
 // Only where that makes the all-reduce no larger and does not repeat it.
@@ -235,8 +235,8 @@ void AxisPlan::followUsers(Operation *op) {
       llvm::any_of(result.getUses(),
                    [&](OpOperand &use) { return neededBy(use) != wanted; }))
     return;
-  if (std::optional<Division> division = divisionFor(result, wanted))
-    setDivision(op, division);
+  if (std::optional<Sharding> sharding = shardingFor(result, wanted))
+    setSharding(op, sharding);
 }
 
 } // namespace epl

@@ -10,7 +10,7 @@
 namespace epl {
 
 /// The factor that an operation divides, itself in `groups` equal groups.
-struct Division {
+struct Sharding {
   unsigned factor;
   int64_t groups;
   nn::FactorKind kind;
@@ -29,9 +29,9 @@ public:
 
   /// Splits the inputs that `takes` along `dim`, and lets each operation follow
   /// its operands.
-  void spread(int64_t dim, llvm::function_ref<bool(InputOp)> takes = nullptr,
-              int64_t groups = 1);
-  void setDivision(mlir::Operation *op, std::optional<Division> division);
+  void propagate(int64_t dim, llvm::function_ref<bool(InputOp)> takes = nullptr,
+                 int64_t groups = 1);
+  void setSharding(mlir::Operation *op, std::optional<Sharding> sharding);
   /// Gives an operation on a parameter, or an input, this placement.
   void setPlacement(mlir::Operation *op, Placement placement);
   /// Lets undivided operations pass partial sums on, or shrink to what their
@@ -39,7 +39,7 @@ public:
   void settle();
 
   int64_t devicesAt(mlir::Operation *op) const;
-  std::optional<Division> divisionOf(mlir::Operation *op) const;
+  std::optional<Sharding> shardingOf(mlir::Operation *op) const;
   Placement placementOf(mlir::Value value) const {
     return placements.lookup(value);
   }
@@ -48,14 +48,14 @@ public:
   }
 
   /// What the operand would need if its operation were divided in this way.
-  Placement neededBy(mlir::OpOperand &operand, Division division) const;
+  Placement neededBy(mlir::OpOperand &operand, Sharding sharding) const;
 
-  /// The division that takes or gives a value split in this way, if any does.
-  std::optional<Division> divisionFor(mlir::OpOperand &operand,
+  /// The sharding that takes or gives a value split in this way, if any does.
+  std::optional<Sharding> shardingFor(mlir::OpOperand &operand,
                                       Placement split) const;
-  std::optional<Division> divisionFor(mlir::OpResult result,
+  std::optional<Sharding> shardingFor(mlir::OpResult result,
                                       Placement split) const;
-  bool canDivide(mlir::Operation *op, Division division) const;
+  bool canShard(mlir::Operation *op, Sharding sharding) const;
 
   FunctionOp function;
   llvm::StringRef axis;
@@ -65,10 +65,10 @@ public:
 
 private:
   const nn::IndexFactors &ruleOf(mlir::Operation *op) const;
-  std::optional<Division> divisionFor(mlir::Operation *op,
+  std::optional<Sharding> shardingFor(mlir::Operation *op,
                                       const nn::IndexFactors::Tensor &tensor,
                                       Placement split) const;
-  int64_t bytesMoved(mlir::Operation *op, Division division) const;
+  int64_t bytesMoved(mlir::Operation *op, Sharding sharding) const;
   void followOperands(mlir::Operation *op);
   void followUsers(mlir::Operation *op);
   void passPartialSums(mlir::Operation *op);
@@ -77,7 +77,7 @@ private:
   mutable std::unordered_map<mlir::Operation *, nn::IndexFactors> rules;
   llvm::DenseMap<mlir::Value, Placement> placements;
   llvm::DenseMap<mlir::OpOperand *, Placement> needs;
-  llvm::DenseMap<mlir::Operation *, Division> divisions;
+  llvm::DenseMap<mlir::Operation *, Sharding> shardings;
 };
 
 /// Divides the weights of `split` scopes, and the batch of the others.

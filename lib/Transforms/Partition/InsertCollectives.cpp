@@ -121,7 +121,7 @@ static Operation *freshSum(Value value) {
 }
 
 /// (x + sum(a)) + sum(b) becomes x + sum(a + b). A gradient that comes back
-/// through separate query, key and value products then needs one collective.
+/// through separate query, key and value matmuls then needs one collective.
 static void mergeSums(nn::AddOp outer) {
   Operation *second = freshSum(outer.getRhs());
   if (!second)

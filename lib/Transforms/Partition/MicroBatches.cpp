@@ -29,17 +29,17 @@ static void keepWeightlessWorkWhole(AxisPlan &plan) {
   };
   llvm::SetVector<Operation *> whole;
   for (Operation &op : plan.function.getOps()) {
-    std::optional<Division> division = plan.divisionOf(&op);
+    std::optional<Sharding> sharding = plan.shardingOf(&op);
     if (isa<ReadOp>(op) || llvm::any_of(defining(&op), [&](Operation *source) {
           return weighted.contains(source);
         }))
       weighted.insert(&op);
     else if (isa<InputOp>(op) || gathers(plan, &op) ||
-             (division && division->kind != nn::FactorKind::Parallel))
+             (sharding && sharding->kind != nn::FactorKind::Parallel))
       whole.insert(&op);
   }
   for (size_t next = 0; next < whole.size(); ++next) {
-    plan.setDivision(whole[next], std::nullopt);
+    plan.setSharding(whole[next], std::nullopt);
     whole.insert_range(defining(whole[next]));
   }
 }
@@ -59,16 +59,16 @@ static LogicalResult needsWholeBatch(const AxisPlan &plan, Operation *op) {
 
 int64_t countRunsOfRows(ModelOp model, bool colocated) {
   int64_t runs = 1;
-  for (int64_t stage = 0; model.getWidths() && stage < model.getStageCount();
-       ++stage)
+  for (int64_t stage = 0;
+       model.getTensorParallelSizes() && stage < model.getStageCount(); ++stage)
     if (colocated || !model.getSplitsAttr()[stage])
       runs = std::lcm(runs, model.getAxisSize(splitAxis, stage));
   return runs;
 }
 
 LogicalResult planMicroBatches(AxisPlan &plan, bool colocated) {
-  plan.spread(0, nullptr,
-              countRunsOfRows(plan.function.getParentOp(), colocated));
+  plan.propagate(0, nullptr,
+                 countRunsOfRows(plan.function.getParentOp(), colocated));
   auto ops = llvm::make_pointer_range(plan.function.getOps());
   auto gatherer =
       llvm::find_if(ops, [&](Operation *op) { return gathers(plan, op); });
@@ -76,7 +76,7 @@ LogicalResult planMicroBatches(AxisPlan &plan, bool colocated) {
   plan.settle();
   // If all rows pass through such work, nothing after it is known to be a row.
   if (gatherer != ops.end() && llvm::none_of(ops, [&](Operation *op) {
-        return plan.divisionOf(op).has_value();
+        return plan.shardingOf(op).has_value();
       }))
     return needsWholeBatch(plan, *gatherer);
 
@@ -97,7 +97,7 @@ LogicalResult planMicroBatches(AxisPlan &plan, bool colocated) {
     }
     bool isPartial =
         op.getNumResults() > 0 && plan.placementOf(op.getResult(0)).isPartial();
-    if (awaited && (isPartial || plan.divisionOf(&op)))
+    if (awaited && (isPartial || plan.shardingOf(&op)))
       return needsWholeBatch(plan, awaited);
     for (Value result : op.getResults()) {
       if (isPartial)

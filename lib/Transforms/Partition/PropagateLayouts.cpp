@@ -78,7 +78,7 @@ static void sendRowsOfTables(AxisPlan &plan, const Config &config) {
         nn::bytesOf(scatter.getInput()) + nn::bytesOf(scatter.getIndices());
     if (plan.placementOf(scatter).isPartial() && isWholeGradient(scatter) &&
         2 * rows < halves * nn::bytesOf(scatter))
-      plan.setDivision(scatter, std::nullopt);
+      plan.setSharding(scatter, std::nullopt);
   }
 }
 
@@ -107,7 +107,7 @@ static LogicalResult propagateLayouts(ModelOp model, StringRef axis) {
       continue;
     AxisPlan plan(function, axis);
     if (axis == dataAxis) {
-      plan.spread(0);
+      plan.propagate(0);
       // With unequal shares, the replicas cannot meet within a micro-batch.
       if (!config.getFlag("communication.sparse_as_dense") &&
           sharesOf(config).empty())

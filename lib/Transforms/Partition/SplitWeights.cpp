@@ -1,6 +1,6 @@
 // Chooses which dimensions of the weights a stage's devices divide.
 //
-// Dividing one factor of one product implies a division of its neighbours, and
+// Dividing one factor of one matmul implies a sharding of its neighbours, and
 // of theirs: a layer's hidden units, its heads, the classes. Each such region
 // of the whole step is found by flooding, and priced by the collectives on its
 // rim. The regions that cover the most work for the fewest bytes are taken
@@ -29,8 +29,8 @@ constexpr double gatherFactor = 3, allReduceFactor = 2;
 
 struct Seed {
   Operation *op;
-  Division division;
-  /// Leaves products of two activations to the division of the batch. Between
+  Sharding sharding;
+  /// Leaves matmuls of two activations to the sharding of the batch. Between
   /// experts and their dispatch, that gives an all-to-all instead of a gather.
   bool sparesBatch = false;
   /// Goes no further than the first operations that also take activations.
@@ -44,8 +44,8 @@ struct Price {
   double saved = 0, sent = 0;
 };
 
-/// Each operation of a region, with the division it had before.
-using Region = llvm::MapVector<Operation *, std::optional<Division>>;
+/// Each operation of a region, with the sharding it had before.
+using Region = llvm::MapVector<Operation *, std::optional<Sharding>>;
 
 Attribute parameterOf(Operation *op) {
   return isa<ReadOp, WriteOp, GradientOp>(op) ? op->getAttr("parameter")
@@ -87,15 +87,15 @@ public:
     while (!queue.empty()) {
       auto [expected, index] = queue.top();
       queue.pop();
-      auto [op, division, sparesBatch, staysAtWeights] = seeds[index];
+      auto [op, sharding, sparesBatch, staysAtWeights] = seeds[index];
       bool isNew = std::isinf(expected);
       if (taken.contains(op) ||
           (isNew && covered.contains(
-                        {op, division.factor, division.groups, sparesBatch})))
+                        {op, sharding.factor, sharding.groups, sparesBatch})))
         continue;
       Region region = flood(seeds[index]);
       for (Operation *member : llvm::make_first_range(region))
-        if (std::optional<Division> own = plan.divisionOf(member))
+        if (std::optional<Sharding> own = plan.shardingOf(member))
           covered.emplace(member, own->factor, own->groups, sparesBatch);
       Price price = priceAndUndo(region);
       if (!price.pays())
@@ -115,16 +115,16 @@ public:
     llvm::SetVector<Operation *> settled;
     for (ReadOp read : plan.function.getOps<ReadOp>()) {
       plan.setPlacement(read, placements.lookup(read.getParameterAttr()));
-      if (std::optional<Division> division = plan.divisionOf(read)) {
+      if (std::optional<Sharding> sharding = plan.shardingOf(read)) {
         Region region =
-            flood({read, *division, false, /*staysAtWeights=*/true});
+            flood({read, *sharding, false, /*staysAtWeights=*/true});
         settled.insert_range(llvm::make_first_range(region));
         taken.insert_range(llvm::make_first_range(region));
       }
     }
     for (Operation *op : settled)
-      if (std::optional<Division> division = plan.divisionOf(op))
-        taken.insert_range(llvm::make_first_range(flood({op, *division})));
+      if (std::optional<Sharding> sharding = plan.shardingOf(op))
+        taken.insert_range(llvm::make_first_range(flood({op, *sharding})));
   }
 
   void remarkOnWholeWeights() const {
@@ -148,14 +148,14 @@ private:
   }
 
   /// Dividing rows or tokens saves work too, but is not what was asked for.
-  bool leavesWeightWhole(Operation *op, Division division) const {
-    return isHeavy(op) && usesWeight(op) && !splitsWeight(op, division);
+  bool leavesWeightWhole(Operation *op, Sharding sharding) const {
+    return isHeavy(op) && usesWeight(op) && !splitsWeight(op, sharding);
   }
 
-  bool splitsWeight(Operation *op, Division division) const {
+  bool splitsWeight(Operation *op, Sharding sharding) const {
     return llvm::any_of(op->getOpOperands(), [&](OpOperand &use) {
       return weights.contains(use.get()) &&
-             plan.neededBy(use, division).isSplit();
+             plan.neededBy(use, sharding).isSplit();
     });
   }
 
@@ -165,14 +165,14 @@ private:
       if (!isHeavy(&op) || !placeOf(&op).getSplit())
         continue;
       for (auto [index, factor] : llvm::enumerate(factorsOf(&op).factors)) {
-        Division division{static_cast<unsigned>(index), 1, factor.kind};
-        std::optional<Division> rows = plan.divisionOf(&op);
-        if (!plan.canDivide(&op, division) || (rows && rows->factor == index) ||
-            leavesWeightWhole(&op, division))
+        Sharding sharding{static_cast<unsigned>(index), 1, factor.kind};
+        std::optional<Sharding> rows = plan.shardingOf(&op);
+        if (!plan.canShard(&op, sharding) || (rows && rows->factor == index) ||
+            leavesWeightWhole(&op, sharding))
           continue;
-        seeds.push_back({&op, division});
+        seeds.push_back({&op, sharding});
         if (rows && usesWeight(&op))
-          seeds.push_back({&op, division, /*sparesBatch=*/true});
+          seeds.push_back({&op, sharding, /*sparesBatch=*/true});
       }
     }
     return seeds;
@@ -181,17 +181,17 @@ private:
   /// Divides the seed and all that follows from it.
   Region flood(Seed seed) {
     Region region;
-    auto enter = [&](Operation *op, std::optional<Division> division) {
-      if (!division || taken.contains(op) || region.contains(op) ||
+    auto enter = [&](Operation *op, std::optional<Sharding> sharding) {
+      if (!sharding || taken.contains(op) || region.contains(op) ||
           !placeOf(op).getSplit() || isa<InputOp, OutputOp>(op) ||
-          leavesWeightWhole(op, *division))
+          leavesWeightWhole(op, *sharding))
         return;
-      std::optional<Division> before = plan.divisionOf(op);
+      std::optional<Sharding> before = plan.shardingOf(op);
       if (seed.sparesBatch && isHeavy(op) && !usesWeight(op) && before &&
           !givesWeightGradient(op))
         return;
       region.insert({op, before});
-      plan.setDivision(op, division);
+      plan.setSharding(op, sharding);
     };
     auto reach = [&](Value value, Placement split) {
       if (!split.isSplit())
@@ -200,19 +200,19 @@ private:
       Operation *source = result.getOwner();
       if (repeatsAlong(source, split.dim)) {
         // Such a value ties its users to nothing, and costs nothing to divide,
-        // unless the batch's division has got there first.
-        if (plan.divisionOf(source))
-          enter(source, plan.divisionFor(result, split));
+        // unless the batch's sharding has got there first.
+        if (plan.shardingOf(source))
+          enter(source, plan.shardingFor(result, split));
         return;
       }
-      enter(source, plan.divisionFor(result, split));
+      enter(source, plan.shardingFor(result, split));
       if (plan.placementOf(value) == split)
         for (OpOperand &use : value.getUses())
-          enter(use.getOwner(), plan.divisionFor(use, split));
+          enter(use.getOwner(), plan.shardingFor(use, split));
     };
 
-    region.insert({seed.op, plan.divisionOf(seed.op)});
-    plan.setDivision(seed.op, seed.division);
+    region.insert({seed.op, plan.shardingOf(seed.op)});
+    plan.setSharding(seed.op, seed.sharding);
     for (size_t next = 0; next < region.size(); ++next) {
       Operation *op = (region.begin() + next)->first;
       if (seed.staysAtWeights &&
@@ -224,12 +224,12 @@ private:
         reach(result, plan.placementOf(result));
       if (Attribute parameter = parameterOf(op))
         for (Operation *access : accesses.lookup(parameter))
-          enter(access, plan.divisionOf(op));
+          enter(access, plan.shardingOf(op));
     }
     return region;
   }
 
-  /// Under a division of the batch, only such a product sums over it.
+  /// Under a sharding of the batch, only such a matmul sums over it.
   bool givesWeightGradient(Operation *op) const {
     return plan.placementOf(op->getResult(0)).isPartial();
   }
@@ -279,7 +279,7 @@ private:
     }
     price.sent += pricePerByteSent * bytesSent(values.getArrayRef());
     for (const auto &[op, before] : region)
-      plan.setDivision(op, before);
+      plan.setSharding(op, before);
     price.sent -= pricePerByteSent * bytesSent(values.getArrayRef());
     return hasWeight ? price : Price();
   }
@@ -294,9 +294,9 @@ private:
 } // namespace
 
 /// Adopts, for the operations that `takes`, a spread of the inputs along `dim`.
-static void adoptSpread(AxisPlan &plan, int64_t dim,
-                        function_ref<bool(InputOp)> splits,
-                        function_ref<bool(Operation *)> takes) {
+static void adoptPropagation(AxisPlan &plan, int64_t dim,
+                             function_ref<bool(InputOp)> splits,
+                             function_ref<bool(Operation *)> takes) {
   std::map<int64_t, AxisPlan> byWidth;
   for (Operation &op : plan.function.getOps()) {
     // Every device of a replica gets all its rows, and takes its own from them.
@@ -306,8 +306,8 @@ static void adoptSpread(AxisPlan &plan, int64_t dim,
     auto [spread, isNew] =
         byWidth.try_emplace(width, plan.function, plan.axis, width);
     if (isNew)
-      spread->second.spread(dim, splits);
-    plan.setDivision(&op, spread->second.divisionOf(&op));
+      spread->second.propagate(dim, splits);
+    plan.setSharding(&op, spread->second.shardingOf(&op));
   }
 }
 
@@ -318,12 +318,12 @@ static bool hasSequence(InputOp input) {
 
 void planStageAxis(AxisPlan &plan, bool colocated, bool dividesSequence,
                    DenseMap<Attribute, Placement> &weights) {
-  adoptSpread(plan, 0, nullptr, [&](Operation *op) {
+  adoptPropagation(plan, 0, nullptr, [&](Operation *op) {
     return colocated || !placeOf(op).getSplit();
   });
   if (dividesSequence)
-    adoptSpread(plan, 1, hasSequence,
-                [](Operation *op) { return placeOf(op).getSplit(); });
+    adoptPropagation(plan, 1, hasSequence,
+                     [](Operation *op) { return placeOf(op).getSplit(); });
 
   WeightSplitter splitter(plan);
   if (plan.function.getPurpose() == Purpose::Train) {

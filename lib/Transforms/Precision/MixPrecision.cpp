@@ -1,4 +1,4 @@
-// Gives products 16-bit operands, and keeps their results in 16 bits.
+// Gives matmuls 16-bit operands, and keeps their results in 16 bits.
 //
 // Everything else computes in f32 between casts, which fusion folds into its
 // loads and stores. The pass sees one device's whole step, so it can leave in
@@ -40,22 +40,23 @@ public:
 
   void rewrite() {
     for (Operation *op : opsOf(function)) {
-      bool narrows = reduced.contains(op) || movesNarrow(op);
+      bool narrows = reduced.contains(op) || movesLowPrecision(op);
       for (OpOperand &operand : op->getOpOperands()) {
         Value value = operand.get();
-        bool rounds = narrows ? canNarrow(op, value)
-                              : testsSign(op) && wantedNarrow.contains(value);
+        bool rounds =
+            narrows ? canLowerPrecision(op, value)
+                    : testsSign(op) && wantedInLowPrecision.contains(value);
         if (rounds)
           value = convert(value, narrow);
-        if (nn::isNarrow(value) && !(narrows && rounds))
+        if (nn::isLowPrecision(value) && !(narrows && rounds))
           value = convert(value, Float32Type::get(op->getContext()));
         operand.set(value);
       }
-      // Only products can give f32 from 16-bit operands.
+      // Only matmuls can give f32 from 16-bit operands.
       bool mustMatch =
           op->getNumResults() > 1 || precisionOf(op) != nn::Precision::Reduced;
       for (Value result : op->getResults())
-        if (narrows && canNarrow(op, result) &&
+        if (narrows && canLowerPrecision(op, result) &&
             (mustMatch || !summed.contains(result)))
           result.setType(nn::typeOf(result).clone(narrow));
     }
@@ -71,7 +72,7 @@ public:
       InFlightDiagnostic remark = emitRemark(op.getLoc()) << op.getName();
       if (!reduced.contains(&op))
         remark << " stays in f32, whose range or precision it needs";
-      else if (nn::isNarrow(op.getResult(0)))
+      else if (nn::isLowPrecision(op.getResult(0)))
         remark << " takes and gives " << narrow;
       else
         remark << " takes " << narrow << " and gives f32, to be summed";
@@ -79,13 +80,13 @@ public:
   }
 
 private:
-  static bool canNarrow(Operation *op, Value tensor) {
+  static bool canLowerPrecision(Operation *op, Value tensor) {
     auto math = dyn_cast<nn::MathOpInterface>(op);
-    return nn::isFloat(tensor) && !(math && math.staysWide(tensor));
+    return nn::isFloat(tensor) && !(math && math.staysF32(tensor));
   }
 
-  /// Products, and the routines that follow one with nothing between that needs
-  /// 32 bits.
+  /// Matmuls, and the library calls that follow one with nothing between that
+  /// needs 32 bits.
   void findReducedOps() {
     OpSet following = downstreamOf(
         function,
@@ -101,18 +102,19 @@ private:
   void findDemands() {
     for (Operation &op : llvm::reverse(*function.getBody())) {
       for (Value value : op.getResults()) {
-        auto takesNarrow = [&](Operation *user) {
+        auto takesLowPrecision = [&](Operation *user) {
           return reduced.contains(user)
-                     ? canNarrow(user, value)
-                     : isMovement(user) &&
-                           onlyWantedNarrow.contains(user->getResult(0));
+                     ? canLowerPrecision(user, value)
+                     : isMovement(user) && onlyWantedInLowPrecision.contains(
+                                               user->getResult(0));
         };
-        if (nn::isFloat(value) && llvm::any_of(value.getUsers(), takesNarrow)) {
-          wantedNarrow.insert(value);
+        if (nn::isFloat(value) &&
+            llvm::any_of(value.getUsers(), takesLowPrecision)) {
+          wantedInLowPrecision.insert(value);
           if (llvm::all_of(value.getUsers(), [&](Operation *user) {
-                return takesNarrow(user) || testsSign(user);
+                return takesLowPrecision(user) || testsSign(user);
               }))
-            onlyWantedNarrow.insert(value);
+            onlyWantedInLowPrecision.insert(value);
         }
         if (llvm::any_of(value.getUsers(), [&](Operation *user) {
               return isa<AllReduceOp, ReduceScatterOp, AccumulateOp,
@@ -127,14 +129,14 @@ private:
 
   /// Rounding comes before a move, to halve its bytes, unless the move takes a
   /// part of something that others need whole.
-  bool movesNarrow(Operation *op) const {
+  bool movesLowPrecision(Operation *op) const {
     if (!isMovement(op))
       return false;
-    if (llvm::all_of(op->getOperands(), nn::isNarrow))
+    if (llvm::all_of(op->getOperands(), nn::isLowPrecision))
       return true;
-    return onlyWantedNarrow.contains(op->getResult(0)) &&
+    return onlyWantedInLowPrecision.contains(op->getResult(0)) &&
            (!isa<nn::SliceOp, ShardOp>(op) ||
-            onlyWantedNarrow.contains(op->getOperand(0)));
+            onlyWantedInLowPrecision.contains(op->getOperand(0)));
   }
 
   /// Right after the value is made, so that the other form can be dropped.
@@ -152,7 +154,7 @@ private:
   FunctionOp function;
   Type narrow;
   OpSet reduced;
-  ValueSet wantedNarrow, onlyWantedNarrow, summed;
+  ValueSet wantedInLowPrecision, onlyWantedInLowPrecision, summed;
   DenseMap<Value, Value> casts;
 };
 

@@ -76,11 +76,11 @@ static void noteIdleKeys(ModelOp model, const Config &config) {
 
 static LogicalResult checkSource(ModelOp model) {
   WalkResult walk = model.walk([](Operation *op) -> WalkResult {
-    if (llvm::any_of(op->getResults(), nn::isNarrow))
+    if (llvm::any_of(op->getResults(), nn::isLowPrecision))
       return emitError(op->getLoc(), "a model is written in f32; amp.level=O1 "
                                      "then brings in 16-bit floats");
-    if (isa<RecallOp, ToHostOp, ToDeviceOp>(op) || op->hasAttr("spread") ||
-        op->hasAttr("host") ||
+    if (isa<OptimizationBarrierOp, ToHostOp, ToDeviceOp>(op) ||
+        op->hasAttr("unsharded_shape") || op->hasAttr("host") ||
         (isa<FunctionOp>(op) &&
          cast<FunctionOp>(op).getPurpose() == Purpose::Check))
       return emitError(op->getLoc())

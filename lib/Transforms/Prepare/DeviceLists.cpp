@@ -18,7 +18,7 @@ static LogicalResult checkShares(ModelOp model, const Config &config) {
           each = model.getAxisSize(microAxis);
   if (!areWhole(config, "pipeline.replica_shares") ||
       std::ssize(shares) != replicas || *llvm::min_element(shares) < 1 ||
-      *llvm::max_element(shares) > mostMicroBatches ||
+      *llvm::max_element(shares) > maxMicroBatches ||
       std::reduce(shares.begin(), shares.end()) != replicas * each)
     return emitError(model.getLoc())
            << "pipeline.replica_shares needs " << replicas

@@ -18,7 +18,7 @@ struct Stage {
 } // namespace
 
 /// Bounds the tables that grow with these counts.
-constexpr int64_t mostStages = 1 << 10, mostDevices = 1 << 24;
+constexpr int64_t maxStages = 1 << 10, maxDevices = 1 << 24;
 
 static SmallVector<Stage> scopesOf(FunctionOp function) {
   SmallVector<Stage> scopes;
@@ -55,9 +55,9 @@ static FailureOr<SmallVector<Stage>> chooseStages(ModelOp model,
 
   int64_t count = config.getInteger("pipeline.num_stages");
   if (stages.size() == 1) {
-    if (count > mostStages)
+    if (count > maxStages)
       return emitError(model.getLoc())
-             << "pipeline.num_stages takes at most " << mostStages;
+             << "pipeline.num_stages takes at most " << maxStages;
     stages.resize(std::max<int64_t>(count, 1), stages.front());
     return stages;
   }
@@ -123,9 +123,9 @@ static LogicalResult checkBatch(ModelOp model, int64_t replicas,
   if (below > 0)
     error << below << " or ";
   error << below + parts << " would do";
-  constexpr int64_t mostListed = 4096;
+  constexpr int64_t maxListed = 4096;
   SmallVector<int64_t> counts;
-  for (int64_t count = 1; count <= std::min(batch, mostListed); ++count)
+  for (int64_t count = 1; count <= std::min(batch, maxListed); ++count)
     if (batch % (count * within * microBatches) == 0)
       counts.push_back(count * replica);
   if (!counts.empty())
@@ -150,7 +150,8 @@ static void setMesh(ModelOp model, ArrayRef<Stage> stages, int64_t replicas,
   }
   model.setMeshAttr(MeshAttr::get(model.getContext(), axes, sizes));
   bool staged = stages.size() > 1 || widest > 1;
-  model.setWidthsAttr(staged ? b.getDenseI64ArrayAttr(widths) : nullptr);
+  model.setTensorParallelSizesAttr(staged ? b.getDenseI64ArrayAttr(widths)
+                                          : nullptr);
   model.setSplitsAttr(staged ? b.getDenseBoolArrayAttr(splits) : nullptr);
 }
 
@@ -164,20 +165,20 @@ LogicalResult arrangeDevices(ModelOp model, const Config &config) {
   int64_t replica = 0, within = 1;
   SmallVector<std::string> names;
   for (Stage stage : stages) {
-    replica += std::min(stage.width, mostDevices + 1);
+    replica += std::min(stage.width, maxDevices + 1);
     if (!stage.splits || colocated)
-      within = std::lcm(std::min(within, mostDevices + 1),
-                        std::min(stage.width, mostDevices + 1));
+      within = std::lcm(std::min(within, maxDevices + 1),
+                        std::min(stage.width, maxDevices + 1));
     names.push_back((stage.splits ? "split(" : "replicate(") +
                     std::to_string(stage.width) + ")");
   }
   int64_t devices =
       config.get("devices").empty() ? replica : config.getInteger("devices");
-  if (std::max({devices, replica, within}) > mostDevices ||
-      microBatches > mostMicroBatches)
+  if (std::max({devices, replica, within}) > maxDevices ||
+      microBatches > maxMicroBatches)
     return emitError(model.getLoc())
-           << "a job takes at most " << mostDevices << " devices and "
-           << mostMicroBatches << " micro-batches";
+           << "a job takes at most " << maxDevices << " devices and "
+           << maxMicroBatches << " micro-batches";
   if (devices % replica != 0)
     return emitError(model.getLoc())
            << "devices=" << devices << " does not fit "
@@ -194,8 +195,8 @@ LogicalResult arrangeDevices(ModelOp model, const Config &config) {
   }
   setMesh(model, stages, replicas, microBatches);
   for (FunctionOp function : model.getOps<FunctionOp>())
-    dissolveScopes(function, stages.front(), model.getWidths().has_value(),
-                   !colocated);
+    dissolveScopes(function, stages.front(),
+                   model.getTensorParallelSizes().has_value(), !colocated);
   return success();
 }
 

@@ -29,7 +29,7 @@ static void moveTo(Operation *op, unsigned chunk) {
 }
 
 /// The cheapest cut between each layer and the next, and the two ends. A layer
-/// is a product or a lookup that is the first to use some weight.
+/// is a matmul or a lookup that is the first to use some weight.
 static SmallVector<Cut> findCuts(ArrayRef<Operation *> ops) {
   DenseMap<Operation *, size_t> positions;
   for (auto [position, op] : llvm::enumerate(ops))
@@ -159,7 +159,7 @@ static void followWeights(FunctionOp function, bool colocated,
 }
 
 static LogicalResult assignStages(ModelOp model) {
-  if (!model.getWidths())
+  if (!model.getTensorParallelSizes())
     return success();
   Config config;
   if (failed(readConfig(model, config)))

@@ -1,7 +1,7 @@
-// Replays a timetable's messages. The ranks of a stage run one program, so they
+// Replays a schedule's messages. The ranks of a stage run one program, so they
 // meet in its collectives in one order, and one of them stands for all.
 
-#include "epl/Transforms/Timetable.h"
+#include "epl/Transforms/PipelineSchedule.h"
 
 #include "llvm/Support/FormatVariadic.h"
 
@@ -22,7 +22,7 @@ struct Wait {
 
 class Replay {
 public:
-  explicit Replay(const Timetable &stages)
+  explicit Replay(const PipelineSchedule &stages)
       : stages(stages), states(stages.size()) {}
 
   std::vector<std::string> run() {
@@ -71,9 +71,9 @@ private:
 
   std::string whereIs(int64_t stage) const {
     size_t step = states[stage].run;
-    if (step == stages[stage].runs.size())
+    if (step == stages[stage].entries.size())
       return "at the end";
-    Run run = stages[stage].runs[step];
+    ScheduleEntry run = stages[stage].entries[step];
     const Section &section = stages[stage].sections[run.section];
     if (stages[stage].sections.size() == 1)
       return llvm::formatv("at message {0}", states[stage].message);
@@ -100,8 +100,8 @@ private:
   std::optional<Wait> advance(int64_t stage) {
     State &state = states[stage];
     const StagePlan &plan = stages[stage];
-    for (; state.run < plan.runs.size(); ++state.run, state.message = 0) {
-      Run run = plan.runs[state.run];
+    for (; state.run < plan.entries.size(); ++state.run, state.message = 0) {
+      ScheduleEntry run = plan.entries[state.run];
       const Section &section = plan.sections[run.section];
       bool inSlot = run.section > 0 && run.section + 1 < plan.sections.size();
       if (auto wait = awaitSends(state.unconfirmed[run.slot], run.microBatch))
@@ -126,7 +126,7 @@ private:
     return std::nullopt;
   }
 
-  const Timetable &stages;
+  const PipelineSchedule &stages;
   std::vector<State> states;
   std::map<Channel, int64_t> sent, received;
   bool moved = false;
@@ -134,7 +134,7 @@ private:
 
 } // namespace
 
-std::vector<std::string> findDeadlock(const Timetable &stages) {
+std::vector<std::string> findDeadlock(const PipelineSchedule &stages) {
   return Replay(stages).run();
 }
 

@@ -63,7 +63,7 @@ struct InsertTransfers : impl::InsertTransfersBase<InsertTransfers> {
   void runOnOperation() override {
     if (failed(transformModel(
             getOperation(), getArgument(), Form::Global, [](ModelOp model) {
-              if (model.getWidths())
+              if (model.getTensorParallelSizes())
                 llvm::for_each(model.getOps<FunctionOp>(), insertTransfers);
               return success();
             })))

@@ -25,7 +25,7 @@ static Phases choosePhases(FunctionOp function, bool defersWeights) {
   OpSet fetches;
   for (Operation &op : function.getOps()) {
     bool repeats = repeating.contains(&op);
-    if (!repeats && (isa<RecallOp>(op) ||
+    if (!repeats && (isa<OptimizationBarrierOp>(op) ||
                      (isFetchStep(&op) &&
                       fetches.contains(op.getOperand(0).getDefiningOp()))))
       fetches.insert(&op);
@@ -153,7 +153,7 @@ static void outline(FunctionOp whole, StringRef strategy) {
 }
 
 static LogicalResult outlineStages(ModelOp model) {
-  if (!model.getWidths() && model.getAxisSize(microAxis) == 1)
+  if (!model.getTensorParallelSizes() && model.getAxisSize(microAxis) == 1)
     return success();
   Config config;
   if (failed(readConfig(model, config)))

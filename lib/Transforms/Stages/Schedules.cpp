@@ -1,6 +1,6 @@
 // The five schedules, and the slots that their micro-batches take.
 
-#include "epl/Transforms/Timetable.h"
+#include "epl/Transforms/PipelineSchedule.h"
 
 #include "epl/Dialect/EPL/Time.h"
 
@@ -39,7 +39,7 @@ static void order(StagePlan &stage, int64_t index, int64_t count,
   auto run = [&](ArrayRef<size_t> sections, int64_t number) {
     int64_t microBatch = number / (group * chunks) * group + number % group;
     if (!sections.empty() && number >= 0 && microBatch < microBatches)
-      stage.runs.push_back({sections[number / group % chunks], microBatch});
+      stage.entries.push_back({sections[number / group % chunks], microBatch});
   };
 
   int64_t warmUp = later;
@@ -51,7 +51,7 @@ static void order(StagePlan &stage, int64_t index, int64_t count,
     warmUp = later + 1;
   warmUp = std::min(warmUp, total);
 
-  stage.runs = {{0}};
+  stage.entries = {{0}};
   for (int64_t number = 0; number < warmUp; ++number)
     run(forward, number);
   for (int64_t number = 0; number < total; ++number) {
@@ -62,10 +62,10 @@ static void order(StagePlan &stage, int64_t index, int64_t count,
   }
   for (int64_t number = total - index; number < total; ++number)
     run(weights, number);
-  stage.runs.push_back({stage.sections.size() - 1});
+  stage.entries.push_back({stage.sections.size() - 1});
 }
 
-std::vector<std::vector<Timing>> simulate(const Timetable &stages) {
+std::vector<std::vector<Timing>> simulate(const PipelineSchedule &stages) {
   int64_t lastChunk = 0;
   for (const StagePlan &stage : stages)
     for (const Section &section : stage.sections)
@@ -75,8 +75,8 @@ std::vector<std::vector<Timing>> simulate(const Timetable &stages) {
   std::map<std::tuple<Phase, int64_t, int64_t>, double> ends;
   for (bool moved = true; std::exchange(moved, false);) {
     for (auto [stage, done] : llvm::zip(stages, timings)) {
-      while (done.size() < stage.runs.size()) {
-        Run run = stage.runs[done.size()];
+      while (done.size() < stage.entries.size()) {
+        ScheduleEntry run = stage.entries[done.size()];
         const Section &section = stage.sections[run.section];
         int64_t before = section.phase == Phase::Forward    ? section.chunk - 1
                          : section.phase == Phase::Backward ? section.chunk + 1
@@ -99,8 +99,8 @@ std::vector<std::vector<Timing>> simulate(const Timetable &stages) {
 
 // A slot is taken again only once, in an evenly loaded pipeline, its sends have
 // been received. Waiting for them then stalls nothing and closes no circle.
-static void assignSlots(Timetable &stages) {
-  Timetable even = stages;
+static void assignSlots(PipelineSchedule &stages) {
+  PipelineSchedule even = stages;
   for (StagePlan &stage : even) {
     bool defers = !sectionsIn(stage, Phase::Weights).empty();
     for (Section &section : stage.sections)
@@ -113,7 +113,7 @@ static void assignSlots(Timetable &stages) {
   // By stage and micro-batch.
   std::map<std::pair<int64_t, int64_t>, double> heldUntil;
   for (auto [index, stage] : llvm::enumerate(stages)) {
-    for (auto [run, timing] : llvm::zip(stage.runs, timings[index])) {
+    for (auto [run, timing] : llvm::zip(stage.entries, timings[index])) {
       const Section &section = stage.sections[run.section];
       if (!repeats(section))
         continue;
@@ -132,7 +132,7 @@ static void assignSlots(Timetable &stages) {
     std::set<int64_t> unused;
     std::multimap<double, int64_t> busyUntil;
     std::map<int64_t, int64_t> slots;
-    for (auto [run, timing] : llvm::zip(stage.runs, timings[index])) {
+    for (auto [run, timing] : llvm::zip(stage.entries, timings[index])) {
       if (!repeats(stage.sections[run.section]))
         continue;
       auto [slot, isNew] = slots.try_emplace(run.microBatch);
@@ -148,10 +148,11 @@ static void assignSlots(Timetable &stages) {
   }
 }
 
-void schedule(Timetable &stages, StringRef strategy, int64_t microBatches) {
+void schedule(PipelineSchedule &stages, StringRef strategy,
+              int64_t microBatches) {
   for (auto [index, stage] : llvm::enumerate(stages)) {
     if (stage.sections.size() == 1)
-      stage.runs = {{0}};
+      stage.entries = {{0}};
     else
       order(stage, index, std::ssize(stages), strategy, microBatches);
   }

@@ -1,8 +1,8 @@
 // Reads the stages' sections and messages, and checks that they can run.
 
 #include "epl/Transforms/Passes.h"
+#include "epl/Transforms/PipelineSchedule.h"
 #include "epl/Transforms/Utils.h"
-#include "epl/Transforms/Timetable.h"
 
 #include <map>
 
@@ -63,20 +63,20 @@ static LogicalResult checkTypes(ArrayRef<FunctionOp> functions) {
   return success();
 }
 
-FailureOr<Timetable> timetableOf(ModelOp model, Purpose purpose) {
+FailureOr<PipelineSchedule> pipelineScheduleOf(ModelOp model, Purpose purpose) {
   Config config;
   if (failed(readConfig(model, config)))
     return failure();
   FunctionOp first = model.getFunction(purpose);
   int64_t microBatches = 1;
   if (first && first.isStep())
-    microBatches = mostShareOf(config, model.getAxisSize(microAxis));
+    microBatches = maxShareOf(config, model.getAxisSize(microAxis));
   else if (first && !first.getOps<SectionOp>().empty())
     microBatches = model.getAxisSize(microAxis);
-  if (microBatches > mostMicroBatches)
+  if (microBatches > maxMicroBatches)
     return emitError(model.getLoc())
-           << "a job takes at most " << mostMicroBatches << " micro-batches";
-  Timetable stages;
+           << "a job takes at most " << maxMicroBatches << " micro-batches";
+  PipelineSchedule stages;
   SmallVector<FunctionOp> functions;
   for (int64_t stage = 0; stage < model.getStageCount(); ++stage) {
     FunctionOp function = model.getFunction(purpose, stage);
@@ -119,7 +119,7 @@ FailureOr<Timetable> timetableOf(ModelOp model, Purpose purpose) {
 static LogicalResult verifySchedule(ModelOp model) {
   for (FunctionOp function : model.getOps<FunctionOp>())
     if (function.getStage() == 0 &&
-        failed(timetableOf(model, function.getPurpose())))
+        failed(pipelineScheduleOf(model, function.getPurpose())))
       return failure();
   return success();
 }

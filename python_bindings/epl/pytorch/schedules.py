@@ -14,7 +14,7 @@ from ..errors import ExportError
 from ..graph.value import Text
 
 _USUAL_STEPS = 100_000
-_MOST_NAMED_STEPS = 5_000_000
+_MAX_NAMED_STEPS = 5_000_000
 _USUAL_CORNERS = 10_000
 _TOLERANCE = 1e-7
 
@@ -62,7 +62,7 @@ class Schedule:
 def _step_counts(value: object, depth: int = 8) -> Iterator[int]:
     """The whole numbers that a scheduler was made with, among which is its length."""
     inside: list[Any] = []
-    if isinstance(value, int) and value <= _MOST_NAMED_STEPS:
+    if isinstance(value, int) and value <= _MAX_NAMED_STEPS:
         yield value
     elif isinstance(value, LRScheduler):
         inside = list(vars(value).values())

@@ -15,7 +15,7 @@ from .. import tools
 from ..config import Config
 from ..errors import CompileError
 
-MOST_CACHED = 32
+MAX_CACHED = 32
 
 
 def default_cache() -> Path:
@@ -55,7 +55,7 @@ def _store(entry: Path, executable: Path, remarks: str) -> None:
         shutil.rmtree(entry, ignore_errors=True)
         Path(name).rename(entry)
     entries = [each for each in entry.parent.iterdir() if re.fullmatch("[0-9a-f]{32}", each.name)]
-    for old in sorted(entries, key=lambda each: each.stat().st_mtime)[:-MOST_CACHED]:
+    for old in sorted(entries, key=lambda each: each.stat().st_mtime)[:-MAX_CACHED]:
         shutil.rmtree(old)
 
 

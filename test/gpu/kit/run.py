@@ -135,8 +135,8 @@ def check_parity(name: str, job: Job, folder: Path) -> str:
     trained, before, after = load(folder / "trained.safetensors"), start.state_dict(), twin.state_dict()
     moves = float(torch.stack([(trained[k] - after[k]).norm() / (after[k] - before[k]).norm() for k in after]).max())
     figures = f"relative error {losses:.1e} in the loss, {moves:.1e} in the worst tensor's movement"
-    most_in_loss, most_in_move = (1e-2, 0.2) if "amp.level" in job.options else (2e-5, 5e-3)
-    if not (losses <= most_in_loss and moves <= most_in_move):
+    max_in_loss, max_in_move = (1e-2, 0.2) if "amp.level" in job.options else (2e-5, 5e-3)
+    if not (losses <= max_in_loss and moves <= max_in_move):
         raise Failed(figures)
     return figures
 
@@ -180,7 +180,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--only", nargs="+", metavar="NAME", choices=["nccl-check", *JOBS], help="%(choices)s")
     parser.add_argument("--peak-tflops", type=float, help="the GPU's dense bf16 rate, if the script does not know it")
-    parser.add_argument("--rehearsal", action="store_true", help="for a kit made with that flag, under the doubles")
+    parser.add_argument("--rehearsal", action="store_true", help="for a kit made with that flag, under the emulator")
     options = parser.parse_args()
     jobs = REHEARSAL if options.rehearsal else JOBS
     failures = 0

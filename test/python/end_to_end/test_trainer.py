@@ -168,7 +168,7 @@ def test_a_compile_error_is_an_exception(make):
 def test_the_cache_serves_only_the_same_program(make, monkeypatch, tmp_path):
     calls, run_tool = [], programs.run_tool
     monkeypatch.setattr(programs, "run_tool", lambda name, *rest: calls.append(name) or run_tool(name, *rest))
-    monkeypatch.setattr(programs, "MOST_CACHED", 1)
+    monkeypatch.setattr(programs, "MAX_CACHED", 1)
     for variable, compiles in (("1", True), ("1", False), ("2", True)):
         monkeypatch.setenv("EPL_PIPELINE_NUM_MICRO_BATCH", variable)
         calls.clear()

@@ -1,1 +1,1 @@
-"""The CUDA target, run under the doubles of test/emulator."""
+"""The CUDA target, run under the emulator of test/emulator."""

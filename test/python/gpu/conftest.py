@@ -2,17 +2,17 @@ import os
 
 import pytest
 
-from gpu.emulation import DOUBLES
+from gpu.emulation import EMULATOR
 
 
 @pytest.fixture(scope="module", autouse=True)
 def emulated_gpus():
-    """Makes `support.tools` compile for CUDA, and what it runs load the doubles."""
-    if not (DOUBLES / "libcuda.so.1").exists():
-        pytest.skip("the doubles were not built: they need the headers of CUDA 13, cuBLAS, cuDNN and NCCL")
+    """Makes `support.tools` compile for CUDA, and what it runs load the emulator."""
+    if not (EMULATOR / "libcuda.so.1").exists():
+        pytest.skip("the emulator was not built: it needs the headers of CUDA 13, cuBLAS, cuDNN and NCCL")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TEST_TARGET", "cuda")
-        patch.setenv("LD_LIBRARY_PATH", str(DOUBLES), prepend=os.pathsep)
+        patch.setenv("LD_LIBRARY_PATH", str(EMULATOR), prepend=os.pathsep)
         yield
 
 

@@ -1,4 +1,4 @@
-"""A model that is compiled once, and compared with the interpreter under any settings of the doubles."""
+"""A model that is compiled once, and compared with the interpreter under any settings of the emulator."""
 
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +11,7 @@ from support.interpreter import interpret, section
 from support.model import Model
 
 ROOT = Path(__file__).parents[3]
-DOUBLES = ROOT / "build" / "emulator"
+EMULATOR = ROOT / "build" / "emulator"
 SEED = 5
 
 

@@ -1,4 +1,4 @@
-"""Mistakes that the doubles must show, and troubles that the runtime must name."""
+"""Mistakes that the emulator must show, and troubles that the runtime must name."""
 
 import copy
 import ctypes

@@ -1,2 +1,2 @@
-add_executable(emulator_tests DoublesTest.cpp)
+add_executable(emulator_tests EmulatorTest.cpp)
 target_link_libraries(emulator_tests PRIVATE epl_emulator GTest::gtest_main)

@@ -1,10 +1,10 @@
 // Datasets, shuffling and the loading of state.
 
 #include "Data/Dataset.h"
-#include "Weights/Save.h"
 #include "Data/Shuffle.h"
-#include "Weights/State.h"
 #include "Helpers.h"
+#include "Weights/Save.h"
+#include "Weights/State.h"
 
 #include <cmath>
 #include <deque>
@@ -213,7 +213,7 @@ TEST_F(State, ShardsAreSlicesOfTheSameWholeAndSaveAsIt) {
     tensor.shape = shape;
     tensor.shape[dim] = run * groups;
     stage.arenaBytes = tensor.bytes();
-    stage.width = width;
+    stage.tensorParallelSize = width;
     Mailbox::Queues queues;
     for (int position = width - 1; position >= 0; --position) {
       std::vector<float> expected(elementCount(tensor.shape));
@@ -252,18 +252,18 @@ TEST_F(State, RunsAreSlicesOfTheShardAndSaveAsTheWhole) {
     tensor.shape[1] = (shape[1] + width - 1) / width;
     if (width > 1)
       tensor.shard = Shard{1, 1, shape[1]};
-    stage.width = width;
+    stage.tensorParallelSize = width;
     program.replicas = replicas;
     int64_t run = elementCount(tensor.shape) / replicas + 1;
     Mailbox::Queues queues;
     for (int rank = program.ranks() - 1; rank >= 0; --rank) {
       auto [replica, stageIndex, position] = program.placeOf(rank);
-      tensor.run.reset();
+      tensor.flatShard.reset();
       stage.arenaBytes = 4 * run * replicas;
       std::vector<float> shard = load({}, 0, position);
       std::vector expected(shard.begin() + replica * run,
                            shard.begin() + (replica + 1) * run);
-      tensor.run = run;
+      tensor.flatShard = run;
       stage.arenaBytes = 4 * run;
       EXPECT_TRUE(load({}, 0, position, replica) == expected) << rank;
       EXPECT_TRUE(load({"whole"}, 1, position, replica) == expected) << rank;

@@ -1,8 +1,8 @@
 // The manifest, the executor and the placement of threads.
 
 #include "Execution/Executor.h"
-#include "Support/Processors.h"
 #include "Helpers.h"
+#include "Support/Processors.h"
 #include "epl/Support/Random.h"
 
 #include <omp.h>

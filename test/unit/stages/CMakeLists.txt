@@ -1,3 +1,3 @@
-add_executable(stage_tests TimetableTest.cpp)
+add_executable(stage_tests PipelineScheduleTest.cpp)
 target_link_libraries(stage_tests PRIVATE epl_transforms GTest::gmock GTest::gtest_main)
 epl_use_mlir(stage_tests)

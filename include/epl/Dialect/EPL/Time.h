@@ -24,7 +24,7 @@ inline bool isTotal(mlir::Operation *op) {
          (gather && gather.getAxis() == microAxis);
 }
 
-/// On a product that the backward pass does again.
+/// On a matmul that the backward pass does again.
 inline constexpr llvm::StringLiteral recomputedAttrName = "epl.recomputed";
 
 } // namespace epl

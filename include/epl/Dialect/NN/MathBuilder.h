@@ -74,7 +74,7 @@ public:
 
   Value broadcast(Value input, Dims shape, Dims dims);
   /// Undoes a reduction's dropping of `axes` from `full`.
-  Value spread(Value reduced, Value full, Dims axes);
+  Value broadcastAlong(Value reduced, Value full, Dims axes);
   Value reshape(Value input, Dims shape);
   Value transpose(Value input, Dims permutation);
   Value reduce(Reduction kind, Value input, Dims axes);

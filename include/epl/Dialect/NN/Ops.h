@@ -84,7 +84,7 @@ inline bool isFloat(mlir::Value tensor) {
   return llvm::isa<mlir::FloatType>(elementTypeOf(tensor));
 }
 /// Whether it holds f16 or bf16.
-inline bool isNarrow(mlir::Value tensor) {
+inline bool isLowPrecision(mlir::Value tensor) {
   return isFloat(tensor) && !elementTypeOf(tensor).isF32();
 }
 inline int64_t elementBytes(mlir::Type element) {

@@ -1,0 +1,142 @@
+#include "CUDA/LibraryCalls.h"
+
+#include "Support/Messages.h"
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <numeric>
+#include <ranges>
+
+namespace epl::runtime::cuda {
+namespace {
+
+/// Its addresses may have no memory behind them.
+std::byte *advanced(std::byte *address, int64_t bytes) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  return reinterpret_cast<std::byte *>(asDevicePointer(address) + bytes);
+}
+
+std::vector<size_t> allDims(const Shape &shape) {
+  std::vector<size_t> dims(shape.size());
+  std::iota(dims.begin(), dims.end(), 0);
+  return dims;
+}
+
+void addPooling(Call &call) {
+  bool isGrad = call.routine == "pool_grad";
+  const Operand &image = call.inputs.front(), &result = call.outputs.front();
+  const Operand &pooled = isGrad ? call.inputs.back() : result;
+  PoolArguments arguments{image.floats(), pooled.floats(), result.floats(),
+                          elementCount(result.shape), image.shape[1]};
+  arguments.isMax = call.attributes.at("kind") == "max";
+  std::ranges::fill(arguments.axes, WindowAxis{1, 1, 1, 1, 1, 0});
+  for (size_t dim = 0; dim + 2 < image.shape.size(); ++dim) {
+    auto read = [&](const char *name) {
+      return call.attributes.at(name).at(dim).get<int32_t>();
+    };
+    arguments.axes[dim] = {static_cast<int32_t>(image.shape[dim + 2]),
+                           static_cast<int32_t>(pooled.shape[dim + 2]),
+                           read("window"),
+                           read("strides"),
+                           read("dilations"),
+                           read("low")};
+  }
+  call.steps.push_back(call.gpu.step(isGrad ? "eplPoolGrad" : "eplPool",
+                                     arguments.count, arguments));
+}
+
+} // namespace
+
+Operand Operand::dense(std::byte *data, ElementType type, const Shape &shape,
+                       std::vector<size_t> order) {
+  if (order.empty())
+    order = allDims(shape);
+  Operand operand{data, type, shape, Shape(shape.size())};
+  int64_t stride = 1;
+  for (size_t dim : std::views::reverse(order)) {
+    operand.strides[dim] = stride;
+    stride *= shape[dim];
+  }
+  return operand;
+}
+
+Floats Operand::floats() const {
+  if (type == ElementType::F32)
+    return {data, FloatType::F32};
+  return {data, type == ElementType::F16 ? FloatType::F16 : FloatType::BF16};
+}
+
+Operand Operand::slice(size_t dim, int64_t first, int64_t count) const {
+  Operand part = *this;
+  part.data = advanced(data, first * strides[dim] * byteWidth(type));
+  part.shape[dim] = count;
+  return part;
+}
+
+Operand Operand::transposed() const {
+  Operand other = *this;
+  for (Shape *list : {&other.shape, &other.strides})
+    std::swap(list->back(), (*list)[list->size() - 2]);
+  return other;
+}
+
+Call::Call(Handles &handles, const CallOp &op, std::byte *arena,
+           std::byte *scratch)
+    : handles(handles), gpu(handles.gpu), routine(op.routine),
+      attributes(*op.attributes), scratch(scratch) {
+  auto operandOf = [&](const View &view) {
+    return Operand{advanced(arena, view.offset), view.type, view.shape,
+                   view.strides};
+  };
+  std::ranges::transform(op.inputs, std::back_inserter(inputs), operandOf);
+  std::ranges::transform(op.outputs, std::back_inserter(outputs), operandOf);
+
+  if (routine == "matmul")
+    multiply(inputs.at(0), inputs.at(1), outputs.at(0),
+             op.attributes->value("adds", false));
+  else if (routine.starts_with("conv"))
+    addConvolution(*this);
+  else if (routine.starts_with("pool"))
+    addPooling(*this);
+  else if (routine == "attention")
+    addAttention(*this);
+  else if (routine == "attention_grad")
+    addAttentionGrad(*this);
+  else
+    fail("there is no routine ", quote(routine));
+}
+
+std::byte *Call::temporary(int64_t bytes) {
+  constexpr int64_t alignment = 256;
+  std::byte *start = advanced(scratch, scratchUsed);
+  scratchUsed += (bytes + alignment - 1) / alignment * alignment;
+  return start;
+}
+
+Operand Call::temporary(ElementType type, const Shape &shape,
+                        std::vector<size_t> order) {
+  return Operand::dense(temporary(elementCount(shape) * byteWidth(type)), type,
+                        shape, std::move(order));
+}
+
+void Call::copy(const Operand &source, const Operand &target) {
+  std::vector<size_t> order = allDims(target.shape);
+  std::ranges::stable_sort(order, std::greater(),
+                           [&](size_t dim) { return target.strides[dim]; });
+  CopyArguments arguments{source.floats(), target.floats(),
+                          elementCount(target.shape)};
+  std::ranges::fill(arguments.shape, 1);
+  for (size_t i = 0; i < order.size(); ++i) {
+    arguments.shape[i] = target.shape[order[i]];
+    arguments.sourceStrides[i] = source.strides[order[i]];
+    arguments.targetStrides[i] = target.strides[order[i]];
+  }
+  steps.push_back(gpu.step("eplCopy", arguments.count, arguments));
+}
+
+void Call::clear(const Operand &target) {
+  steps.push_back(gpu.clear(target.data, target.bytes()));
+}
+
+} // namespace epl::runtime::cuda

@@ -1,0 +1,129 @@
+// Finding the ranks that have fallen silent.
+
+#include "Collectives/LivenessCheck.h"
+
+#include "Support/Messages.h"
+#include "Support/Stopwatch.h"
+#include "Support/Threads.h"
+
+#include <algorithm>
+
+namespace epl::runtime {
+namespace {
+
+/// The messages are empty; their tag says it all.
+enum Tag : uint8_t { Call, Working, Stuck };
+
+class LivenessCheck final : public Watch {
+public:
+  LivenessCheck(const MpiLibrary &mpi, double timeout,
+                std::vector<std::string> hosts)
+      : mpi(mpi), timeout(timeout), hosts(std::move(hosts)) {
+    mpi.commRank(mpi.world, &rank);
+    mpi.check(mpi.commSplit(mpi.world, 0, rank, &channel), "group the ranks");
+    mpi.commSize(channel, &size);
+    setPulse([this] {
+      if (sinceListening.seconds() >= interval)
+        listen(Working);
+    });
+  }
+  ~LivenessCheck() override { setPulse(nullptr); }
+
+  void whileWaiting(bool moved) override {
+    if (moved) {
+      waited = 0;
+      stuckRounds = 0;
+      answers.clear();
+    }
+    double passed = sinceListening.seconds();
+    if (passed < interval)
+      return;
+    // The time for which this process was stopped, as by Ctrl-Z, does not
+    // count.
+    waited += moved ? 0 : std::min(passed, 10 * interval);
+    listen(waited > timeout / 4 ? Stuck : Working);
+    if (waited >= timeout)
+      judge();
+    if (waited >= timeout / 2 && answers.empty())
+      callAll();
+  }
+
+private:
+  void send(int taker, Tag tag) const {
+    MPI_Request request = nullptr;
+    mpi.checkTransfer(
+        mpi.startSend(nullptr, 0, mpi.u8, taker, tag, channel, &request));
+    mpi.freeRequest(&request);
+  }
+
+  void listen(Tag answer) {
+    sinceListening.lap();
+    for (;;) {
+      int found = 0;
+      MPI_Status status{};
+      mpi.checkTransfer(
+          mpi.probe(MPI_ANY_SOURCE, MPI_ANY_TAG, channel, &found, &status));
+      if (found == 0)
+        return;
+      mpi.checkTransfer(mpi.receive(nullptr, 0, mpi.u8, status.MPI_SOURCE,
+                                    status.MPI_TAG, channel,
+                                    MPI_STATUS_IGNORE));
+      if (status.MPI_TAG == Call)
+        send(status.MPI_SOURCE, answer);
+      else if (!answers.empty())
+        answers[status.MPI_SOURCE] = static_cast<Tag>(status.MPI_TAG);
+    }
+  }
+
+  void callAll() {
+    answers.assign(size, Call);
+    answers[rank] = Stuck;
+    for (int other = 0; other < size; ++other)
+      if (other != rank)
+        send(other, Call);
+  }
+
+  void judge() {
+    if (auto silent = std::ranges::find(answers, Call);
+        silent != answers.end()) {
+      int64_t others = std::ranges::count(answers, Call) - 1;
+      throw LostRank(concat(
+          describeRank(static_cast<int>(silent - answers.begin()), hosts),
+          others > 0 ? " and " + counted(others, "other") + " have" : " has",
+          " not answered for ", timeout,
+          " s: frozen, cut off, or slower than --timeout allows"));
+    }
+    stuckRounds =
+        std::ranges::count(answers, Stuck) == size ? stuckRounds + 1 : 0;
+    if (stuckRounds == 3)
+      throw LostRank(concat("all ranks answer, but no transfer has ended for ",
+                            2 * timeout,
+                            " s; check the network, or raise --timeout"));
+    waited = timeout / 2;
+    answers.clear();
+  }
+
+  static constexpr double interval = 0.01;
+
+  const MpiLibrary &mpi;
+  double timeout;
+  std::vector<std::string> hosts;
+  MPI_Comm channel = nullptr;
+  int rank = 0;
+  int size = 0;
+  Stopwatch sinceListening;
+  double waited = 0;
+  /// By rank, with Call for none yet. Empty unless a call is out.
+  std::vector<Tag> answers;
+  int stuckRounds = 0;
+};
+
+} // namespace
+
+std::unique_ptr<Watch> createLivenessCheck(const MpiLibrary &mpi,
+                                           double timeout,
+                                           std::vector<std::string> hosts) {
+  return std::make_unique<LivenessCheck>(mpi, timeout, std::move(hosts));
+}
+
+} // namespace epl::runtime
