@@ -10,6 +10,7 @@ target_compile_options(epl_mlir INTERFACE -O1)
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/Precompiled.cpp CONTENT "")
 add_library(epl_precompiled OBJECT ${PROJECT_BINARY_DIR}/Precompiled.cpp)
 target_link_libraries(epl_precompiled PRIVATE epl_mlir)
+add_dependencies(epl_precompiled epl_generated)
 target_precompile_headers(epl_precompiled PRIVATE ${PROJECT_SOURCE_DIR}/lib/Precompiled.h)
 
 function(epl_use_mlir target)

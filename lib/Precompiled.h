@@ -1,5 +1,7 @@
 // The headers that nearly every compiler source needs, compiled once.
 
+#include "epl/Dialect/EPL/Ops.h"
+#include "epl/Dialect/NN/MathBuilder.h"
 #include "mlir/Bytecode/BytecodeOpInterface.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "mlir/IR/Builders.h"

@@ -52,9 +52,12 @@ def NN_CrossEntropyOp : NN_Op<"cross_entropy",
 
 defvar NN_AttentionOptions = (ins
   Optional<NN_Floats>:$bias, Optional<NN_Key>:$randomKey, Optional<NN_Positions>:$positions,
-  F64Attr:$scale, UnitAttr:$causal, OptionalAttr<F64Attr>:$dropout);
+  Optional<NN_Indices>:$querySegments, Optional<NN_Indices>:$keySegments,
+  F64Attr:$scale, UnitAttr:$causal, OptionalAttr<F64Attr>:$dropout,
+  OptionalAttr<I64Attr>:$windowLeft, OptionalAttr<I64Attr>:$windowRight);
 defvar NN_AttentionFormat = !strconcat([{
-  `scale` $scale (`causal` $causal^)? (`bias` $bias^)?
+  `scale` $scale (`causal` $causal^)? (`left` $windowLeft^)? (`right` $windowRight^)?
+  (`segments` $querySegments^ `,` $keySegments)? (`bias` $bias^)?
   (`dropout` $dropout^ `(` $randomKey `,` $positions `)`)?
 }], NN_Signature);
 

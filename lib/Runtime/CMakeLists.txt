@@ -39,75 +39,10 @@ foreach(name Checkpoint Event Example)
 endforeach()
 
 # Everything but main(), which tests bring themselves.
-add_library(epl_runtime_core OBJECT
-  ${proto_sources}
-  Checkpoint/Folder.cpp
-  Checkpoint/Manifest.cpp
-  Checkpoint/Restore.cpp
-  Checkpoint/Write.cpp
-  Collectives/LivenessCheck.cpp
-  Collectives/MpiCommunicator.cpp
-  Collectives/MpiLibrary.cpp
-  Collectives/Network.cpp
-  Collectives/Reducers.cpp
-  Collectives/SharedMemoryCommunicator.cpp
-  Collectives/SoloCommunicator.cpp
-  Collectives/TwoLevelCommunicator.cpp
-  Collectives/World.cpp
-  Data/Dataset.cpp
-  Data/DatasetFeed.cpp
-  Data/Formats.cpp
-  Data/NumpyArchive.cpp
-  Data/NumpyHeader.cpp
-  Data/NumpySource.cpp
-  Data/RecordIndex.cpp
-  Data/SafetensorsSource.cpp
-  Data/StreamFeed.cpp
-  Data/TextSource.cpp
-  Data/TextSyntax.cpp
-  Data/TfRecordSource.cpp
-  Driver/Agreement.cpp
-  Driver/Commands.cpp
-  Driver/Evaluate.cpp
-  Driver/GradientCheck.cpp
-  Driver/Job.cpp
-  Driver/Log.cpp
-  Driver/MetricAccumulator.cpp
-  Driver/Metrics.cpp
-  Driver/Options.cpp
-  Driver/Predict.cpp
-  Driver/Progress.cpp
-  Driver/Rates.cpp
-  Driver/Run.cpp
-  Driver/Session.cpp
-  Driver/TensorBoardWriter.cpp
-  Driver/Totals.cpp
-  Driver/Trace.cpp
-  Driver/Train.cpp
-  Execution/CpuDevice.cpp
-  Execution/Executor.cpp
-  Execution/Manifest.cpp
-  Execution/ManifestBody.cpp
-  Execution/ManifestReporting.cpp
-  Execution/Profile.cpp
-  Execution/Program.cpp
-  Launch/Hosts.cpp
-  Launch/HostsSupervisor.cpp
-  Launch/LocalLaunch.cpp
-  Launch/Mpirun.cpp
-  Launch/Supervisor.cpp
-  Launch/SupervisorLink.cpp
-  Safetensors/SafetensorsReader.cpp
-  Safetensors/SafetensorsWriter.cpp
-  Support/Checksum.cpp
-  Support/ElementType.cpp
-  Support/File.cpp
-  Support/Messages.cpp
-  Support/Processors.cpp
-  Support/Signals.cpp
-  Support/Threads.cpp
-  Weights/Save.cpp
-  Weights/State.cpp)
+file(GLOB sources CONFIGURE_DEPENDS */*.cpp)
+list(FILTER sources EXCLUDE REGEX "/(CPU|CUDA)/[^/]*$")
+add_library(epl_runtime_core OBJECT ${proto_sources} ${sources})
+target_precompile_headers(epl_runtime_core PRIVATE Precompiled.h)
 add_dependencies(epl_runtime_core epl_loopback_only)
 target_include_directories(epl_runtime_core PUBLIC .)
 target_include_directories(epl_runtime_core SYSTEM PRIVATE ${EPL_MPI_INCLUDE_DIR} ${proto_dir})

@@ -1,15 +1,6 @@
 # The emulator is one library, under the names of all four that it stands in for.
-add_library(epl_emulator SHARED
-  Blas.cpp
-  Dnn.cpp
-  Driver.cpp
-  Machine.cpp
-  Nccl.cpp
-  PtxArithmetic.cpp
-  PtxInstructions.cpp
-  PtxMatrices.cpp
-  PtxParser.cpp
-  PtxThreads.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_library(epl_emulator SHARED ${sources})
 target_link_libraries(epl_emulator PUBLIC epl_cuda_headers)
 # PTX's integers wrap, and its floats round after each instruction.
 target_compile_options(epl_emulator PRIVATE -fwrapv -ffp-contract=off -fno-strict-aliasing -fno-semantic-interposition)

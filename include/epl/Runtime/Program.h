@@ -87,6 +87,8 @@ struct CallOp {
   std::vector<View> inputs;
   std::vector<View> outputs;
   std::shared_ptr<const nlohmann::json> attributes;
+  /// The part of the arena that is the call's own while it runs.
+  int64_t workspaceOffset = 0, workspaceBytes = 0;
 };
 
 struct ScalarOp {

@@ -7,7 +7,7 @@ using namespace mlir;
 
 namespace epl {
 
-#define GEN_PASS_DEF_WIDENROUTINES
+#define GEN_PASS_DEF_WIDENLIBRARYCALLS
 #include "epl/Codegen/Passes.h.inc"
 
 /// Each call gets copies of its own, which then live no longer than it does.

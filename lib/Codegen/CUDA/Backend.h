@@ -4,6 +4,7 @@
 #define EPL_LIB_CODEGEN_CUDA_BACKEND_H
 
 #include "epl/Dialect/Exec/Ops.h"
+#include "llvm/ADT/StringSet.h"
 
 namespace llvm {
 class LLVMContext;
@@ -35,6 +36,10 @@ private:
 
   std::string root;
 };
+
+/// Which kernels of lib/Runtime/CUDA the program may need. A name such as
+/// `eplSoftmax_f16` is listed by what follows its underscore.
+llvm::StringSet<> runtimeKernelsOf(exec::ProgramOp program, int arch);
 
 } // namespace epl::codegen::cuda
 

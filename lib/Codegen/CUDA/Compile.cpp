@@ -68,27 +68,6 @@ static std::unique_ptr<TargetMachine> gpuMachine(int arch) {
                                 TargetOptions(), std::nullopt));
 }
 
-/// Which kernels of lib/Runtime/CUDA the program may need. A name such as
-/// `eplSoftmax_f16` is listed by what follows its underscore.
-static StringSet<> runtimeKernelsOf(exec::ProgramOp program, int arch) {
-  StringSet<> needed{"eplStore", "eplCheckIndices"};
-  program->walk([&](exec::CallOp call) {
-    StringRef routine = call.getRoutine();
-    if (routine.starts_with("pool"))
-      needed.insert_range(ArrayRef<StringRef>{"eplPool", "eplPoolGrad"});
-    else if (routine != "matmul")
-      needed.insert("eplCopy");
-    if (!routine.starts_with("attention"))
-      return;
-    auto query = cast<mlir::MemRefType>(call.getInputs().front().getType());
-    std::string element = formatv("{0}", query.getElementType());
-    needed.insert(element);
-    if (arch >= 80)
-      needed.insert(element + "x" + std::to_string(query.getShape().back()));
-  });
-  return needed;
-}
-
 static bool isKernel(const Function &function) {
   return function.getCallingConv() == CallingConv::PTX_Kernel;
 }

@@ -82,8 +82,9 @@ Value AttentionOp::buildGradient(MathBuilder &b, unsigned operand, Value grad) {
   auto gradients = b.create<AttentionGradOp>(
       getQuery().getType(), getKey().getType(), getValue().getType(),
       getQuery(), getKey(), getValue(), getResult(), getLse(), grad, getBias(),
-      getRandomKey(), getPositions(), getScaleAttr(), getCausalAttr(),
-      getDropoutAttr());
+      getRandomKey(), getPositions(), getQuerySegments(), getKeySegments(),
+      getScaleAttr(), getCausalAttr(), getDropoutAttr(), getWindowLeftAttr(),
+      getWindowRightAttr());
   return gradients->getResult(operand);
 }
 

@@ -1,22 +1,7 @@
 find_package(dnnl CONFIG REQUIRED)
 
-add_library(epl_cpu_library_calls STATIC
-  Attention.cpp
-  AttentionForward.cpp
-  AttentionGrad.cpp
-  AttentionScores.cpp
-  BlockGemm.cpp
-  Conv.cpp
-  ConvDirect.cpp
-  ConvOneDnn.cpp
-  ConvWinograd.cpp
-  LargeGemm.cpp
-  Matmul.cpp
-  LowPrecisionGemm.cpp
-  Pool.cpp
-  LibraryCalls.cpp
-  Simd.cpp
-  Window.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_library(epl_cpu_library_calls STATIC ${sources})
 
 # Functions that take wide vectors are always inlined, so their ABI never matters.
 target_compile_options(epl_cpu_library_calls PRIVATE -Wno-psabi)

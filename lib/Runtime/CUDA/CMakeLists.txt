@@ -1,21 +1,12 @@
 # NVIDIA's libraries are loaded at run time, so only their headers are needed.
-add_library(epl_cuda_runtime STATIC
-  Attention.cpp
-  NcclCommunicator.cpp
-  Code.cpp
-  Convolution.cpp
-  CudaDevice.cpp
-  Gpu.cpp
-  Libraries.cpp
-  ProcessGroups.cpp
-  Matmul.cpp
-  LibraryCalls.cpp
-  Watchdog.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_library(epl_cuda_runtime STATIC ${sources})
 target_include_directories(epl_cuda_runtime PUBLIC ..)
 target_link_libraries(epl_cuda_runtime
   PUBLIC epl_cuda_headers nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 # The time goes into the GPU, so this is built for a quick build.
 target_compile_options(epl_cuda_runtime PRIVATE -O1)
+target_precompile_headers(epl_cuda_runtime PRIVATE ../Precompiled.h)
 set_property(SOURCE Libraries.cpp PROPERTY COMPILE_DEFINITIONS EPL_CUDA_LIBRARY_DIR="${EPL_CUDA_LIBRARY_DIR}")
 
 # The bitcode must be that of the LLVM which epl-translate links.

@@ -140,7 +140,7 @@ bool areAligned(const std::vector<std::byte *> &starts) {
   });
 }
 
-struct Gemm {
+struct Matmul {
   void run(const Triple<std::byte *> &at, const BatchDim &batch) const {
     if (batch.size == 1)
       return check(EPL_FIND_AS(Blas, Gemm, cublasGemmEx)(
@@ -181,7 +181,7 @@ void Call::multiply(const Operand &a, const Operand &b, const Operand &c,
   Triple<Operand> operands{a, b, c};
   if (Matrix(c).operation == CUBLAS_OP_T)
     operands = {b.transposed(), a.transposed(), c.transposed()};
-  Gemm product{blasOf(handles),
+  Matmul product{blasOf(handles),
                Matrix(operands[0]),
                Matrix(operands[1]),
                Matrix(operands[2]),

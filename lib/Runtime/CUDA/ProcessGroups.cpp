@@ -20,8 +20,8 @@ template <typename Op>
 std::vector<int> tagsOf(const Stage &stage, int peer) {
   std::vector<int> tags;
   for (const auto &[name, function] : stage.functions)
-    for (const Turn &turn : function.schedule)
-      for (size_t i = turn.begin; i < turn.end; ++i)
+    for (const ScheduleEntry &entry : function.schedule)
+      for (size_t i = entry.begin; i < entry.end; ++i)
         if (const auto *op = std::get_if<Op>(&function.instructions[i].op);
             op != nullptr && op->stage == peer)
           tags.push_back(op->tag);

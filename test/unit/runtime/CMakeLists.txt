@@ -7,15 +7,8 @@ foreach(toy epl-toy-program epl-toy-pipeline)
   target_link_libraries(${toy} PRIVATE epl_runtime_core)
 endforeach()
 
-add_executable(epl-runtime-tests
-  CommandsTest.cpp
-  DataTest.cpp
-  ExecutionTest.cpp
-  FilesTest.cpp
-  LaunchTest.cpp
-  PipelineTest.cpp
-  SharedMemoryTest.cpp
-  ToyFixture.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *Test.cpp ToyFixture.cpp)
+add_executable(epl-runtime-tests ${sources})
 add_dependencies(epl-runtime-tests epl-toy-program epl-toy-pipeline)
 target_compile_definitions(epl-runtime-tests PRIVATE
   EPL_TOY_PROGRAM="$<TARGET_FILE:epl-toy-program>"
@@ -25,3 +18,4 @@ target_compile_definitions(epl-runtime-tests PRIVATE
 # Optimising the tests takes far longer than running them.
 target_compile_options(epl-runtime-tests PRIVATE -O0 -ffp-contract=off)
 target_link_libraries(epl-runtime-tests PRIVATE epl_runtime_core GTest::gmock_main)
+target_precompile_headers(epl-runtime-tests PRIVATE ${PROJECT_SOURCE_DIR}/lib/Runtime/Precompiled.h <gmock/gmock.h>)

@@ -44,6 +44,6 @@ def _attention(
         scale=query.shape[-1] ** -0.5 if scale is None else float(scale),
         causal=bool(causal),
         dropout=float(dropout) or None,
-        operandSegmentSizes=Text(f"array<i32: 1, 1, 1, {bool(mask):d}, {bool(dropout):d}, {bool(dropout):d}>"),
+        operandSegmentSizes=Text(f"array<i32: 1, 1, 1, {bool(mask):d}, {bool(dropout):d}, {bool(dropout):d}, 0, 0>"),
     )
     return reshape(result, out.shape)

@@ -75,7 +75,7 @@ func.func @f(%q: tensor<1x2x3x4xf32>, %k: tensor<1x2x5x4xf32>, %v: tensor<1x2x5x
 
 func.func @f(%q: tensor<1x2x3x4xf32>, %k: tensor<1x2x5x4xf32>, %v: tensor<1x2x5x6xf32>) {
   // expected-error @+1 {{needs a dropout rate, key and positions together}}
-  %0:2 = "nn.attention"(%q, %k, %v) <{scale = 1.0, dropout = 0.1, operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0>}> : (tensor<1x2x3x4xf32>, tensor<1x2x5x4xf32>, tensor<1x2x5x6xf32>) -> (tensor<1x2x3x6xf32>, tensor<1x2x3xf32>)
+  %0:2 = "nn.attention"(%q, %k, %v) <{scale = 1.0, dropout = 0.1, operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0, 0, 0>}> : (tensor<1x2x3x4xf32>, tensor<1x2x5x4xf32>, tensor<1x2x5x6xf32>) -> (tensor<1x2x3x6xf32>, tensor<1x2x3xf32>)
   return
 }
 
