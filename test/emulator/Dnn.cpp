@@ -1,4 +1,4 @@
-// The double of cuDNN's convolutions. It takes only what cuDNN's tables promise
+// Emulates cuDNN's convolutions. It takes only what cuDNN's tables promise
 // for channels-last tensors.
 
 #include "Floats.h"
@@ -24,9 +24,7 @@ struct Packed {
   FloatArray at(const void *address) const {
     require(reinterpret_cast<uint64_t>(address) % 16 == 0,
             "a tensor is not aligned to 16 bytes");
-    return {
-        machine().contentsOf(address, count() * tensorParallelSizeOf(format)),
-        format};
+    return {machine().contentsOf(address, count() * widthOf(format)), format};
   }
 
   Format format = Format::F32;
@@ -49,11 +47,24 @@ namespace {
 
 enum class Result : uint8_t { Output, Image, Filter };
 
-/// Of the algorithms that the double ranks, the first gives NaN in place of
-/// sums that would differ from run to run, and the second is not supported.
+/// Of the algorithms that are ranked, the first gives NaN in place of sums that
+/// would differ from run to run, the second is not supported, and the third
+/// takes more workspace than any call has.
 constexpr int unorderedAlgorithm = 0, unsupportedAlgorithm = 2,
-              goodAlgorithm = 1;
-constexpr size_t workspaceBytes = 1000;
+              greedyAlgorithm = 3, goodAlgorithm = 1;
+
+size_t workspaceBytesOf(int algorithm) {
+  return algorithm == greedyAlgorithm ? size_t{1} << 41 : 1000;
+}
+
+std::string lastError;
+
+cudnnStatus_t statusOf(int algorithm) {
+  if (algorithm != unsupportedAlgorithm && settings().fault != "no-algorithm")
+    return CUDNN_STATUS_SUCCESS;
+  lastError = "no emulated engine takes these shapes";
+  return CUDNN_STATUS_NOT_SUPPORTED;
+}
 
 template <typename Body>
 cudnnStatus_t dnnCall(Body body) {
@@ -137,7 +148,9 @@ struct Convolution {
     int64_t taps = w.count() / filters / channels;
     for (int64_t output = 0; output < y.count() / filters; ++output) {
       for (int64_t tap = 0; tap < taps; ++tap) {
-        int64_t input = inputPixel(output, tap);
+        int64_t input = inputPixel(output, settings().fault == "flipped-filter"
+                                               ? taps - 1 - tap
+                                               : tap);
         for (int64_t k = 0; input >= 0 && k < filters; ++k) {
           int64_t group = k / (filters / window.groups);
           for (int64_t c = 0; c < channels; ++c) {
@@ -159,12 +172,12 @@ struct Convolution {
                         const void *beta, int algorithm, void *workspace,
                         size_t bytes,
                         std::array<const void *, 3> addresses) const {
-    if (algorithm == unsupportedAlgorithm)
-      return CUDNN_STATUS_NOT_SUPPORTED;
+    if (cudnnStatus_t status = statusOf(algorithm))
+      return status;
     require(*static_cast<const float *>(alpha) == 1 &&
                 *static_cast<const float *>(beta) == 0,
             "blending is not emulated");
-    require(bytes >= workspaceBytes, "the workspace is too small");
+    require(bytes >= workspaceBytesOf(algorithm), "the workspace is too small");
     trace('K');
     machine().enqueueNow(handle->stream, [=, *this] {
       std::memset(machine().contentsOf(workspace, bytes), 0xff, bytes);
@@ -176,24 +189,22 @@ struct Convolution {
   template <typename Ranking>
   void rank(int wanted, int *count, Ranking *ranked) const {
     *count = 0;
-    for (int algorithm :
-         {unorderedAlgorithm, unsupportedAlgorithm, goodAlgorithm})
+    for (int algorithm : {unorderedAlgorithm, unsupportedAlgorithm,
+                          greedyAlgorithm, goodAlgorithm})
       if (*count < wanted)
-        ranked[(*count)++] = {
-            static_cast<decltype(ranked->algo)>(algorithm),
-            algorithm == unsupportedAlgorithm ? CUDNN_STATUS_NOT_SUPPORTED
-                                              : CUDNN_STATUS_SUCCESS,
-            -1,
-            workspaceBytes,
-            algorithm == unorderedAlgorithm ? CUDNN_NON_DETERMINISTIC
-                                            : CUDNN_DETERMINISTIC,
-            window.math};
+        ranked[(*count)++] = {static_cast<decltype(ranked->algo)>(algorithm),
+                              statusOf(algorithm),
+                              -1,
+                              workspaceBytesOf(algorithm),
+                              algorithm == unorderedAlgorithm
+                                  ? CUDNN_NON_DETERMINISTIC
+                                  : CUDNN_DETERMINISTIC,
+                              window.math};
   }
 
   static cudnnStatus_t measure(int algorithm, size_t *bytes) {
-    *bytes = workspaceBytes;
-    return algorithm == unsupportedAlgorithm ? CUDNN_STATUS_NOT_SUPPORTED
-                                             : CUDNN_STATUS_SUCCESS;
+    *bytes = workspaceBytesOf(algorithm);
+    return statusOf(algorithm);
   }
 
   Packed x, w, y;
@@ -222,6 +233,10 @@ const char *cudnnGetErrorString(cudnnStatus_t) {
   return "refused by the emulator";
 }
 
+void cudnnGetLastErrorString(char *message, size_t bytes) {
+  std::snprintf(message, bytes, "%s", std::exchange(lastError, {}).c_str());
+}
+
 cudnnStatus_t cudnnCreate(cudnnHandle_t *handle) { return create(handle); }
 cudnnStatus_t cudnnDestroy(cudnnHandle_t handle) { return destroy(handle); }
 cudnnStatus_t cudnnCreateTensorDescriptor(Image *x) { return create(x); }
@@ -233,6 +248,10 @@ cudnnStatus_t cudnnDestroyConvolutionDescriptor(Window c) { return destroy(c); }
 
 cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t stream) {
   return dnnCall([&] { handle->stream = stream; });
+}
+
+cudnnStatus_t cudnnGetStream(cudnnHandle_t handle, cudaStream_t *stream) {
+  return dnnCall([&] { *stream = handle->stream; });
 }
 
 cudnnStatus_t cudnnSetTensorNdDescriptorEx(Image x, cudnnTensorFormat_t layout,

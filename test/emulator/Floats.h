@@ -12,9 +12,7 @@ namespace emulator {
 
 enum class Format : uint8_t { F32, F16, BF16 };
 
-inline size_t tensorParallelSizeOf(Format format) {
-  return format == Format::F32 ? 4 : 2;
-}
+inline size_t widthOf(Format format) { return format == Format::F32 ? 4 : 2; }
 
 inline float decode(Format format, uint32_t bits) {
   if (format == Format::F16)
@@ -48,8 +46,7 @@ struct FloatArray {
   }
   void set(int64_t index, float value) const {
     uint32_t bits = encode(format, value);
-    std::memcpy(data + tensorParallelSizeOf(format) * index, &bits,
-                tensorParallelSizeOf(format));
+    std::memcpy(data + widthOf(format) * index, &bits, widthOf(format));
   }
 
   std::byte *data;

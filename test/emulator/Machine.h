@@ -53,7 +53,7 @@ void require(bool condition, const Parts &...parts) {
     throw Violation(concat(parts...));
 }
 
-/// The body of an API function. All four libraries take 0 for success.
+/// The body of an API function. All the libraries take 0 for success.
 template <typename Status, typename Body>
 Status guarded(Status refusal, Body body) {
   try {

@@ -102,7 +102,7 @@ struct ncclComm {
 
 namespace {
 
-size_t tensorParallelSizeOf(ncclDataType_t type) {
+size_t widthOf(ncclDataType_t type) {
   static const std::map<ncclDataType_t, size_t> widths{
       {ncclUint8, 1},   {ncclInt32, 4},   {ncclInt64, 8},
       {ncclFloat16, 2}, {ncclFloat32, 4}, {ncclBfloat16, 2}};
@@ -140,7 +140,7 @@ void combine(ncclRedOp_t operation, ncclDataType_t type, std::string &total,
                       : (type == ncclFloat16 ? Format::F16 : Format::BF16);
   FloatArray sums{reinterpret_cast<std::byte *>(total.data()), format};
   FloatArray more{reinterpret_cast<std::byte *>(terms.data()), format};
-  for (size_t i = 0; i < total.size() / tensorParallelSizeOf(type); ++i)
+  for (size_t i = 0; i < total.size() / widthOf(type); ++i)
     sums.set(i, combined(operation, sums.get(i), more.get(i)));
 }
 
@@ -156,8 +156,8 @@ void storeAt(uint64_t address, const std::string &data) {
 
 uint64_t checked(const void *buffer, size_t count, ncclDataType_t type) {
   auto address = reinterpret_cast<uint64_t>(buffer);
-  require(address % tensorParallelSizeOf(type) == 0, "a buffer is not aligned");
-  machine().contentsOf(address, count * tensorParallelSizeOf(type));
+  require(address % widthOf(type) == 0, "a buffer is not aligned");
+  machine().contentsOf(address, count * widthOf(type));
   return address;
 }
 
@@ -183,7 +183,7 @@ void startCollective(Collective kind, const void *from, void *to, size_t count,
   std::shared_ptr<Member> member = communicator->member;
   require(operation == ncclSum || operation == ncclMax || operation == ncclMin,
           "reduction ", operation, " is not emulated");
-  size_t bytes = count * tensorParallelSizeOf(type), own = bytes * member->rank;
+  size_t bytes = count * widthOf(type), own = bytes * member->rank;
   bool gathers = kind == Collective::AllGather;
   bool scatters = kind == Collective::ReduceScatter;
   size_t sourceParts = scatters ? member->size : 1;
@@ -291,7 +291,7 @@ ncclResult_t addMessage(bool isSend, const void *buffer, size_t count,
     require(peer >= 0 && peer < member.size, "there is no peer ", peer);
     group.push_back(
         {communicator->member, stream, isSend, peer,
-         checked(buffer, count, type), count * tensorParallelSizeOf(type),
+         checked(buffer, count, type), count * widthOf(type),
          concat("message", (isSend ? member.sends : member.receives)[peer]++),
          concat("a message of ", count, " elements of type ", type)});
     if (groupDepth == 0)

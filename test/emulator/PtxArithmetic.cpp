@@ -107,6 +107,9 @@ Handler floatHandler(Instruction &instruction, Opcode &opcode, Type type) {
       {"rcp", onFloats(type, [](auto a) { return 1 / a; })},
       {"sqrt", onFloats(type, [](auto a) { return std::sqrt(a); })},
       {"rsqrt", onFloats(type, [](auto a) { return 1 / std::sqrt(a); })},
+      {"tanh", onFloats(type, [](auto a) { return std::tanh(a); })},
+      {"sin", onFloats(type, [](auto a) { return std::sin(a); })},
+      {"cos", onFloats(type, [](auto a) { return std::cos(a); })},
       {"ex2", onFloats(type, [](auto a) { return std::exp2(a); })},
       {"lg2", onFloats(type, [](auto a) { return std::log2(a); })}};
   // clang-format on
@@ -232,7 +235,7 @@ auto highHalf(T a, T b) {
 }
 
 /// The addend is as wide as the result. `modes` has the factors' bits and sign.
-void multiplyInF32(Thread &thread, const Instruction &i) {
+void multiplyWide(Thread &thread, const Instruction &i) {
   auto at = [&](size_t k) {
     return extend(thread.registers[i.operands[k]], i.modes[0], i.modes[1] != 0);
   };
@@ -350,7 +353,7 @@ Handler integerHandler(Instruction &instruction, Opcode &opcode, Type type) {
       {"setp.le", onIntegers(type, [](auto a, auto b) { return a <= b; })},
       {"setp.gt", onIntegers(type, [](auto a, auto b) { return a > b; })},
       {"setp.ge", onIntegers(type, [](auto a, auto b) { return a >= b; })},
-      {"mul.wide", multiplyInF32}, {"mad.wide", multiplyInF32},
+      {"mul.wide", multiplyWide}, {"mad.wide", multiplyWide},
       {"shl", shift<true>}, {"shr", shift<false>},
       {"bfe", extractField}, {"bfi", insertField},
       {"prmt", apply<uint32_t, decltype(permuteBytes)>}};

@@ -1,37 +1,20 @@
 // Convolutions and their gradients, through cuDNN.
 
+#include "CUDA/Cudnn.h"
 #include "CUDA/LibraryCalls.h"
 #include "Support/Messages.h"
 
-#include <cudnn.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
 #include <array>
 #include <span>
+#include <utility>
 
 namespace epl::runtime::cuda {
-
-static void check(cudnnStatus_t status, const char *call) {
-  if (status != CUDNN_STATUS_SUCCESS)
-    fail("cuDNN failed in ", call, ": ",
-         EPL_FIND(Dnn, cudnnGetErrorString)(status));
-}
-
 namespace {
 
-constexpr size_t maxWorkspaceBytes = 512 << 20;
 constexpr float one = 1, zero = 0;
-
-cudnnHandle_t dnnOf(Handles &handles) {
-  if (!handles.dnn) {
-    cudnnHandle_t dnn = nullptr;
-    EPL_CALL(Dnn, cudnnCreate, &dnn);
-    handles.dnn = {dnn, EPL_FIND(Dnn, cudnnDestroy)};
-    EPL_CALL(Dnn, cudnnSetStream, dnn, handles.gpu.compute());
-  }
-  return handles.dnn.get();
-}
 
 std::vector<size_t> channelsLast(const Shape &shape) {
   std::vector<size_t> order{0};
@@ -113,6 +96,13 @@ struct Described {
   std::byte *data;
 };
 
+void noteUnorderedSums(const Call &call) {
+  if (static bool isTold = false; !std::exchange(isTold, true))
+    printNote(concat("cuDNN has no deterministic algorithm that fits a ",
+                     call.routine, " of ", toString(call.inputs[0].shape),
+                     ", so two runs may differ in their last bits"));
+}
+
 /// cuDNN's three directions have the same three functions, on the descriptors
 /// of two inputs and a result. Takes the algorithm that it ranks best among
 /// those that fit and give the same bits in every run.
@@ -130,18 +120,31 @@ void addDirection(Call &call, const Owned<cudnnConvolutionDescriptor_t> &window,
   std::ranges::stable_partition(ranked, [](const Ranking &each) {
     return each.determinism == CUDNN_DETERMINISTIC;
   });
+  std::string refusal;
+  std::optional<size_t> minBytes;
   for (const Ranking &choice : ranked) {
-    if (choice.status != CUDNN_STATUS_SUCCESS)
+    if (choice.status != CUDNN_STATUS_SUCCESS) {
+      if (refusal.empty())
+        refusal = explain(choice.status);
       continue;
+    }
     // An algorithm is ranked together with its kind of arithmetic.
     if (!isExact(call))
       EPL_CALL(Dnn, cudnnSetConvolutionMathType, window.get(), choice.mathType);
     size_t bytes = 0;
-    if (measure(dnn, first.descriptor.get(), second.descriptor.get(),
-                window.get(), result.descriptor.get(), choice.algo,
-                &bytes) != CUDNN_STATUS_SUCCESS ||
-        bytes > maxWorkspaceBytes)
+    if (cudnnStatus_t status =
+            measure(dnn, first.descriptor.get(), second.descriptor.get(),
+                    window.get(), result.descriptor.get(), choice.algo, &bytes);
+        status != CUDNN_STATUS_SUCCESS) {
+      refusal = explain(status);
       continue;
+    }
+    if (std::cmp_greater(bytes, call.spareBytes())) {
+      minBytes = std::min(bytes, minBytes.value_or(bytes));
+      continue;
+    }
+    if (choice.determinism != CUDNN_DETERMINISTIC)
+      noteUnorderedSums(call);
     std::byte *workspace = call.temporary(static_cast<int64_t>(bytes));
     call.steps.emplace_back([=] {
       check(run(dnn, &one, first.descriptor.get(), first.data,
@@ -151,8 +154,10 @@ void addDirection(Call &call, const Owned<cudnnConvolutionDescriptor_t> &window,
     });
     return;
   }
-  fail("cuDNN has no algorithm for it within ", maxWorkspaceBytes >> 20,
-       " MiB of workspace");
+  if (minBytes)
+    fail("cuDNN needs ", *minBytes, " bytes of workspace for it, but only ",
+         call.spareBytes(), " are left of what the compiler gave it");
+  fail("cuDNN has no algorithm for it", refusal.empty() ? "" : ": ", refusal);
 }
 
 /// Where cuDNN finds or leaves an operand: channels-last, of the inputs' type,

@@ -118,7 +118,7 @@ public:
     storeKernel = gpu.function("eplStore");
     checkKernel = gpu.function("eplCheckIndices");
     gpu.requireFree(gpuBytes);
-    int64_t scratchBytes = measureScratch();
+    scratchBytes = measureScratch();
     gpu.requireFree(gpuBytes + scratchBytes);
     arena = gpu.allocate(gpuBytes);
     scratch = gpu.allocate(scratchBytes);
@@ -183,7 +183,13 @@ public:
   }
 
   std::unique_ptr<Launch> prepare(const CallOp &op) override {
-    Call call(handles, op, arena.get(), scratch.get());
+    CallOp placed = op;
+    if (op.workspaceBytes == 0) {
+      placed.workspaceOffset = static_cast<int64_t>(
+          asDevicePointer(scratch.get()) - asDevicePointer(arena.get()));
+      placed.workspaceBytes = scratchBytes;
+    }
+    Call call(handles, placed, arena.get());
     return std::make_unique<StepsLaunch>(std::move(call.steps));
   }
 
@@ -224,17 +230,20 @@ public:
   Network *network() override { return &groups->network(); }
 
 private:
-  /// The most that any call needs, since they run one at a time.
+  /// The most that any call without a workspace needs.
   int64_t measureScratch() {
     int64_t most = 0;
     for (const auto &[name, function] : stage.functions) {
       for (const Instruction &instruction : function.instructions) {
         const auto *op = std::get_if<CallOp>(&instruction.op);
-        if (op == nullptr)
+        if (op == nullptr || op->workspaceBytes > 0)
           continue;
+        CallOp roomy = *op;
+        roomy.workspaceBytes = op->routine.starts_with("conv")
+                                   ? int64_t{512} << 20
+                                   : int64_t{1} << 40;
         try {
-          most = std::max(most,
-                          Call(handles, *op, nullptr, nullptr).scratchBytes());
+          most = std::max(most, Call(handles, roomy, nullptr).takenBytes());
         } catch (const std::exception &error) {
           fail(instruction.location, instruction.location.empty() ? "" : ": ",
                "cannot prepare ", op->routine, ": ", error.what());
@@ -268,7 +277,7 @@ private:
   Handles handles;
   CUstream toGpu, toHost;
   Staging staging;
-  int64_t gpuBytes;
+  int64_t gpuBytes, scratchBytes = 0;
   Memory arena, scratch, record, hostArena, landing;
   CUfunction storeKernel = nullptr, checkKernel = nullptr;
   /// Those that have been started since the last `finish`.

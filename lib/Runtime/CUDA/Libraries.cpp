@@ -13,10 +13,11 @@ struct LibraryFile {
   const char *remedy;
 };
 
-constexpr std::array<LibraryFile, 4> libraryFiles{
+constexpr std::array<LibraryFile, 5> libraryFiles{
     {{"libcuda.so.1", "this executable needs an NVIDIA GPU and its driver; "
                       "without one, compile with --target=cpu"},
      {"libcublas.so.13", "install cuBLAS 13, or add it to LD_LIBRARY_PATH"},
+     {"libcublasLt.so.13", "install cuBLAS 13, or add it to LD_LIBRARY_PATH"},
      {"libcudnn.so.9", "install cuDNN 9, or add it to LD_LIBRARY_PATH"},
      {"libnccl.so.2", "install NCCL 2, or add it to LD_LIBRARY_PATH"}}};
 

@@ -12,7 +12,7 @@
 
 namespace epl::runtime::cuda {
 
-enum class Library : uint8_t { Driver, Blas, Dnn, Nccl };
+enum class Library : uint8_t { Driver, Blas, BlasLt, Dnn, Nccl };
 
 /// Fails with what to install.
 void *findSymbol(Library library, const char *name);

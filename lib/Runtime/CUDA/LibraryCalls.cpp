@@ -81,10 +81,11 @@ Operand Operand::transposed() const {
   return other;
 }
 
-Call::Call(Handles &handles, const CallOp &op, std::byte *arena,
-           std::byte *scratch)
+Call::Call(Handles &handles, const CallOp &op, std::byte *arena)
     : handles(handles), gpu(handles.gpu), routine(op.routine),
-      attributes(*op.attributes), scratch(scratch) {
+      attributes(*op.attributes), measures(arena == nullptr),
+      workspace(advanced(arena, op.workspaceOffset)),
+      workspaceBytes(op.workspaceBytes) {
   auto operandOf = [&](const View &view) {
     return Operand{advanced(arena, view.offset), view.type, view.shape,
                    view.strides};
@@ -93,8 +94,7 @@ Call::Call(Handles &handles, const CallOp &op, std::byte *arena,
   std::ranges::transform(op.outputs, std::back_inserter(outputs), operandOf);
 
   if (routine == "matmul")
-    multiply(inputs.at(0), inputs.at(1), outputs.at(0),
-             op.attributes->value("adds", false));
+    addMatmul(*this);
   else if (routine.starts_with("conv"))
     addConvolution(*this);
   else if (routine.starts_with("pool"))
@@ -107,10 +107,17 @@ Call::Call(Handles &handles, const CallOp &op, std::byte *arena,
     fail("there is no routine ", quote(routine));
 }
 
+std::byte *Call::spare() const { return advanced(workspace, workspaceTaken); }
+
 std::byte *Call::temporary(int64_t bytes) {
+  if (bytes > spareBytes())
+    fail("it needs ", workspaceTaken + bytes,
+         " bytes of workspace or more, but the compiler gave it ",
+         workspaceBytes);
   constexpr int64_t alignment = 256;
-  std::byte *start = advanced(scratch, scratchUsed);
-  scratchUsed += (bytes + alignment - 1) / alignment * alignment;
+  std::byte *start = spare();
+  workspaceTaken +=
+      std::min((bytes + alignment - 1) / alignment * alignment, spareBytes());
   return start;
 }
 

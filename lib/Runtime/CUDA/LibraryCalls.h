@@ -7,6 +7,7 @@
 #include "epl/Runtime/Program.h"
 
 struct cublasContext;
+struct cublasLtContext;
 struct cudnnContext;
 
 namespace epl::runtime::cuda {
@@ -32,23 +33,31 @@ struct Operand {
 struct Handles {
   Gpu &gpu;
   bool allowsTf32, hasFusedAttention;
-  Memory blasWorkspace;
+  /// For batched matmuls whose calls have less.
+  Memory minBlasWorkspace;
   Owned<cublasContext *> blas;
+  Owned<cublasLtContext *> blasLt;
   Owned<cudnnContext *> dnn;
 };
+
+/// Bound to the compute stream.
+cudnnContext *dnnOf(Handles &handles);
 
 /// One call, while it is turned into steps.
 class Call {
 public:
-  /// With a null `scratch`, the steps only tell how much of it they need.
-  Call(Handles &handles, const CallOp &op, std::byte *arena,
-       std::byte *scratch);
+  /// With a null `arena`, it only tells how much workspace it takes.
+  Call(Handles &handles, const CallOp &op, std::byte *arena);
+  bool isMeasuring() const { return measures; }
 
-  /// Memory that is this call's until it ends.
+  /// A part of the call's workspace. Fails if too little is left.
   std::byte *temporary(int64_t bytes);
   Operand temporary(ElementType type, const Shape &shape,
                     std::vector<size_t> order = {});
-  int64_t scratchBytes() const { return scratchUsed; }
+  int64_t takenBytes() const { return workspaceTaken; }
+  /// The rest of the workspace, which one step at a time may use.
+  std::byte *spare() const;
+  int64_t spareBytes() const { return workspaceBytes - workspaceTaken; }
 
   /// c = a b, or c += a b, for each index of the leading dimensions.
   void multiply(const Operand &a, const Operand &b, const Operand &c,
@@ -66,10 +75,12 @@ public:
   Steps steps;
 
 private:
-  std::byte *scratch;
-  int64_t scratchUsed = 0;
+  bool measures;
+  std::byte *workspace;
+  int64_t workspaceBytes, workspaceTaken = 0;
 };
 
+void addMatmul(Call &call);
 void addConvolution(Call &call);
 void addAttention(Call &call);
 void addAttentionGrad(Call &call);

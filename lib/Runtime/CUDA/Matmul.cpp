@@ -1,61 +1,200 @@
-// Matmuls of strided matrices, through cuBLAS.
+// Matmuls of two matrices, with their epilogues, through cuBLASLt.
 
-#include "CUDA/LibraryCalls.h"
+#include "CUDA/Matmul.h"
+
 #include "Support/Messages.h"
 
-#include <cublas_v2.h>
+#include <cublasLt.h>
+#include <nlohmann/json.hpp>
 
 #include <algorithm>
-#include <array>
+#include <bit>
 
 namespace epl::runtime::cuda {
 
 static void check(cublasStatus_t status, const char *call) {
   if (status != CUBLAS_STATUS_SUCCESS)
-    fail("cuBLAS failed in ", call, ": ",
-         EPL_FIND(Blas, cublasGetStatusString)(status));
+    fail("cuBLASLt failed in ", call, ": ",
+         EPL_FIND(BlasLt, cublasLtGetStatusString)(status));
 }
 
 namespace {
 
-// The header overloads these three for C++, so their types must be named.
-using Gemm = cublasStatus_t(cublasHandle_t, cublasOperation_t,
-                            cublasOperation_t, int, int, int, const void *,
-                            const void *, cudaDataType, int, const void *,
-                            cudaDataType, int, const void *, void *,
-                            cudaDataType, int, cublasComputeType_t,
-                            cublasGemmAlgo_t);
-using StridedGemm = cublasStatus_t(cublasHandle_t, cublasOperation_t,
-                                   cublasOperation_t, int, int, int,
-                                   const void *, const void *, cudaDataType,
-                                   int, long long, const void *, cudaDataType,
-                                   int, long long, const void *, void *,
-                                   cudaDataType, int, long long, int,
-                                   cublasComputeType_t, cublasGemmAlgo_t);
-using ListedGemm = cublasStatus_t(cublasHandle_t, cublasOperation_t,
-                                  cublasOperation_t, int, int, int,
-                                  const void *, const void *const *,
-                                  cudaDataType, int, const void *const *,
-                                  cudaDataType, int, const void *,
-                                  void *const *, cudaDataType, int, int,
-                                  cublasComputeType_t, cublasGemmAlgo_t);
+/// What is done to a b before it is stored. An absent operand is null.
+struct Epilogue {
+  cublasLtEpilogue_t kind = CUBLASLT_EPILOGUE_DEFAULT;
+  /// `aux` lies as the result does.
+  std::byte *bias = nullptr, *aux = nullptr;
+};
 
-cublasHandle_t blasOf(Handles &handles) {
-  if (handles.blas)
-    return handles.blas.get();
-  cublasHandle_t blas = nullptr;
-  EPL_CALL(Blas, cublasCreate, &blas);
-  handles.blas = {blas, EPL_FIND(Blas, cublasDestroy)};
-  EPL_CALL(Blas, cublasSetStream, blas, handles.gpu.compute());
-  // The size that NVIDIA recommends from Hopper on. Setting a stream resets it.
-  constexpr int64_t workspaceBytes = 32 << 20;
-  handles.blasWorkspace = handles.gpu.allocate(workspaceBytes);
-  EPL_CALL(Blas, cublasSetWorkspace, blas, handles.blasWorkspace.get(),
-           workspaceBytes);
-  EPL_CALL(Blas, cublasSetMathMode, blas,
-           CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION);
-  return blas;
+cublasLtHandle_t blasLtOf(Handles &handles) {
+  if (!handles.blasLt) {
+    cublasLtHandle_t handle = nullptr;
+    EPL_CALL(BlasLt, cublasLtCreate, &handle);
+    handles.blasLt = {handle, EPL_FIND(BlasLt, cublasLtDestroy)};
+  }
+  return handles.blasLt.get();
 }
+
+Owned<cublasLtMatrixLayout_t> describeLayout(const Matrix &matrix) {
+  bool isTransposed = matrix.operation == CUBLAS_OP_T;
+  cublasLtMatrixLayout_t layout = nullptr;
+  EPL_CALL(BlasLt, cublasLtMatrixLayoutCreate, &layout, matrix.type,
+           isTransposed ? matrix.columns : matrix.rows,
+           isTransposed ? matrix.rows : matrix.columns, matrix.leading);
+  return {layout, EPL_FIND(BlasLt, cublasLtMatrixLayoutDestroy)};
+}
+
+/// Up to the 256 bytes that cuBLASLt assumes unless it is told otherwise.
+uint32_t alignmentOf(const std::byte *address) {
+  return 1U << std::countr_zero(asDevicePointer(address) | 256);
+}
+
+class LtMatmul {
+public:
+  /// c must lie by columns.
+  LtMatmul(Call &call, const Triple<Operand> &operands, bool accumulates,
+           const Epilogue &epilogue = {})
+      : handle(blasLtOf(call.handles)), stream(call.gpu.compute()),
+        a(operands[0].data), b(operands[1].data), result(operands[2].data),
+        beta(accumulates ? 1 : 0), workspace(call.spare()),
+        workspaceBytes(call.spareBytes()) {
+    for (size_t i = 0; i < operands.size(); ++i)
+      layouts[i] = describeLayout(Matrix(operands[i]));
+    describeOperation(call, operands, epilogue);
+    chooseAlgorithm(operands[2].type);
+  }
+
+  void operator()() const {
+    float alpha = 1;
+    EPL_CALL(BlasLt, cublasLtMatmul, handle, operation.get(), &alpha, a,
+             layouts[0].get(), b, layouts[1].get(), &beta, result,
+             layouts[2].get(), result, layouts[2].get(), &algorithm, workspace,
+             workspaceBytes, stream);
+  }
+
+private:
+  void describeOperation(const Call &call, const Triple<Operand> &operands,
+                         const Epilogue &epilogue) {
+    cublasLtMatmulDesc_t raw = nullptr;
+    EPL_CALL(BlasLt, cublasLtMatmulDescCreate, &raw,
+             computeTypeOf(call, operands[0]), CUDA_R_32F);
+    operation = {raw, EPL_FIND(BlasLt, cublasLtMatmulDescDestroy)};
+    auto set = [&](cublasLtMatmulDescAttributes_t name, auto value) {
+      EPL_CALL(BlasLt, cublasLtMatmulDescSetAttribute, raw, name,
+               static_cast<const void *>(&value), sizeof(value));
+    };
+    set(CUBLASLT_MATMUL_DESC_TRANSA, Matrix(operands[0]).operation);
+    set(CUBLASLT_MATMUL_DESC_TRANSB, Matrix(operands[1]).operation);
+    set(CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue.kind);
+    if (epilogue.bias != nullptr)
+      set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, epilogue.bias);
+    if (epilogue.aux != nullptr) {
+      set(CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER, epilogue.aux);
+      set(CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD,
+          int64_t{Matrix(operands[2]).leading});
+    }
+  }
+
+  /// The heuristic's first choice. Timing the others would gain little, and
+  /// could give other bits in the next run.
+  void chooseAlgorithm(ElementType resultType) {
+    cublasLtMatmulPreference_t raw = nullptr;
+    EPL_CALL(BlasLt, cublasLtMatmulPreferenceCreate, &raw);
+    Owned<cublasLtMatmulPreference_t> preference(
+        raw, EPL_FIND(BlasLt, cublasLtMatmulPreferenceDestroy));
+    auto set = [&](cublasLtMatmulPreferenceAttributes_t name, auto value) {
+      EPL_CALL(BlasLt, cublasLtMatmulPreferenceSetAttribute, raw, name, &value,
+               sizeof(value));
+    };
+    set(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspaceBytes);
+    set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignmentOf(a));
+    set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignmentOf(b));
+    set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignmentOf(result));
+    set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignmentOf(result));
+    // The other schemes round partial sums to the result's type.
+    if (resultType != ElementType::F32)
+      set(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+          uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+
+    std::array<cublasLtMatmulHeuristicResult_t, 8> choices{};
+    int count = 0;
+    EPL_CALL(BlasLt, cublasLtMatmulAlgoGetHeuristic, handle, operation.get(),
+             layouts[0].get(), layouts[1].get(), layouts[2].get(),
+             layouts[2].get(), raw, choices.size(), choices.data(), &count);
+    if (count == 0 || choices.front().state != CUBLAS_STATUS_SUCCESS)
+      fail("cuBLASLt has no algorithm for it within ", workspaceBytes,
+           " bytes of workspace");
+    algorithm = choices.front().algo;
+  }
+
+  cublasLtHandle_t handle;
+  CUstream stream;
+  std::byte *a, *b, *result;
+  float beta;
+  std::byte *workspace;
+  uint64_t workspaceBytes;
+  Triple<Owned<cublasLtMatrixLayout_t>> layouts;
+  Owned<cublasLtMatmulDesc_t> operation;
+  cublasLtMatmulAlgo_t algorithm{};
+};
+
+/// cuBLAS writes only by columns, and a result by rows is its transpose's.
+Triple<Operand> transposed(const Operand &a, const Operand &b,
+                           const Operand &c) {
+  return {b.transposed(), a.transposed(), c.transposed()};
+}
+
+cublasLtEpilogue_t epilogueKindOf(const std::string &name, bool hasBias,
+                                  bool savesInput) {
+  if (name == "gelu" && savesInput)
+    return hasBias ? CUBLASLT_EPILOGUE_GELU_AUX_BIAS
+                   : CUBLASLT_EPILOGUE_GELU_AUX;
+  if (savesInput)
+    fail("only the epilogue 'gelu' has a second output");
+  if (name == "none")
+    return hasBias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
+  if (name == "relu")
+    return hasBias ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_RELU;
+  if (name == "gelu")
+    return hasBias ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_GELU;
+  if (name != "gelu_grad" || hasBias)
+    fail("there is no epilogue ", quote(name), hasBias ? " with a bias" : "");
+  return CUBLASLT_EPILOGUE_DGELU;
+}
+
+/// cuBLASLt is told the result's layout for the aux too.
+std::byte *auxOf(const Operand &result, const Operand &other) {
+  bool isAlike = other.type == result.type && other.shape == result.shape;
+  for (size_t dim = 0; isAlike && dim < result.shape.size(); ++dim)
+    isAlike =
+        result.shape[dim] == 1 || other.strides[dim] == result.strides[dim];
+  if (!isAlike)
+    fail("its aux must have the result's type, shape and strides");
+  return other.data;
+}
+
+Epilogue epilogueOf(const Call &call) {
+  const Operand &c = call.outputs.at(0);
+  std::string name = call.attributes.value("epilogue", "none");
+  bool hasBias = call.attributes.value("has_bias", false);
+  bool savesInput = call.outputs.size() > 1;
+  Epilogue epilogue{epilogueKindOf(name, hasBias, savesInput)};
+  if (hasBias) {
+    const Operand &bias = call.inputs.at(2);
+    if (bias.type != c.type || bias.shape != Shape{c.shape.back()} ||
+        bias.strides.front() != 1)
+      fail("its bias must be one dense row of the result's type");
+    epilogue.bias = bias.data;
+  }
+  if (name == "gelu_grad")
+    epilogue.aux = auxOf(c, call.inputs.at(2));
+  if (savesInput)
+    epilogue.aux = auxOf(c, call.outputs[1]);
+  return epilogue;
+}
+
+} // namespace
 
 int asInt(int64_t number) {
   if (number > INT32_MAX)
@@ -63,159 +202,53 @@ int asInt(int64_t number) {
   return static_cast<int>(number);
 }
 
-/// The last two dimensions of an operand, as cuBLAS sees them: by columns.
-struct Matrix {
-  explicit Matrix(const Operand &operand)
-      : rows(asInt(operand.shape[operand.shape.size() - 2])),
-        columns(asInt(operand.shape.back())) {
-    int64_t down = operand.strides[operand.shape.size() - 2];
-    int64_t across = operand.strides.back();
-    if ((rows == 1 || down == 1) && (columns == 1 || across >= rows)) {
-      leading = asInt(columns == 1 ? rows : across);
-    } else {
-      operation = CUBLAS_OP_T;
-      leading = asInt(rows == 1 ? columns : down);
-    }
-    if (operand.type != ElementType::F32)
-      type = operand.type == ElementType::F16 ? CUDA_R_16F : CUDA_R_16BF;
+Matrix::Matrix(const Operand &operand)
+    : rows(asInt(operand.shape[operand.shape.size() - 2])),
+      columns(asInt(operand.shape.back())) {
+  int64_t down = operand.strides[operand.shape.size() - 2];
+  int64_t across = operand.strides.back();
+  if ((rows == 1 || down == 1) && (columns == 1 || across >= rows)) {
+    leading = asInt(columns == 1 ? rows : across);
+  } else {
+    operation = CUBLAS_OP_T;
+    leading = asInt(rows == 1 ? columns : down);
   }
-
-  int rows, columns, leading;
-  cublasOperation_t operation = CUBLAS_OP_N;
-  cudaDataType type = CUDA_R_32F;
-};
-
-/// Something for each of a, b and c.
-template <typename T>
-using Triple = std::array<T, 3>;
-
-struct BatchDim {
-  int size = 1;
-  Triple<int64_t> strides{};
-};
-
-/// The batch dimensions, merged where they can be, and the longest last.
-std::vector<BatchDim> batchDimsOf(const Triple<Operand> &operands) {
-  std::vector<BatchDim> dims;
-  for (size_t dim = 0; dim + 2 < operands[2].shape.size(); ++dim) {
-    BatchDim next{asInt(operands[2].shape[dim])};
-    if (next.size == 1)
-      continue;
-    bool continues = !dims.empty();
-    for (size_t i = 0; i < operands.size(); ++i) {
-      next.strides[i] = operands[i].strides[dim];
-      continues =
-          continues && dims.back().strides[i] == next.strides[i] * next.size;
-    }
-    if (continues)
-      dims.back() = {asInt(int64_t{dims.back().size} * next.size),
-                     next.strides};
-    else
-      dims.push_back(next);
-  }
-  std::ranges::stable_sort(dims, {}, &BatchDim::size);
-  return dims;
+  if (operand.type != ElementType::F32)
+    type = operand.type == ElementType::F16 ? CUDA_R_16F : CUDA_R_16BF;
 }
 
-/// Where the matrices start, for each index of these dimensions.
-Triple<std::vector<std::byte *>> startsOf(const Triple<Operand> &operands,
-                                          const std::vector<BatchDim> &dims) {
-  Triple<std::vector<std::byte *>> starts;
-  for (size_t i = 0; i < operands.size(); ++i) {
-    starts[i] = {operands[i].data};
-    for (const BatchDim &dim : dims) {
-      size_t period = starts[i].size();
-      for (size_t k = 0; k < period * (dim.size - 1); ++k)
-        starts[i].push_back(starts[i][k] +
-                            dim.strides[i] * byteWidth(operands[i].type));
-    }
-  }
-  return starts;
+cublasComputeType_t computeTypeOf(const Call &call, const Operand &factor) {
+  return call.handles.allowsTf32 && factor.type == ElementType::F32
+             ? CUBLAS_COMPUTE_32F_FAST_TF32
+             : CUBLAS_COMPUTE_32F;
 }
-
-/// cuBLAS cannot see the pointers of a list, and may assume this of them.
-bool areAligned(const std::vector<std::byte *> &starts) {
-  return std::ranges::all_of(starts, [](std::byte *start) {
-    return asDevicePointer(start) % 16 == 0;
-  });
-}
-
-struct Matmul {
-  void run(const Triple<std::byte *> &at, const BatchDim &batch) const {
-    if (batch.size == 1)
-      return check(EPL_FIND_AS(Blas, Gemm, cublasGemmEx)(
-                       blas, a.operation, b.operation, c.rows, c.columns,
-                       a.columns, &alpha, at[0], a.type, a.leading, at[1],
-                       b.type, b.leading, &beta, at[2], c.type, c.leading,
-                       precision, CUBLAS_GEMM_DEFAULT),
-                   "cublasGemmEx");
-    check(EPL_FIND_AS(Blas, StridedGemm, cublasGemmStridedBatchedEx)(
-              blas, a.operation, b.operation, c.rows, c.columns, a.columns,
-              &alpha, at[0], a.type, a.leading, batch.strides[0], at[1], b.type,
-              b.leading, batch.strides[1], &beta, at[2], c.type, c.leading,
-              batch.strides[2], batch.size, precision, CUBLAS_GEMM_DEFAULT),
-          "cublasGemmStridedBatchedEx");
-  }
-
-  /// `lists` has `count` pointers for each of a, b and c.
-  void runListed(void *const *lists, int count) const {
-    check(EPL_FIND_AS(Blas, ListedGemm, cublasGemmBatchedEx)(
-              blas, a.operation, b.operation, c.rows, c.columns, a.columns,
-              &alpha, lists, a.type, a.leading, lists + count, b.type,
-              b.leading, &beta, lists + 2 * int64_t{count}, c.type, c.leading,
-              count, precision, CUBLAS_GEMM_DEFAULT),
-          "cublasGemmBatchedEx");
-  }
-
-  cublasHandle_t blas;
-  Matrix a, b, c;
-  cublasComputeType_t precision;
-  float alpha, beta;
-};
-
-} // namespace
 
 void Call::multiply(const Operand &a, const Operand &b, const Operand &c,
                     bool accumulates) {
-  // cuBLAS writes only by columns, and a result by rows is its transpose's.
+  if (isMeasuring())
+    return;
   Triple<Operand> operands{a, b, c};
   if (Matrix(c).operation == CUBLAS_OP_T)
-    operands = {b.transposed(), a.transposed(), c.transposed()};
-  Matmul product{blasOf(handles),
-               Matrix(operands[0]),
-               Matrix(operands[1]),
-               Matrix(operands[2]),
-               handles.allowsTf32 && a.type == ElementType::F32
-                   ? CUBLAS_COMPUTE_32F_FAST_TF32
-                   : CUBLAS_COMPUTE_32F,
-               1,
-               accumulates ? 1.0F : 0.0F};
-  if (scratch == nullptr)
-    return;
+    operands = transposed(a, b, c);
+  if (elementCount(Shape(c.shape.begin(), c.shape.end() - 2)) > 1)
+    return addBatchedMatmul(*this, operands, accumulates);
+  steps.emplace_back(LtMatmul(*this, operands, accumulates));
+}
 
-  std::vector<BatchDim> dims = batchDimsOf(operands);
-  if (dims.size() > 1) {
-    std::vector<std::byte *> lists;
-    for (const std::vector<std::byte *> &list : startsOf(operands, dims))
-      lists.insert(lists.end(), list.begin(), list.end());
-    if (areAligned(lists)) {
-      Memory onGpu = gpu.upload(static_cast<const void *>(lists.data()),
-                                lists.size() * sizeof(void *));
-      steps.emplace_back([=, count = asInt(std::ssize(lists) / 3)] {
-        product.runListed(reinterpret_cast<void *const *>(onGpu.get()), count);
-      });
-      return;
-    }
-  }
-  BatchDim longest;
-  if (!dims.empty()) {
-    longest = dims.back();
-    dims.pop_back();
-  }
-  steps.emplace_back([=, starts = startsOf(operands, dims)] {
-    for (size_t k = 0; k < starts[0].size(); ++k)
-      product.run({starts[0][k], starts[1][k], starts[2][k]}, longest);
-  });
+void addMatmul(Call &call) {
+  if (call.isMeasuring())
+    return;
+  const Operand &a = call.inputs.at(0), &b = call.inputs.at(1);
+  const Operand &c = call.outputs.at(0);
+  bool accumulates = call.attributes.value("adds", false);
+  Epilogue epilogue = epilogueOf(call);
+  if (epilogue.kind == CUBLASLT_EPILOGUE_DEFAULT)
+    return call.multiply(a, b, c, accumulates);
+
+  if (c.shape.size() != 2 || c.strides.back() != 1)
+    fail("with an epilogue, its result must be one row-major matrix");
+  call.steps.emplace_back(
+      LtMatmul(call, transposed(a, b, c), accumulates, epilogue));
 }
 
 } // namespace epl::runtime::cuda

@@ -26,12 +26,17 @@ Session::Session(Job &job, Network &network)
     fail("the checkpoints in ", quote(*options.checkpointDir),
          " are of a run with --seed ", resumed->seed, ", not ", seed,
          "; leave out --seed, or name another folder");
-  if (resumed)
-    return;
-  if (!job.state)
+  if (!resumed && !job.state)
     fail("the checkpoints in ", quote(*options.checkpointDir),
          " were removed while the job started");
-  job.state->load(*device, seed, network.place());
+  if (!resumed)
+    job.state->load(*device, seed, network.place());
+  deriveFromState();
+}
+
+void Session::deriveFromState() {
+  if (job.program.stages[network.place().stage].functions.contains("setup"))
+    Executor(job.program, "setup", *device, network).run({}, nullptr);
 }
 
 Runner::Runner(Session &session, const Task &task, const std::string &name)

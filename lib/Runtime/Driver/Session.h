@@ -13,6 +13,10 @@ struct Session {
   /// Loads the state: from the newest checkpoint, if there is one.
   Session(Job &job, Network &network);
 
+  /// Recomputes what the program keeps beside its state, such as the weights'
+  /// 16-bit copies. Whoever writes to the state must call it.
+  void deriveFromState();
+
   /// The first rank alone prints and writes.
   bool isLeader() const { return network.rank() == 0; }
 

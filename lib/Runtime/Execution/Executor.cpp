@@ -44,6 +44,7 @@ std::unique_ptr<Launch> prepareLaunch(const Instruction &instruction,
   for (std::vector<View> *views : {&moved.inputs, &moved.outputs})
     for (View &view : *views)
       view.offset = frame.relocate(view.offset, slot);
+  moved.workspaceOffset = frame.relocate(moved.workspaceOffset, slot);
   try {
     return device.prepare(moved);
   } catch (const std::exception &error) {
@@ -55,6 +56,11 @@ std::unique_ptr<Launch> prepareLaunch(const Instruction &instruction,
 [[noreturn]] void failOnIndex(const Instruction &instruction, int64_t index,
                               const StepValues &values) {
   const auto &check = std::get<CheckIndicesOp>(instruction.op);
+  // An assertion's `what` is its whole message.
+  constexpr std::string_view assertion = "assert: ";
+  if (check.what.starts_with(assertion))
+    fail(prefixOf(instruction), "in ", values.describe(), ", ",
+         check.what.substr(assertion.size()));
   fail(prefixOf(instruction), check.what, " ", index, " is out of range in ",
        values.describe(), ": it must be at least 0 and less than ",
        check.limit);

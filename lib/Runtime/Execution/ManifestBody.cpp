@@ -91,6 +91,18 @@ private:
     return views;
   }
 
+  CallOp parseCall(const json &entry) const {
+    CallOp op{
+        entry.at("routine"), parseViews(entry.at("inputs")),
+        parseViews(entry.at("outputs")),
+        std::make_shared<json>(entry.value("attributes", json::object()))};
+    if (auto workspace = entry.find("workspace"); workspace != entry.end()) {
+      op.workspaceBytes = workspace->at("bytes");
+      op.workspaceOffset = checked(workspace->at("offset"), op.workspaceBytes);
+    }
+    return op;
+  }
+
   ScalarOp parseScalar(const json &entry) const {
     auto kind = parseEnum<ScalarOp::Kind>(
         entry.at("kind"),
@@ -167,10 +179,7 @@ private:
                       entry.value("bytes", int64_t{0})};
     }
     if (op == "call")
-      return CallOp{
-          entry.at("routine"), parseViews(entry.at("inputs")),
-          parseViews(entry.at("outputs")),
-          std::make_shared<json>(entry.value("attributes", json::object()))};
+      return parseCall(entry);
     if (op == "scalar")
       return parseScalar(entry);
     if (op == "check_indices")

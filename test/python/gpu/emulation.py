@@ -4,9 +4,11 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+from numerics.cases.table import Table
 from numerics.networks.reference import assert_close
 
 from support import tools
+from support.graph import Window
 from support.interpreter import interpret, section
 from support.model import Model
 
@@ -50,3 +52,11 @@ def perceptron():
     g.output("loss", g.reduce("mean", g.cross_entropy(x, labels)[0]))
     model.optimizer("sgd", lr=0.5, momentum=0.9)
     return model
+
+
+def convolution():
+    table = Table()
+    window = Window(strides=(2, 1), dilations=(1, 2), low=(1, 0), high=(2, 1))
+    operands = table.floats(2, 4, 7, 6), table.floats(6, 2, 3, 2)
+    table.add("conv", lambda g, x, w: g.conv(x, w, window, groups=2), None, *operands)
+    return table.model()

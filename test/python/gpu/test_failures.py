@@ -6,7 +6,7 @@ import os
 
 import pytest
 
-from gpu.emulation import Compiled, perceptron
+from gpu.emulation import Compiled, convolution, perceptron
 from support import tools
 
 
@@ -102,6 +102,12 @@ def test_each_rank_takes_its_visible_device(pair, tmp_path, monkeypatch):
 def test_an_unfit_machine_gets_one_line(single, monkeypatch, variable, value, message):
     monkeypatch.setenv(variable, value)
     assert message in error_of(single)
+
+
+def test_a_refusal_gives_cudnns_reason(tmp_path, monkeypatch):
+    monkeypatch.setenv("EMULATED_FAULT", "no-algorithm")
+    message = error_of(Compiled(convolution(), tmp_path))
+    assert "cuDNN has no algorithm for it: refused by the emulator: no emulated engine takes these shapes" in message
 
 
 def test_too_few_gpus(pair, tmp_path, monkeypatch):

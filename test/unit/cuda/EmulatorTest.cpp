@@ -1,8 +1,8 @@
 // The emulator refuses what NVIDIA's documents forbid.
 
+#include "EmulatorFixture.h"
+
 #include <cublas_v2.h>
-#include <cuda.h>
-#include <gtest/gtest.h>
 #include <nccl.h>
 
 #include <algorithm>
@@ -13,31 +13,8 @@
 namespace {
 
 /// A violation breaks the context for good, so most cases run in a child.
-class Emulator : public testing::Test {
+class Emulator : public EmulatorFixture {
 protected:
-  void SetUp() override {
-    ASSERT_EQ(cuInit(0), CUDA_SUCCESS);
-    useGpu(0);
-    cuStreamCreateWithPriority(&stream, CU_STREAM_NON_BLOCKING, 0);
-    cuMemAlloc(&memory, 256);
-    cuMemHostAlloc(reinterpret_cast<void **>(&pinned), 256, 0);
-  }
-
-  static void useGpu(int ordinal) {
-    CUcontext context = nullptr;
-    cuDevicePrimaryCtxRetain(&context, ordinal);
-    cuCtxSetCurrent(context);
-  }
-
-  static CUresult query(CUstream stream) {
-    CUevent event = nullptr;
-    cuEventCreate(&event, 0);
-    cuEventRecord(event, stream);
-    CUresult result = cuEventQuery(event);
-    cuEventDestroy(event);
-    return result;
-  }
-
   /// `%rd1` is `memory`, and `%r1` the thread. Exits with 1 if it is refused.
   [[noreturn]] void runAndExit(const std::string &body, unsigned threads) {
     std::string ptx = ".version 8.0\n.target sm_80\n.address_size 64\n"
@@ -75,10 +52,6 @@ protected:
     ncclCommAbort(group);
     return state == ncclSuccess ? "" : ncclGetLastError(nullptr);
   }
-
-  CUstream stream = nullptr;
-  CUdeviceptr memory = 0;
-  float *pinned = nullptr;
 };
 
 TEST_F(Emulator, TheHostCannotReadTheGpusMemory) {
@@ -89,9 +62,7 @@ TEST_F(Emulator, TheHostCannotReadTheGpusMemory) {
 TEST_F(Emulator, AStreamRunsOnlyWhenItsResultIsAskedFor) {
   pinned[0] = 1;
   cuMemsetD8Async(reinterpret_cast<CUdeviceptr>(pinned), 0, 4, stream);
-  CUstream other = nullptr;
-  cuStreamCreateWithPriority(&other, CU_STREAM_NON_BLOCKING, 0);
-  ASSERT_EQ(query(other), CUDA_SUCCESS);
+  ASSERT_EQ(query(newStream()), CUDA_SUCCESS);
   EXPECT_EQ(pinned[0], 1);
   ASSERT_EQ(query(stream), CUDA_SUCCESS);
   EXPECT_EQ(pinned[0], 0);
@@ -116,7 +87,19 @@ TEST_F(Emulator, KernelsKeepToTheRules) {
               "add.sat.s32 is not emulated");
 }
 
-TEST_F(Emulator, ProductsAreByColumns) {
+TEST_F(Emulator, KernelsTakeApproximateInstructionsAndWideAccesses) {
+  EXPECT_EXIT(
+      runAndExit("tanh.approx.f32 %r2, 0f3F800000;"
+                 "ex2.approx.ftz.f32 %r2, %r2; rcp.approx.ftz.f32 %r2, %r2;"
+                 "div.approx.f32 %r2, %r2, %r2; sub.s32 %r3, %r2, 0x3F800000;"
+                 // Any result but 1 makes the address a bad one.
+                 "cvt.u64.u32 %rd2, %r3; mad.lo.s64 %rd1, %rd2, 256, %rd1;"
+                 "st.global.v4.b32 [%rd1], {%r2, %r2, %r2, %r2};",
+                 64),
+      testing::ExitedWithCode(0), "");
+}
+
+TEST_F(Emulator, MatmulsAreByColumns) {
   cublasHandle_t blas = nullptr;
   cublasCreate(&blas);
   cublasSetStream(blas, stream);
