@@ -1,13 +1,68 @@
 #include "OnnxCommand.h"
 
 #include "epl/Support/Files.h"
+#include "llvm/Support/Endian.h"
 #include "llvm/Support/FileSystem.h"
+#include "llvm/Support/JSON.h"
 #include "llvm/Support/Path.h"
 #include "llvm/Support/WithColor.h"
+
+#include <filesystem>
 
 using namespace llvm;
 
 namespace epl {
+
+constexpr size_t lengthBytes = sizeof(uint64_t);
+
+/// The start of the header of weights that were imported for that model. Tools
+/// that write the file anew, as training does, leave it out.
+static std::string markFor(StringRef model) {
+  std::string mark = R"({"__metadata__":{"imported_for":)";
+  raw_string_ostream(mark) << json::Value(
+      json::fixUTF8(sys::path::filename(model)));
+  return mark + "}";
+}
+
+static std::string withMark(StringRef weights, StringRef model) {
+  uint64_t length = support::endian::read64le(weights.data());
+  StringRef entries = weights.substr(lengthBytes, length).trim().drop_front();
+  std::string header =
+      (markFor(model) + (entries == "}" ? "" : ",") + entries).str();
+  header.resize(alignTo(header.size(), lengthBytes), ' ');
+  std::string start(lengthBytes, '\0');
+  support::endian::write64le(start.data(), header.size());
+  return start + header + weights.drop_front(lengthBytes + length).str();
+}
+
+static bool holdsOtherWeights(StringRef path, StringRef weights,
+                              StringRef model) {
+  if (!sys::fs::exists(path))
+    return false;
+  auto file = MemoryBuffer::getFile(path);
+  if (!file)
+    return true;
+  StringRef held = (*file)->getBuffer();
+  auto dataOf = [](StringRef bytes) {
+    return bytes.size() < lengthBytes
+               ? bytes
+               : bytes.drop_front(lengthBytes)
+                     .substr(support::endian::read64le(bytes.data()));
+  };
+  return !held.substr(lengthBytes).starts_with(markFor(model)) &&
+         dataOf(held) != dataOf(weights);
+}
+
+static bool isSamePlace(StringRef a, StringRef b) {
+  namespace fs = std::filesystem;
+  if (a.empty())
+    return false;
+  std::error_code error;
+  return sys::fs::equivalent(a, b) ||
+         (fs::weakly_canonical(fs::absolute(a.str(), error), error) ==
+              fs::weakly_canonical(fs::absolute(b.str(), error), error) &&
+          !error);
+}
 
 OnnxCommand::OnnxCommand()
     : imports("import-onnx", cl::cat(category),
@@ -67,7 +122,8 @@ LogicalResult OnnxCommand::run(const std::string &input,
   else if (batchSize.getNumOccurrences() > 0 && batchSize < 1)
     problem = "--batch-size must be positive";
   else if (sys::fs::equivalent(input, output) ||
-           sys::fs::equivalent(input, weightsPath) || weightsPath == output)
+           sys::fs::equivalent(input, weightsPath) ||
+           isSamePlace(weightsPath, output))
     problem = "the network, the model and the weights need three files";
   if (problem) {
     WithColor::error() << problem << "\n";
@@ -90,10 +146,17 @@ LogicalResult OnnxCommand::run(const std::string &input,
                          .trainingMode = trainingMode});
   if (failed(model))
     return failure();
+  if (weights.empty() &&
+      holdsOtherWeights(weightsPath, model->weights, output)) {
+    WithColor::error() << "'" << weightsPath << "' holds other weights than "
+                       << "those imported for '" << output << "'; move it, or "
+                       << "name the file to write with --weights-output\n";
+    return failure();
+  }
   if (weightsPath.empty())
     WithColor::note() << "without -o or --weights-output, no weights are "
                          "written\n";
-  else if (failed(writeOutput(weightsPath, model->weights)))
+  else if (failed(writeOutput(weightsPath, withMark(model->weights, output))))
     return failure();
   return writeOutput(output, model->mlir);
 }

@@ -94,6 +94,9 @@ static LogicalResult check(const Options &options) {
   else if (options.target != Target::Cuda &&
            (options.tf32 || !options.archs.empty()))
     problem = "--arch and --tf32 go with --target=cuda";
+  else if (llvm::sys::fs::is_regular_file(options.input) &&
+           llvm::sys::fs::equivalent(options.input, options.output))
+    problem = "-o would overwrite the input; name another file";
   if (problem)
     llvm::WithColor::error() << problem << "\n";
   return failure(problem != nullptr);

@@ -6,7 +6,9 @@
 #include "Checkpoint/Folder.h"
 #include "Checkpoint/Manifest.h"
 #include "Collectives/Network.h"
-#include "epl/Runtime/Device.h"
+#include "Weights/State.h"
+
+#include <set>
 
 namespace epl::runtime {
 
@@ -17,8 +19,11 @@ public:
               bool isTraining);
 
   /// Loads the newest whole checkpoint, whatever layout saved it. None if the
-  /// folder has no checkpoint; it fails if all are damaged.
-  std::optional<TrainingPoint> restore(Device &device);
+  /// folder has no checkpoint; it fails if all are damaged. Those of the
+  /// `constants` that a new export has changed take the place of its own.
+  std::optional<TrainingPoint>
+  restore(Device &device,
+          const std::optional<ExportedConstants> &constants = std::nullopt);
 
   /// Each rank writes the parts that it is the first to hold. If any fails, all
   /// do, and the folder is as it was.
@@ -27,11 +32,24 @@ public:
   const CheckpointFolder &folder() const { return place; }
 
 private:
+  /// A checkpoint whose files are open, so that they outlast its removal.
+  struct Opened {
+    std::string path;
+    CheckpointManifest manifest;
+    std::vector<InputFile> files;
+    /// The newer ones that were passed over, and why.
+    std::vector<std::pair<int64_t, std::string>> damaged;
+  };
+
   void checkHostsShareFolder();
-  void checkSameModel(const CheckpointManifest &manifest,
-                      const std::string &path) const;
-  /// Empty if the checkpoint is whole, and then `manifest` is set.
-  std::string findDamage(const std::string &path, CheckpointManifest &manifest);
+  void checkSameModel(const Opened &checkpoint,
+                      const std::set<std::string> &replaced) const;
+  std::vector<int64_t> listSteps();
+  std::optional<Opened> openNewest();
+  /// Returns what is damaged, or nothing.
+  std::string open(Opened &checkpoint);
+  std::set<std::string> findReplaced(const CheckpointManifest &manifest,
+                                     const ExportedConstants &constants) const;
   bool needs(const StateTensor &tensor) const;
 
   const Program &program;

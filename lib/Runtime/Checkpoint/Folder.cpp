@@ -25,6 +25,18 @@ std::string nameFor(int64_t step) {
   return concat(prefix, std::setw(9), std::setfill('0'), step);
 }
 
+std::optional<int64_t> stepOf(const std::string &name) {
+  int64_t step = 0;
+  if (name.starts_with(prefix))
+    std::from_chars(&name[prefix.size()], name.data() + name.size(), step);
+  return name == nameFor(step) ? std::optional(step) : std::nullopt;
+}
+
+/// Without a slash at its end, so that it has a file name.
+fs::path normalized(const std::string &folder) {
+  return (fs::path(folder) / "").lexically_normal().parent_path();
+}
+
 void renameOrFail(const std::string &from, const std::string &to) {
   if (rename(from.c_str(), to.c_str()) != 0)
     failWithErrno("cannot rename", from);
@@ -32,8 +44,29 @@ void renameOrFail(const std::string &from, const std::string &to) {
 
 } // namespace
 
+CheckpointFolder::CheckpointFolder(std::string path)
+    : root(std::move(path)),
+      isOneStep(access(manifestIn(root).c_str(), F_OK) == 0) {}
+
+void CheckpointFolder::refuseFolderOfOneStep() const {
+  if (isOneStep || (stepOf(normalized(root).filename()) && steps().empty()))
+    fail(quote(root),
+         " is the folder of one checkpoint, and training needs the folder "
+         "above it; to go on from an earlier step, copy it into a new folder "
+         "and name that as --checkpoint-dir");
+}
+
+bool CheckpointFolder::owns(const std::string &file) const {
+  fs::path within = fs::path(file).lexically_relative(root);
+  if (within.empty() || *within.begin() == "..")
+    return false;
+  if (isOneStep)
+    return within == "manifest.pb" || within.string().starts_with("rank-");
+  return stepOf(*within.begin()) || file.starts_with(draft());
+}
+
 std::string CheckpointFolder::pathOf(int64_t step) const {
-  return fs::path(root) / nameFor(step);
+  return isOneStep ? root : (fs::path(root) / nameFor(step)).string();
 }
 
 std::string CheckpointFolder::manifestIn(const std::string &checkpoint) {
@@ -45,19 +78,16 @@ std::string CheckpointFolder::partsIn(const std::string &checkpoint, int rank) {
 }
 
 std::vector<int64_t> CheckpointFolder::steps() const {
+  if (isOneStep)
+    return {stepOf(normalized(root).filename()).value_or(0)};
   std::error_code error;
   fs::directory_iterator entries(root, error);
   if (error && error != std::errc::no_such_file_or_directory)
     fail("cannot read ", quote(root), ": ", error.message());
   std::vector<int64_t> found;
-  for (const fs::directory_entry &entry : entries) {
-    std::string name = entry.path().filename();
-    int64_t step = 0;
-    if (name.starts_with(prefix))
-      std::from_chars(&name[prefix.size()], name.data() + name.size(), step);
-    if (name == nameFor(step))
-      found.push_back(step);
-  }
+  for (const fs::directory_entry &entry : entries)
+    if (std::optional<int64_t> step = stepOf(entry.path().filename()))
+      found.push_back(*step);
   std::ranges::sort(found, std::greater());
   return found;
 }

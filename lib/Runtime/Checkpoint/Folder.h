@@ -11,7 +11,14 @@ namespace epl::runtime {
 
 class CheckpointFolder {
 public:
-  explicit CheckpointFolder(std::string path) : root(std::move(path)) {}
+  /// For reading, `path` may also be the folder of one checkpoint.
+  explicit CheckpointFolder(std::string path);
+
+  /// Training would put its checkpoints inside one that --keep removes.
+  void refuseFolderOfOneStep() const;
+
+  /// Whether a file lies in a checkpoint. Both paths must be canonical.
+  bool owns(const std::string &file) const;
 
   const std::string &path() const { return root; }
   std::string pathOf(int64_t step) const;
@@ -37,6 +44,7 @@ public:
 
 private:
   std::string root;
+  bool isOneStep;
   Descriptor lock;
 };
 

@@ -84,6 +84,11 @@ std::string CheckpointManifest::serialize() const {
   }
   for (const auto &[name, entry] : entries)
     store(entry, *stored.add_tensors());
+  for (const auto &[name, value] : point.settings) {
+    proto::Checkpoint::Setting &added = *stored.add_settings();
+    added.set_name(name);
+    added.set_value(value);
+  }
 
   // Messages that are joined merge.
   std::string bytes = stored.SerializeAsString();
@@ -111,6 +116,8 @@ CheckpointManifest::parse(const std::string &bytes, const std::string &path) {
                                data.examples(),
                                data.shuffled(),
                                {data.epoch(), data.taken()}}};
+  for (const proto::Checkpoint::Setting &setting : stored.settings())
+    manifest.point.settings.emplace(setting.name(), setting.value());
   for (const proto::Checkpoint::File &file : stored.files())
     manifest.files.push_back({file.rank(), file.bytes(), file.crc32c()});
   for (const proto::Checkpoint::Tensor &tensor : stored.tensors()) {

@@ -16,7 +16,14 @@ struct TrainingPoint {
   int64_t examples = 0;
   bool isShuffled = false;
   DataPosition position;
+  /// What a resumed run compares with its own. Only the first rank's are saved.
+  std::map<std::string, std::string> settings;
 };
+
+/// The setting that holds the checksum of a constant as --weights gave it.
+inline std::string settingOfConstant(const std::string &name) {
+  return "constant " + name;
+}
 
 struct CheckpointManifest {
   static constexpr uint32_t version = 1;

@@ -4,9 +4,8 @@
 #include "Support/Checksum.h"
 #include "Support/Messages.h"
 #include "Weights/Part.h"
-#include "Weights/State.h"
 
-#include <set>
+#include <iterator>
 
 namespace epl::runtime {
 namespace {
@@ -24,8 +23,8 @@ std::string describeType(const StateTensor &tensor) {
   return concat(nameOf(tensor.type), " ", toString(tensor.wholeShape()));
 }
 
-void verify(const CheckpointManifest::File &expected, const std::string &path) {
-  InputFile file(path);
+void verify(const CheckpointManifest::File &expected, const InputFile &file) {
+  const std::string &path = file.path();
   if (file.size() != expected.bytes)
     fail(quote(path), " has ", counted(file.size(), "byte"), ", not ",
          expected.bytes);
@@ -43,8 +42,9 @@ void verify(const CheckpointManifest::File &expected, const std::string &path) {
 
 class PartLoader {
 public:
-  PartLoader(const CheckpointManifest &manifest, std::string path)
-      : manifest(manifest), path(std::move(path)) {}
+  PartLoader(const CheckpointManifest &manifest,
+             const std::vector<InputFile> &files)
+      : manifest(manifest), files(files) {}
 
   void load(const StateTensor &tensor, Place place, Device &device) {
     const CheckpointManifest::Entry &entry = manifest.entries.at(tensor.name);
@@ -67,20 +67,13 @@ private:
     std::vector<Run> runs = runsInPiece(saved, part.place, first);
     if (runs.empty())
       return;
-    auto file = files.find(part.file);
-    if (file == files.end())
-      file = files
-                 .emplace(part.file, CheckpointFolder::partsIn(
-                                         path, manifest.files[part.file].rank))
-                 .first;
     Stretch stretch(saved, runs, buffer);
-    file->second.read(part.offset + stretch.offset, stretch.bytes);
+    files[part.file].read(part.offset + stretch.offset, stretch.bytes);
     stretch.copyTo(piece, first);
   }
 
   const CheckpointManifest &manifest;
-  std::string path;
-  std::map<size_t, InputFile> files;
+  const std::vector<InputFile> &files;
   std::vector<std::byte> piece;
   std::vector<std::byte> buffer;
 };
@@ -91,10 +84,11 @@ bool Checkpoints::needs(const StateTensor &tensor) const {
   return isTraining || tensor.role != Role::Optimizer;
 }
 
-void Checkpoints::checkSameModel(const CheckpointManifest &manifest,
-                                 const std::string &path) const {
+void Checkpoints::checkSameModel(const Opened &checkpoint,
+                                 const std::set<std::string> &replaced) const {
+  const CheckpointManifest &manifest = checkpoint.manifest;
   auto refuse = [&](const auto &...parts) {
-    fail(quote(path),
+    fail(quote(checkpoint.path),
          " is a checkpoint of another model or optimizer: ", parts...,
          "; name another --checkpoint-dir");
   };
@@ -103,7 +97,7 @@ void Checkpoints::checkSameModel(const CheckpointManifest &manifest,
     for (const StateTensor &tensor : stage.state) {
       known.insert(tensor.name);
       auto saved = manifest.entries.find(tensor.name);
-      if (!needs(tensor) ||
+      if (!needs(tensor) || replaced.contains(tensor.name) ||
           (saved == manifest.entries.end() && isLossScaling(tensor)))
         continue;
       if (saved == manifest.entries.end())
@@ -120,8 +114,34 @@ void Checkpoints::checkSameModel(const CheckpointManifest &manifest,
       refuse("this model has no ", quote(name));
 }
 
-std::string Checkpoints::findDamage(const std::string &path,
-                                    CheckpointManifest &manifest) {
+// A constant that the model writes to has other values in the checkpoint than
+// in the export, so the exports are compared with each other.
+std::set<std::string>
+Checkpoints::findReplaced(const CheckpointManifest &manifest,
+                          const ExportedConstants &constants) const {
+  std::map<std::string, std::string> checksums = constants.checksums();
+  std::set<std::string> replaced;
+  for (const Stage &stage : program.stages) {
+    for (const StateTensor &tensor : stage.state) {
+      if (!checksums.contains(tensor.name))
+        continue;
+      auto saved = manifest.entries.find(tensor.name);
+      auto source =
+          manifest.point.settings.find(settingOfConstant(tensor.name));
+      if (saved == manifest.entries.end() ||
+          describeType(saved->second.tensor) != describeType(tensor) ||
+          (source != manifest.point.settings.end() &&
+           source->second != checksums[tensor.name]))
+        replaced.insert(tensor.name);
+    }
+  }
+  return replaced;
+}
+
+std::string Checkpoints::open(Opened &checkpoint) {
+  const std::string &path = checkpoint.path;
+  CheckpointManifest &manifest = checkpoint.manifest;
+  std::vector<InputFile> &files = checkpoint.files;
   std::string manifestPath = CheckpointFolder::manifestIn(path);
   std::string bytes;
   std::string damage = network.firstError([&] {
@@ -129,61 +149,85 @@ std::string Checkpoints::findDamage(const std::string &path,
     if (file.size() <= largestManifest)
       bytes = file.readText(0, file.size());
   });
-  if (damage.empty()) {
-    std::optional parsed = CheckpointManifest::parse(bytes, manifestPath);
-    damage = network.firstError([&] {
-      if (!parsed)
-        fail("the checksum of ", quote(manifestPath), " is wrong");
-      manifest = std::move(*parsed);
-    });
-  }
   if (!damage.empty())
     return damage;
-  checkSameModel(manifest, path);
+  std::optional parsed = CheckpointManifest::parse(bytes, manifestPath);
   return network.firstError([&] {
-    for (size_t i = network.rank(); i < manifest.files.size();
-         i += network.size())
-      verify(manifest.files[i],
-             CheckpointFolder::partsIn(path, manifest.files[i].rank));
+    if (!parsed)
+      fail("the checksum of ", quote(manifestPath), " is wrong");
+    manifest = std::move(*parsed);
+    for (const CheckpointManifest::File &file : manifest.files)
+      files.emplace_back(CheckpointFolder::partsIn(path, file.rank));
+    for (size_t i = network.rank(); i < files.size(); i += network.size())
+      verify(manifest.files[i], files[i]);
   });
 }
 
-std::optional<TrainingPoint> Checkpoints::restore(Device &device) {
+std::vector<int64_t> Checkpoints::listSteps() {
   std::string listed;
   network.onFirstRank([&] {
     for (int64_t step : place.steps())
       listed += concat(step, " ");
   });
-  std::istringstream steps(network.gather(listed).front());
+  std::istringstream text(network.gather(listed).front());
+  return {std::istream_iterator<int64_t>(text), {}};
+}
 
-  CheckpointManifest manifest;
-  std::vector<std::pair<int64_t, std::string>> damaged;
-  std::string path;
-  for (int64_t step = 0; path.empty() && steps >> step;) {
-    if (std::string damage = findDamage(place.pathOf(step), manifest);
-        damage.empty())
-      path = place.pathOf(step);
-    else
-      damaged.emplace_back(step, damage);
+std::optional<Checkpoints::Opened> Checkpoints::openNewest() {
+  std::optional<Opened> whole;
+  std::map<int64_t, std::string, std::greater<>> damaged;
+  // A job that trains meanwhile may remove the one that was the newest. It has
+  // then written a newer one.
+  for (std::vector<int64_t> steps = listSteps(); !whole;) {
+    auto step = std::ranges::find_if(
+        steps, [&](int64_t each) { return !damaged.contains(each); });
+    if (step == steps.end())
+      break;
+    int64_t tried = *step;
+    Opened checkpoint{place.pathOf(tried)};
+    if (std::string damage = open(checkpoint); damage.empty())
+      whole = std::move(checkpoint);
+    else if (steps = listSteps(); std::ranges::count(steps, tried) > 0)
+      damaged[tried] = damage;
   }
-  if (path.empty() && damaged.empty())
-    return std::nullopt;
-  if (path.empty())
+  if (!whole && !damaged.empty())
     fail(quote(place.path()),
-         " has no whole checkpoint: ", damaged.front().second,
+         " has no whole checkpoint: ", damaged.begin()->second,
          "; to start anew, name another folder");
+  if (whole)
+    whole->damaged.assign(damaged.begin(), damaged.end());
+  return whole;
+}
+
+std::optional<TrainingPoint>
+Checkpoints::restore(Device &device,
+                     const std::optional<ExportedConstants> &constants) {
+  std::optional<Opened> checkpoint = openNewest();
+  if (!checkpoint)
+    return std::nullopt;
+  const CheckpointManifest &manifest = checkpoint->manifest;
+  std::set<std::string> replaced;
+  if (constants)
+    replaced = findReplaced(manifest, *constants);
+  checkSameModel(*checkpoint, replaced);
   network.onFirstRank([&] {
-    for (const auto &[step, damage] : damaged)
+    for (const auto &[step, damage] : checkpoint->damaged)
       printNote(concat("the checkpoint of step ", step, " is damaged: ", damage,
                        isTraining ? "; it is now " + quote(place.setAside(step))
                                   : ""));
+    if (!replaced.empty())
+      printNote("since the checkpoint, constants have changed, and come from "
+                "--weights: " +
+                quoteList({replaced.begin(), replaced.end()}));
   });
 
   const Stage &stage = program.stages[network.place().stage];
   loadConstantBlocks(stage, device);
-  PartLoader loader(manifest, path);
+  PartLoader loader(manifest, checkpoint->files);
   for (const StateTensor &tensor : stage.state) {
-    if (needs(tensor) && manifest.entries.contains(tensor.name))
+    if (replaced.contains(tensor.name))
+      constants->load(tensor, network.place(), device);
+    else if (needs(tensor) && manifest.entries.contains(tensor.name))
       loader.load(tensor, network.place(), device);
     else
       initialize(tensor, network.place(), manifest.point.seed, device);

@@ -34,6 +34,10 @@ public:
   /// Null at the end, which all ranks meet alike. Valid until the next call.
   virtual const Batch *next() = 0;
 
+  /// The batch that `next` will give, if the source can tell it early. It may
+  /// wait for the reader, and leaves errors to `next`.
+  virtual const Batch *peek() { return nullptr; }
+
   /// Hands a prediction back to the source, if that is another process.
   virtual void reply(std::span<const std::byte> bytes) {}
 };
@@ -53,6 +57,8 @@ struct FeedPlan {
   bool leavesOutShortBatch = false;
   std::optional<uint64_t> shuffleSeed;
   DataPosition start;
+  /// Those of a resumed checkpoint, for a source that keeps its own position.
+  int64_t batchesDone = 0;
 };
 
 /// Reads ahead on a thread of its own. An error waits until its batch is due.

@@ -39,7 +39,7 @@ Dataset::Dataset(const std::vector<std::string> &paths,
                  const TextOptions &options) {
   if (columns.empty())
     fail("the model reads no column, so its examples cannot be counted");
-  std::vector<Table> tables = openTables(paths, columns, options);
+  std::vector<Table> tables = openTables(paths, columns, options, *remarks);
   for (auto &[path, source] : tables) {
     Part &part = parts.emplace_back(Part{std::move(source)});
     for (size_t i = 0; i < columns.size(); ++i) {

@@ -18,6 +18,8 @@ public:
   int64_t rowCount() const { return rows; }
   const ColumnType &type(size_t column) const { return types[column]; }
 
+  std::vector<std::string> notes() const { return remarks->lines(); }
+
   struct Target {
     size_t column;
     std::byte *bytes;
@@ -34,6 +36,7 @@ private:
     int64_t endRow = 0;
   };
 
+  std::unique_ptr<DataNotes> remarks = std::make_unique<DataNotes>();
   std::vector<Part> parts;
   std::vector<ColumnType> types;
   int64_t rows = 0;

@@ -28,12 +28,20 @@ public:
     // Waking the reader for several batches at once costs the step less.
     std::unique_lock lock(mutex);
     released = given;
-    if (filled - released <= depth / 2)
+    if (filled - released <= (depth + 1) / 2)
       changed.notify_all();
     changed.wait(lock, [&] { return filled > given || error; });
     if (filled == given)
       std::rethrow_exception(error);
     return &ring[given++ % depth];
+  }
+
+  const Batch *peek() override {
+    if (given == plan.batches)
+      return nullptr;
+    std::unique_lock lock(mutex);
+    changed.wait(lock, [&] { return filled > given || error; });
+    return filled > given ? &ring[given % depth] : nullptr;
   }
 
 private:
@@ -104,13 +112,13 @@ private:
       dataset.gather(rows, targets);
   }
 
-  /// At least the batch in use and the next, and more while they are small.
+  /// At least the batch in use, the next, and one that is being read.
   int64_t chooseDepth() const {
     constexpr int64_t budget = 4 << 20;
     int64_t bytes = 1;
     for (size_t column = 0; column < plan.columnCount; ++column)
       bytes += dataset.type(column).rowBytes() * plan.batchSize / plan.replicas;
-    return std::clamp<int64_t>(budget / bytes, 2, std::ssize(ring));
+    return std::clamp<int64_t>(budget / bytes, 3, std::ssize(ring));
   }
 
   Dataset &dataset;

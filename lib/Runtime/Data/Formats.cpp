@@ -3,6 +3,7 @@
 #include "Data/Formats.h"
 
 #include "Data/Numpy.h"
+#include "Support/ForeignFormats.h"
 #include "Support/Messages.h"
 
 #include <algorithm>
@@ -24,6 +25,7 @@ Format formatOf(const std::string &path) {
   // The length of a safetensors header could begin like any other format.
   if (start.size() > 8 && start.substr(4, 5) == std::string("\0\0\0\0{", 5))
     return Format::Safetensors;
+  refuseForeignFormat(file);
   if (start.starts_with("\x93NUMPY"))
     return Format::Npy;
   if (start.starts_with("PK\3\4") || start.starts_with("PK\5\6"))
@@ -79,6 +81,22 @@ std::string columnOfFile(const std::string &path,
 
 } // namespace
 
+void DataNotes::add(Kind kind, const std::function<std::string()> &describe) {
+  auto &[text, count] = byKind[kind];
+  if (count++ == 0)
+    text = describe();
+}
+
+std::vector<std::string> DataNotes::lines() const {
+  std::vector<std::string> all;
+  all.reserve(byKind.size());
+  for (const auto &[kind, note] : byKind)
+    all.push_back(note.second == 1 ? note.first
+                                   : concat(note.first, " (and ",
+                                            note.second - 1, " more)"));
+  return all;
+}
+
 std::vector<std::string> expandGlobs(const std::vector<std::string> &patterns) {
   std::vector<std::string> paths;
   for (const std::string &pattern : patterns) {
@@ -102,7 +120,7 @@ std::vector<std::string> expandGlobs(const std::vector<std::string> &patterns) {
 
 std::vector<Table> openTables(const std::vector<std::string> &paths,
                               const std::vector<ColumnRequest> &columns,
-                              const TextOptions &options) {
+                              const TextOptions &options, DataNotes &notes) {
   std::vector<Table> tables;
   // The k-th file of each column joins the k-th of these.
   std::vector<NumpySource *> sideBySide;
@@ -122,7 +140,7 @@ std::vector<Table> openTables(const std::vector<std::string> &paths,
       tables.push_back({path, openTfRecordSource(path)});
       break;
     case Format::Text:
-      tables.push_back({path, openTextSource(path, columns, options)});
+      tables.push_back({path, openTextSource(path, columns, options, notes)});
       break;
     case Format::Npz:
       addArrays(path, readNpz(path, columns));

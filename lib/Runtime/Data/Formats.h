@@ -6,6 +6,8 @@
 #include "Support/File.h"
 #include "epl/Runtime/ColumnSource.h"
 
+#include <map>
+
 namespace epl::runtime {
 
 struct ColumnRequest {
@@ -19,8 +21,24 @@ struct TextOptions {
   std::optional<char> delimiter;
   std::optional<char> listSeparator;
   std::optional<char> decimalMark;
+  /// Whether a quote at the start of a cell encloses it, or is mere text.
+  std::optional<bool> quotesEnclose;
   /// If not empty, the files have no header.
   std::vector<std::string> columnNames;
+};
+
+/// What the user should know of how files were read: one line of each kind,
+/// however many files and rows it concerns.
+class DataNotes {
+public:
+  enum class Kind : uint8_t { MissingValue, SkippedRow, LeadingZero };
+
+  /// Only the first of a kind is described.
+  void add(Kind kind, const std::function<std::string()> &describe);
+  std::vector<std::string> lines() const;
+
+private:
+  std::map<Kind, std::pair<std::string, int64_t>> byKind;
 };
 
 /// A file, or files side by side, with a row for each example.
@@ -33,14 +51,15 @@ struct Table {
 /// no pattern.
 std::vector<std::string> expandGlobs(const std::vector<std::string> &patterns);
 
+/// `notes` must outlive the tables.
 std::vector<Table> openTables(const std::vector<std::string> &paths,
                               const std::vector<ColumnRequest> &columns,
-                              const TextOptions &options);
+                              const TextOptions &options, DataNotes &notes);
 
 std::unique_ptr<ColumnSource>
 openTextSource(const std::string &path,
                const std::vector<ColumnRequest> &columns,
-               const TextOptions &options);
+               const TextOptions &options, DataNotes &notes);
 
 std::unique_ptr<ColumnSource> openTfRecordSource(const std::string &path);
 

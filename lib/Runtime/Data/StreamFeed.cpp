@@ -82,6 +82,7 @@ private:
     nlohmann::json hello{{"version", protocolVersion},
                          {"ranks", program.ranks()},
                          {"batch_size", plan.batchSize},
+                         {"batches_done", plan.batchesDone},
                          {"whole_batches", needsWholeBatches},
                          {"first_row", rows * plan.replica},
                          {"rows", rows},

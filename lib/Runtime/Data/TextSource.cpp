@@ -1,158 +1,113 @@
 // A CSV or TSV file as a table.
 
+#include "Data/DecimalMarks.h"
 #include "Data/RecordIndex.h"
-#include "Data/TextSyntax.h"
+#include "Data/TextHeader.h"
 #include "Support/Messages.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace epl::runtime {
 namespace {
 
 constexpr int64_t largestRow = 16 << 20;
-constexpr int64_t largestHeader = 1 << 20;
 
-using Cells = std::vector<std::string_view>;
-
-bool isBlank(std::span<const std::string_view> cells) {
-  return std::ranges::all_of(cells, &std::string_view::empty);
-}
-
-/// The usual delimiters, and then any other sign in the line.
-std::string possibleDelimiters(std::string_view line) {
-  std::string signs = ",\t;|";
-  for (char sign : line)
-    if (auto code = static_cast<unsigned char>(sign);
-        code < 0x80 && std::isalnum(code) == 0 && sign != '"' && sign != '_' &&
-        signs.find(sign) == std::string::npos)
-      signs += sign;
-  return signs;
+bool isFloat(ElementType type) {
+  return type == ElementType::F32 || type == ElementType::F64;
 }
 
 class TextSource final : public ColumnSource {
 public:
   TextSource(const std::string &path, const std::vector<ColumnRequest> &columns,
-             const TextOptions &options)
-      : file(path), options(options) {
-    std::string start = file.readText(0, std::min(file.size(), largestHeader));
-    size_t offset = start.starts_with("\xef\xbb\xbf") ? 3 : 0;
-    offset = options.columnNames.empty() ? findHeader(start, offset, columns)
-                                         : takeGivenNames(start, offset);
-    if (names.empty())
-      fail(quote(path),
-           " has no header: it is empty, or a quote is never closed");
-    std::vector<size_t> singles;
-    for (const ColumnRequest &column : columns)
-      if (size_t place = placeOf(column.name);
-          column.type && elementCount(column.type->rowShape) == 1)
-        singles.push_back(place);
-    indexRows(offset);
-    decimalMark = options.decimalMark.value_or(findDecimalMark(singles));
+             const TextOptions &options, DataNotes &notes)
+      : file(path), options(options), notes(notes),
+        header(readTextHeader(file, columns, options)),
+        marks(names.size(), header.dialect.delimiter),
+        holdsLists(names.size()) {
+    for (const ColumnRequest &column : columns) {
+      size_t place = placeOf(column.name);
+      wanted.push_back({place, !column.type || isFloat(column.type->element)});
+      if (column.type && elementCount(column.type->rowShape) != 1)
+        holdsLists[place] = true;
+    }
+    indexRows(static_cast<int64_t>(header.end));
+    for (size_t i = 0; i < columns.size(); ++i)
+      if (columns[i].type && marks.provesComma(wanted[i].place))
+        markInLists = ',';
+    markInLists = options.decimalMark.value_or(markInLists);
   }
 
   bool storesRows() const override { return true; }
 
+  /// The first type that keeps every digit of the column.
   ColumnType storedType(const std::string &column) const override {
     size_t place = placeOf(column);
-    ColumnType type{ElementType::I64, {}};
+    Shape shape;
+    std::vector<ElementType> types{ElementType::I64, ElementType::U64,
+                                   ElementType::F64};
     for (int64_t row = 0; row < index.size(); ++row) {
-      splitList(cellsOf(row)[place], options.listSeparator, decimalMark,
-                items());
-      if (row == 0 && items().size() > 1)
-        type.rowShape = {std::ssize(items())};
-      if (!std::ranges::all_of(items(), isInteger))
-        return {ElementType::F64, type.rowShape};
+      atCell(place, row, [&](std::string_view cell) {
+        splitList(cell, options.listSeparator,
+                  marks.provesComma(place) ? ',' : markInLists, items());
+        if (row == 0 && items().size() > 1)
+          shape = {std::ssize(items())};
+        if (shape.empty() && !cell.starts_with('[')) {
+          auto [text, mark] = singleNumber(place, cell);
+          return keepTypesThatHold(text, mark, row, types);
+        }
+        for (std::string_view item : items())
+          keepTypesThatHold(item, markInLists, row, types);
+      });
     }
-    return type;
+    return {types.front(), shape};
   }
 
   std::unique_ptr<ColumnReader> open(const std::string &column,
                                      const ColumnType &type) const override {
     size_t place = placeOf(column);
-    return readerOfRows(
-        index.size(), type, [=, this](int64_t row, std::byte *target) {
-          try {
-            parseCell(cellsOf(row)[place], type, target);
-          } catch (const TextError &error) {
-            fail(quote(file.path()), ": column ", quote(column), ", row ", row,
-                 " (line ", lineAt(index[row].offset), "): ", error.what());
-          }
-        });
+    return readerOfRows(index.size(), type,
+                        [=, this](int64_t row, std::byte *target) {
+                          atCell(place, row, [&](std::string_view cell) {
+                            parseCell(place, cell, type, target);
+                          });
+                        });
   }
 
 private:
-  /// Takes the line, and the delimiter, that give the most of the columns. A
-  /// title may come before it. Returns where it ends.
-  size_t findHeader(std::string_view text, size_t offset,
-                    const std::vector<ColumnRequest> &columns) {
-    constexpr int maxTitleLines = 20;
-    // The columns that it gives, and then its cells.
-    std::pair<size_t, size_t> best;
-    size_t headerEnd = 0;
-    Cells cells;
-    for (int tries = 0; tries < maxTitleLines && best.first < columns.size();
-         ++tries) {
-      offset = text.find_first_not_of("\r\n", offset);
-      if (offset == std::string::npos)
-        break;
-      size_t end = std::min(text.find_first_of("\r\n", offset), text.size());
-      if (end == largestHeader && best.second == 0)
-        fail(quote(file.path()), " has a header beyond the limit of ",
-             largestHeader, " bytes");
-      std::string_view line = text.substr(offset, end - offset);
-      for (char sign : delimitersToTry(line)) {
-        size_t length = trySplit(text.substr(offset), sign, cells);
-        size_t found = std::ranges::count_if(columns, [&](const auto &column) {
-          return std::ranges::count(cells, lowerCase(column.name), lowerCase) >
-                 0;
-        });
-        if (found > best.first ||
-            (tries == 0 && found == 0 &&
-             std::pair(found, cells.size()) > best && sign != ' ')) {
-          best = {found, cells.size()};
-          delimiter = sign;
-          names.assign(cells.begin(), cells.end());
-          headerEnd = offset + length;
-        }
-      }
-      offset = end;
-    }
-    return headerEnd;
-  }
+  struct Wanted {
+    size_t place;
+    bool mayBeMissing;
+  };
 
-  /// Takes the delimiter that cuts the first row into as many cells.
-  size_t takeGivenNames(std::string_view text, size_t offset) {
-    names = options.columnNames;
-    text.remove_prefix(
-        std::min(text.find_first_not_of("\r\n", offset), text.size()));
-    std::string fitting;
-    Cells cells;
-    for (char sign : delimitersToTry(text.substr(0, text.find('\n'))))
-      if (trySplit(text, sign, cells);
-          cells.size() == names.size() &&
-          std::string_view(".-+\r ").find(sign) == std::string::npos)
-        fitting += sign;
-    if (!options.delimiter && !text.empty() &&
-        (fitting.empty() || (fitting.size() > 1 && names.size() > 1)))
-      fail(quote(file.path()),
-           ": it is unclear what divides its first row into ",
-           counted(names.size(), "column"), "; pass --delimiter");
-    delimiter = options.delimiter.value_or(fitting.empty() ? ',' : fitting[0]);
-    return offset;
-  }
-
-  std::string delimitersToTry(std::string_view line) const {
-    return options.delimiter ? std::string(1, *options.delimiter)
-                             : possibleDelimiters(line);
-  }
-
-  static size_t trySplit(std::string_view text, char sign, Cells &cells) {
+  template <typename Action>
+  void atCell(size_t place, int64_t row, Action action) const {
     try {
-      return splitRow(text, /*isAll=*/true, sign, cells).value_or(0);
-    } catch (const TextError &) {
-      cells.clear();
-      return 0;
+      action(cellsOf(row)[place]);
+    } catch (const TextError &error) {
+      fail(describeCell(place, row, index[row].offset), ": ", error.what());
     }
+  }
+
+  std::string describeCell(size_t place, int64_t row, int64_t offset) const {
+    return concat(quote(file.path()), ": column ", quote(names[place]),
+                  ", row ", row, " (line ", lineAt(offset), ")");
+  }
+
+  void keepTypesThatHold(std::string_view text, char mark, int64_t row,
+                         std::vector<ElementType> &types) const {
+    std::erase_if(types, [&](ElementType type) {
+      return !keepsDigits(text, mark, type);
+    });
+    if (types.empty())
+      throw TextError(concat("no type keeps every digit of ", quote(text),
+                             " and of the values before it"));
+    if (text.size() > 1 && text[0] == '0' && text[1] >= '0' && text[1] <= '9')
+      notes.add(DataNotes::Kind::LeadingZero, [&] {
+        return concat(quote(file.path()), ": line ", lineAt(index[row].offset),
+                      ": ", quote(text),
+                      " is kept as a number, without the zeros in front");
+      });
   }
 
   size_t placeOf(const std::string &column) const {
@@ -178,6 +133,8 @@ private:
   void indexRows(int64_t offset) {
     int64_t window = 1 << 16;
     Cells cells;
+    // Since the last row with values.
+    std::vector<int64_t> skipped;
     try {
       while (offset < file.size()) {
         int64_t bytes = std::min(window, file.size() - offset);
@@ -186,12 +143,16 @@ private:
         std::string_view rest = text;
         while (!rest.empty()) {
           std::optional<size_t> length =
-              splitRow(rest, isAll, delimiter, cells);
+              splitRow(rest, isAll, header.dialect, cells);
           if (!length)
             break;
-          if (!isBlank(cells)) {
-            checkWidth(cells);
-            index.add({offset, static_cast<int64_t>(*length)});
+          std::string_view row = rest.substr(0, *length);
+          // A missing value in a table of one column is written as "".
+          if (!isBlank(cells) || (names.size() == 1 && row.starts_with('"'))) {
+            noteSkipped(std::exchange(skipped, {}));
+            addRow(offset, row, cells);
+          } else if (cells.size() > 1 && index.size() > 0) {
+            skipped.push_back(offset);
           }
           offset += *length;
           rest.remove_prefix(*length);
@@ -208,27 +169,70 @@ private:
     }
   }
 
-  /// Empty cells at the end of the header or of a row do not count.
-  void checkWidth(const Cells &cells) const {
-    size_t shared = std::min(cells.size(), names.size());
-    if (!isBlank(std::span(cells).subspan(shared)) ||
-        !std::all_of(names.begin() + shared, names.end(),
-                     [](const std::string &name) { return name.empty(); }))
+  void noteSkipped(const std::vector<int64_t> &offsets) {
+    for (int64_t offset : offsets)
+      notes.add(DataNotes::Kind::SkippedRow, [&] {
+        return concat(quote(file.path()), ": line ", lineAt(offset),
+                      " has only separators, and is skipped");
+      });
+  }
+
+  void addRow(int64_t offset, std::string_view row, Cells &cells) {
+    if (!options.quotesEnclose)
+      checkQuotesHideNoRows(row);
+    if (!hasWidth(cells))
       throw TextError(concat("it has ", counted(cells.size(), "cell"),
                              ", but there are ", names.size(), " columns"));
+    cells.resize(names.size());
+    for (size_t place = 0; place < cells.size(); ++place)
+      if (!holdsLists[place])
+        marks.observe(place, cells[place]);
+    for (const Wanted &column : wanted)
+      if (column.mayBeMissing && isMissing(cells[column.place]))
+        notes.add(DataNotes::Kind::MissingValue, [&] {
+          return describeCell(column.place, index.size(), offset) +
+                 ": a missing value is read as NaN";
+        });
+    index.add({offset, std::ssize(row)});
   }
 
-  /// `singles` are the columns whose cells hold no lists.
-  char findDecimalMark(const std::vector<size_t> &singles) const {
-    constexpr int64_t rowsToTry = 1000;
-    for (int64_t row = 0; row < std::min(index.size(), rowsToTry); ++row)
-      for (size_t place : singles)
-        if (showsDecimalComma(cellsOf(row)[place]))
-          return ',';
-    return '.';
+  /// Empty cells at the end of the header or of a row do not count.
+  bool hasWidth(const Cells &cells) const {
+    size_t shared = std::min(cells.size(), names.size());
+    return isBlank(std::span(cells).subspan(shared)) &&
+           std::all_of(names.begin() + shared, names.end(),
+                       [](const std::string &name) { return name.empty(); });
   }
 
-  /// Only errors need it, so the index does not hold it.
+  /// Many programs write TSV without quoting, so that two stray quotes can
+  /// enclose the rows between them.
+  void checkQuotesHideNoRows(std::string_view row) const {
+    if (row.find('"') == std::string_view::npos || names.size() == 1)
+      return;
+    int64_t lines = 0;
+    int64_t rows = 0;
+    for (Cells cells; !row.empty();) {
+      row.remove_prefix(*splitRow(row, /*isAll=*/true,
+                                  {header.dialect.delimiter, false}, cells));
+      if (isBlank(cells))
+        continue;
+      ++lines;
+      if (hasWidth(cells) &&
+          std::ranges::all_of(wanted, [&](const Wanted &column) {
+            return column.place < cells.size() &&
+                   looksLikeValue(cells[column.place]) &&
+                   cells[column.place].find('"') == std::string_view::npos;
+          }))
+        ++rows;
+    }
+    if (rows >= 2 && 2 * rows > lines)
+      throw TextError(concat(
+          "quotes make one row of ", lines,
+          " lines that read as rows of their own; if the quotes are mere text, "
+          "pass --quotes text, and otherwise --quotes enclose"));
+  }
+
+  /// Only messages need it, so the index does not hold it.
   int64_t lineAt(int64_t offset) const {
     constexpr int64_t piece = 1 << 16;
     int64_t line = 1;
@@ -254,7 +258,7 @@ private:
       auto [offset, bytes] = index[row];
       last.text.resize(bytes);
       file.read(offset, std::as_writable_bytes(std::span(last.text)));
-      splitRow(last.text, /*isAll=*/true, delimiter, last.cells);
+      splitRow(last.text, /*isAll=*/true, header.dialect, last.cells);
       last.cells.resize(names.size());
       last.file = file.serial();
       last.row = row;
@@ -267,26 +271,52 @@ private:
     return shared;
   }
 
-  void parseCell(std::string_view cell, const ColumnType &type,
+  /// Its text and its decimal mark. Thousands may be grouped once the user has
+  /// said which mark is which.
+  std::pair<std::string, char> singleNumber(size_t place,
+                                            std::string_view cell) const {
+    if (options.decimalMark)
+      return {withoutGrouping(cell, *options.decimalMark),
+              *options.decimalMark};
+    return {std::string(cell), marks.markFor(place, cell)};
+  }
+
+  void parseCell(size_t place, std::string_view cell, const ColumnType &type,
                  std::byte *target) const {
-    int64_t wanted = elementCount(type.rowShape);
-    if (wanted == 1 && !cell.starts_with('['))
-      return parseNumber(cell, decimalMark, type.element, target);
-    splitList(cell, options.listSeparator, decimalMark, items());
-    if (std::ssize(items()) != wanted)
+    int64_t count = elementCount(type.rowShape);
+    int64_t width = byteWidth(type.element);
+    if (isFloat(type.element) && isMissing(cell)) {
+      double nan = NAN;
+      for (int64_t i = 0; i < count; ++i)
+        convertElements(ElementType::F64, reinterpret_cast<std::byte *>(&nan),
+                        type.element, target + i * width, 1);
+      return;
+    }
+    if (count == 1 && !cell.starts_with('[')) {
+      auto [text, mark] = singleNumber(place, cell);
+      return parseNumber(text, mark, type.element, target);
+    }
+    splitList(cell, options.listSeparator, markInLists, items());
+    if (std::ssize(items()) != count)
       throw TextError(concat("it has ", counted(items().size(), "value"),
-                             ", but must have ", wanted));
+                             ", but must have ", count));
     for (std::string_view item : items()) {
-      parseNumber(item, decimalMark, type.element, target);
-      target += byteWidth(type.element);
+      parseNumber(item, markInLists, type.element, target);
+      target += width;
     }
   }
 
   InputFile file;
   TextOptions options;
-  char delimiter = ',';
-  char decimalMark = '.';
-  std::vector<std::string> names;
+  DataNotes &notes;
+  const TextHeader header;
+  const std::vector<std::string> &names = header.names;
+  DecimalMarks marks;
+  /// By place, as far as the model's inputs tell.
+  std::vector<bool> holdsLists;
+  /// A comma in a list divides it, unless a single input proves otherwise.
+  char markInLists = '.';
+  std::vector<Wanted> wanted;
   RecordIndex index;
 };
 
@@ -295,8 +325,8 @@ private:
 std::unique_ptr<ColumnSource>
 openTextSource(const std::string &path,
                const std::vector<ColumnRequest> &columns,
-               const TextOptions &options) {
-  return std::make_unique<TextSource>(path, columns, options);
+               const TextOptions &options, DataNotes &notes) {
+  return std::make_unique<TextSource>(path, columns, options, notes);
 }
 
 } // namespace epl::runtime

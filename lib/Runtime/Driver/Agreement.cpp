@@ -10,19 +10,6 @@
 namespace epl::runtime {
 namespace {
 
-/// The size of a file, and the checksum of up to `samples` blocks of it.
-std::string fingerprint(const std::string &path, int64_t samples) {
-  constexpr int64_t block = 1 << 16;
-  InputFile file(path);
-  int64_t stride = std::max(block, (file.size() - block) / (samples - 1));
-  uint32_t checksum = 0;
-  for (int64_t at = 0; at < file.size(); at += stride)
-    checksum =
-        crc32c(bytesOf(file.readText(at, std::min(block, file.size() - at))),
-               checksum);
-  return concat(file.size(), " ", checksum);
-}
-
 /// The first rank whose text differs from that of rank 0, or else 0.
 int findDissenter(Network &network, const std::string &own) {
   std::vector<std::string> all = network.gather(concat(crc32c(bytesOf(own))));
@@ -37,8 +24,8 @@ void checkSameProgram(const ProgramImage &image, const Options &options,
                       Network &network) {
   if (network.size() == 1)
     return;
-  if (int rank = findDissenter(
-          network, image.manifest + fingerprint("/proc/self/exe", INT64_MAX)))
+  if (int rank =
+          findDissenter(network, image.manifest + fingerprintOfExecutable()))
     fail(network.describe(rank), " runs another executable than ",
          network.describe(0), "; all must be copies of one file");
   if (int rank = findDissenter(network, options.sharedArguments))

@@ -45,6 +45,8 @@ int runCommand(Job &job, Network &network) {
   case Command::Predict:
     predict(session, log);
     break;
+  case Command::Check:
+    break;
   }
   if (std::fflush(stdout) != 0)
     failWithErrno("cannot write", "standard output");

@@ -72,19 +72,67 @@ void checkPredictions(const Job &job) {
          "nothing to predict");
 }
 
-bool isSameFile(const fs::path &a, const fs::path &b) {
+fs::path resolve(const fs::path &path) {
   std::error_code error;
-  if (fs::exists(a, error))
-    return fs::equivalent(a, b, error);
-  fs::path place = fs::weakly_canonical(fs::absolute(a, error), error);
-  return !error && place == fs::weakly_canonical(fs::absolute(b, error), error);
+  fs::path place =
+      fs::weakly_canonical(fs::absolute(followLinks(path), error), error);
+  return error ? path : place;
 }
 
-void checkApart(const char *flag, const std::optional<std::string> &path,
-                const char *otherFlag,
-                const std::optional<std::string> &other) {
-  if (path && other && isSameFile(*path, *other))
-    fail(flag, " would overwrite ", quote(*other), ", the file of ", otherFlag);
+bool isSameFile(const fs::path &a, const fs::path &b) {
+  std::error_code error;
+  return fs::exists(a, error) ? fs::equivalent(a, b, error)
+                              : resolve(a) == resolve(b);
+}
+
+/// Going on from one's own weights is the one case in which an output replaces
+/// an input. It must then lose no tensor.
+void checkSaveKeepsAll(const Program &program, const std::string &path) {
+  if (std::error_code error; !fs::exists(path, error))
+    return;
+  std::vector<std::string> lost = SafetensorsReader(path).names();
+  for (const SafetensorsWriter::Entry &entry : savedEntries(program))
+    std::erase(lost, entry.name);
+  if (!lost.empty())
+    fail("--save would overwrite ", quote(path),
+         ", the file of --weights, and lose its ", quoteList(lost),
+         "; name another file");
+}
+
+void checkNothingIsReplaced(const Job &job) {
+  const Options &options = job.options;
+  std::vector<std::pair<std::string_view, std::string>> taken;
+  auto take = [&](const char *flag, const std::vector<std::string> &paths) {
+    for (const std::string &path : paths)
+      taken.emplace_back(flag, path);
+  };
+  take("--data", job.task.paths);
+  if (job.evaluation)
+    take("--eval-data", job.evaluation->paths);
+  take("--weights", options.weights);
+  for (const auto &[flag, path] :
+       {std::pair{std::string_view("--save"), options.save},
+        {"--output", options.output},
+        {"--trace", options.trace},
+        {"--log", options.log}}) {
+    if (!path)
+      continue;
+    if (isSameFile(*path, "/proc/self/exe"))
+      fail(flag, " would overwrite ", quote(*path), ", this executable");
+    if (options.checkpointDir &&
+        CheckpointFolder(resolve(*options.checkpointDir)).owns(resolve(*path)))
+      fail(flag, " would write ", quote(*path),
+           " into a checkpoint, which --keep may remove; name another place");
+    for (const auto &[otherFlag, other] : taken) {
+      if (!isSameFile(*path, other))
+        continue;
+      if (flag != "--save" || otherFlag != "--weights")
+        fail(flag, " would overwrite ", quote(other), ", the file of ",
+             otherFlag);
+      checkSaveKeepsAll(job.program, other);
+    }
+    taken.emplace_back(flag, *path);
+  }
 }
 
 } // namespace
@@ -128,6 +176,11 @@ Job::Job(const Program &program, const Options &options)
   if (!options.evalData.empty())
     evaluation.emplace(program, options, "evaluate", options.evalData);
   bool isTraining = options.command == Command::Train;
+  if (options.checkpointDir) {
+    if (isTraining)
+      CheckpointFolder(*options.checkpointDir).refuseFolderOfOneStep();
+    constants.emplace(program, options.weights);
+  }
   if (!options.checkpointDir ||
       CheckpointFolder(*options.checkpointDir).steps().empty()) {
     if (options.checkpointDir && !isTraining && !task.stream)
@@ -161,35 +214,28 @@ std::vector<SafetensorsWriter::Entry> Job::predictedEntries() const {
   return entries;
 }
 
+std::vector<std::string> Job::notesOnData() const {
+  std::vector<std::string> lines = task.dataset.notes();
+  if (evaluation)
+    for (const std::string &line : evaluation->dataset.notes())
+      if (std::ranges::count(lines, line) == 0)
+        lines.push_back(line);
+  return lines;
+}
+
 std::vector<std::string> Job::inputPaths() const {
   std::vector<std::string> paths = task.paths;
   if (evaluation)
     paths.insert(paths.end(), evaluation->paths.begin(),
                  evaluation->paths.end());
-  if (state)
-    paths.insert(paths.end(), options.weights.begin(), options.weights.end());
+  const std::vector<std::string> &weights =
+      state ? options.weights : constants->paths();
+  paths.insert(paths.end(), weights.begin(), weights.end());
   return paths;
 }
 
 void Job::checkOutputs() const {
-  auto protect = [&](const Task &reader, const char *flag) {
-    for (const std::string &data : reader.paths) {
-      checkApart("--save", options.save, flag, data);
-      checkApart("--output", options.output, flag, data);
-      checkApart("--log", options.log, flag, data);
-    }
-  };
-  protect(task, "--data");
-  if (evaluation)
-    protect(*evaluation, "--eval-data");
-  // --save may replace --weights: that is how training goes on.
-  for (const std::string &weights : options.weights) {
-    checkApart("--output", options.output, "--weights", weights);
-    checkApart("--log", options.log, "--weights", weights);
-  }
-  checkApart("--log", options.log, "--save", options.save);
-  checkApart("--log", options.log, "--output", options.output);
-
+  checkNothingIsReplaced(*this);
   // The other outputs may lie in these.
   for (const auto &folder : {options.checkpointDir, options.tensorboard})
     if (std::error_code error;

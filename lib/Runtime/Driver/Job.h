@@ -47,6 +47,8 @@ struct Job {
   /// What `predict` writes: the per-example outputs, then the kept columns.
   std::vector<SafetensorsWriter::Entry> predictedEntries() const;
 
+  std::vector<std::string> notesOnData() const;
+
   /// The files of data and of weights.
   std::vector<std::string> inputPaths() const;
 
@@ -57,6 +59,8 @@ struct Job {
   std::optional<Task> evaluation;
   /// None if the state is to come from a checkpoint.
   std::optional<StateLoader> state;
+  /// With --checkpoint-dir.
+  std::optional<ExportedConstants> constants;
 };
 
 } // namespace epl::runtime

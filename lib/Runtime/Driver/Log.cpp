@@ -14,13 +14,37 @@
 
 namespace epl::runtime {
 
+constexpr std::string_view recordStart = R"({"event": ")";
+
+/// Removes a last record that a full disk or a crash has cut short. Returns
+/// false if the file ends in the middle of a line that is no record.
+static bool removeTornRecord(const std::string &path) {
+  struct stat status{};
+  if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode) ||
+      access(path.c_str(), R_OK) != 0)
+    return true;
+  InputFile file(path);
+  int64_t end = file.size();
+  for (size_t found = std::string::npos;
+       end > 0 && found == std::string::npos;) {
+    int64_t start = std::max<int64_t>(0, end - 4096);
+    found = file.readText(start, end - start).rfind('\n');
+    end = found == std::string::npos ? start : start + found + 1;
+  }
+  std::string tail = file.readText(
+      end, std::min(file.size() - end, int64_t{std::ssize(recordStart)}));
+  return tail.empty() ||
+         (recordStart.starts_with(tail) && truncate(path.c_str(), end) == 0);
+}
+
 void Log::openFile(const std::string &filePath, bool appends) {
   path = filePath;
+  bool endsWithLine = !appends || removeTornRecord(path);
   file = Descriptor(
       open(path.c_str(),
            O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | (appends ? 0 : O_TRUNC),
            DEFFILEMODE));
-  if (!file)
+  if (!file || (!endsWithLine && write(file.get(), "\n", 1) != 1))
     failWithErrno("cannot write", path);
 }
 
@@ -43,7 +67,7 @@ std::string Log::keyFor(const std::string &outputName) {
 }
 
 Log &Log::begin(std::string_view event, std::optional<int64_t> step) {
-  line.assign(R"({"event": ")").append(event).append("\"");
+  line.assign(recordStart).append(event).append("\"");
   scalars.clear();
   tagPrefix.assign(event == "step" ? "train" : event).append("/");
   tensorBoardStep = step.value_or(0);
@@ -96,8 +120,12 @@ Log &Log::addList(std::string_view key, std::span<const double> values) {
 
 void Log::end() {
   line += "}\n";
-  if (file && !writeAll(file.get(), std::as_bytes(std::span(line))))
+  if (file && !writeAll(file.get(), std::as_bytes(std::span(line)))) {
+    int cause = errno;
+    removeTornRecord(path);
+    errno = cause;
     failWithErrno("cannot write", path);
+  }
   if (tensorBoard && !scalars.empty())
     tensorBoard->write(tensorBoardStep, scalars);
 }

@@ -73,7 +73,18 @@ void addTextFlags(CLI::App &command, TextOptions &text) {
       command, "--list-separator", text.listSeparator,
       "What divides the values of a cell (default: found from the cell)");
   addCharacter(command, "--decimal-mark", text.decimalMark,
-               "A point or a comma (default: found from the first rows)");
+               "A point or a comma (default: found from the file)");
+  command
+      .add_option_function<std::string>(
+          "--quotes",
+          [&text](const std::string &role) {
+            if (role != "enclose" && role != "text")
+              fail("--quotes takes enclose or text, not ", quote(role));
+            text.quotesEnclose = role == "enclose";
+          },
+          "Whether quotes enclose cells, or are text (default: they enclose, "
+          "unless they would hide rows)")
+      ->type_name("enclose|text");
   command
       .add_option("--column-names", text.columnNames,
                   "The columns of files without a header, in order")
@@ -272,6 +283,11 @@ CLI::App &addCommand(CLI::App &app, const Program &program, Options &options,
           "Write the first steps' timeline, for Perfetto");
   command.add_flag("--profile", options.profile,
                    "At the end, print the time of each kernel and routine");
+  command.add_flag_function(
+      "--cuda-graphs,!--no-cuda-graphs",
+      [&options](int64_t count) { options.cudaGraphs = count > 0; },
+      "On GPUs, replay each step as a CUDA graph (default: with one rank "
+      "only)");
   std::string usualGroup = command.option_defaults()->get_group();
   addWeightFlags(command, options);
   addTextFlags(command, options.text);

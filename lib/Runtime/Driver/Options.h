@@ -8,7 +8,7 @@
 
 namespace epl::runtime {
 
-enum class Command : uint8_t { Train, Evaluate, Predict };
+enum class Command : uint8_t { Train, Evaluate, Predict, Check };
 
 struct ScheduleOptions {
   enum class Kind : uint8_t { Constant, Linear, Cosine, Step };
@@ -42,6 +42,8 @@ struct Options {
   std::optional<std::string> output;
   std::vector<std::string> keptColumns;
   bool profile = false;
+  /// Without it, a job of one rank replays its steps as CUDA graphs.
+  std::optional<bool> cudaGraphs;
   std::optional<std::string> trace;
   std::optional<std::string> tensorboard;
 

@@ -2,6 +2,7 @@
 
 #include "Driver/Rates.h"
 
+#include "Support/Checksum.h"
 #include "Support/Messages.h"
 
 #include <algorithm>
@@ -43,6 +44,39 @@ std::span<const double> LearningRates::at(int64_t step) {
   return current;
 }
 
+std::string LearningRates::describeBases() const {
+  std::string text;
+  for (double base : bases)
+    text += concat(text.empty() ? "" : ", ", base);
+  return text;
+}
+
+std::string LearningRates::describeSchedule() const {
+  using enum ScheduleOptions::Kind;
+  uint32_t checksum = 0;
+  for (const auto &[steps, factors] : program.rateTables)
+    checksum = crc32c(std::as_bytes(std::span(steps)),
+                      crc32c(std::as_bytes(std::span(factors)), checksum));
+  std::string text = "constant";
+  if (!schedule.kind && checksum != 0)
+    text = concat("the model's (checksum ", checksum, ")");
+  else if (schedule.kind == Step)
+    text = concat("step (by ", schedule.decayFactor.value_or(0.1), " every ",
+                  counted(decaySteps(), "step"), ")");
+  else if (schedule.kind.value_or(Constant) != Constant)
+    text = concat(schedule.kind == Linear ? "linear" : "cosine", " (to ",
+                  schedule.decayFactor.value_or(0), " in ",
+                  counted(decaySteps(), "step"), ")");
+  if (schedule.warmupSteps > 0)
+    text += " after a warm-up of " + counted(schedule.warmupSteps, "step");
+  return text;
+}
+
+int64_t LearningRates::decaySteps() const {
+  return std::max<int64_t>(
+      1, schedule.decaySteps.value_or(lastStep - schedule.warmupSteps));
+}
+
 double LearningRates::factorFromFlags(int64_t step) const {
   using enum ScheduleOptions::Kind;
   int64_t past = step - 1 - schedule.warmupSteps;
@@ -55,11 +89,8 @@ double LearningRates::factorFromFlags(int64_t step) const {
   if (kind == Step)
     return std::pow(schedule.decayFactor.value_or(0.1),
                     past / schedule.decaySteps.value_or(1));
-  int64_t length =
-      schedule.decaySteps.value_or(lastStep - schedule.warmupSteps);
-  double done =
-      std::min(1.0, static_cast<double>(past) /
-                        static_cast<double>(std::max<int64_t>(length, 1)));
+  double done = std::min(1.0, static_cast<double>(past) /
+                                  static_cast<double>(decaySteps()));
   double left =
       kind == Linear ? 1 - done : (1 + std::cos(std::numbers::pi * done)) / 2;
   return std::lerp(schedule.decayFactor.value_or(0), 1.0, left);

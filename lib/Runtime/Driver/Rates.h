@@ -16,7 +16,12 @@ public:
   /// One for each parameter group. Valid until the next call.
   std::span<const double> at(int64_t step);
 
+  /// Both are for messages, and differ if the rates would.
+  std::string describeBases() const;
+  std::string describeSchedule() const;
+
 private:
+  int64_t decaySteps() const;
   double factorFromFlags(int64_t step) const;
   double factorFromModel(size_t group, int64_t step) const;
 

@@ -124,6 +124,8 @@ private:
     std::unique_ptr<Job> job;
     network.together([&] { job = openJob(network.rank() == 0); });
     checkSameFiles(*job, network);
+    if (network.rank() == 0)
+      std::ranges::for_each(job->notesOnData(), printNote);
     if (world->lacksSharedMemory() && launcher.rank == 0)
       printNote(
           "no shared-memory window can be had (is /dev/shm full?), so the "

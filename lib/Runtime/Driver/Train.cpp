@@ -5,8 +5,10 @@
 #include "Driver/MetricAccumulator.h"
 #include "Driver/Progress.h"
 #include "Driver/Rates.h"
+#include "Driver/Settings.h"
 #include "Support/Messages.h"
 #include "Support/Signals.h"
+#include "Weights/FiniteCheck.h"
 #include "Weights/Save.h"
 
 #include <algorithm>
@@ -65,7 +67,9 @@ public:
         lastStep(findLastStep(job, point)),
         rates(job.program, options, job.task.stream ? point.step : lastStep),
         runner(session, job.task), accumulator(runner, {}),
-        progress("step", job.task.stream ? 0 : lastStep, point.step) {
+        progress("step", job.task.stream ? 0 : lastStep, point.step),
+        finiteCheck(job.program.stages[session.network.place().stage],
+                    *session.device) {
     if (job.evaluation)
       evaluator.emplace(session, *job.evaluation);
     if (session.resumed)
@@ -73,6 +77,8 @@ public:
   }
 
   int run() {
+    if (session.isLeader() && session.checkpoints)
+      recordSettings(job, rates, session.resumed, point);
     if (session.isLeader())
       announce();
     if (session.checkpoints)
@@ -86,8 +92,10 @@ public:
       printNote(concat("saved step ", point.step, " in ",
                        quote(*options.checkpointDir),
                        "; the same command resumes from there"));
-    if (stopSignal == 0 && options.save)
+    if (stopSignal == 0 && options.save) {
+      checkStateFinite();
       saveWeights(job.program, *session.device, session.network, *options.save);
+    }
     runner.printProfile();
     return stopSignal;
   }
@@ -114,7 +122,8 @@ private:
          .leavesOutShortBatch = true,
          .shuffleSeed =
              point.isShuffled ? std::optional(point.seed) : std::nullopt,
-         .start = point.position});
+         .start = point.position,
+         .batchesDone = point.step});
     stopwatch.lap();
     while (const Batch *batch = feed->next()) {
       runStep(*batch);
@@ -176,15 +185,48 @@ private:
     runner.endBatch();
   }
 
-  void checkFinite() const {
-    for (auto [output, what] :
-         {std::pair{"loss", "loss"}, {"grad_norm", "gradient norm"}})
-      if (double value = accumulator.valueOf(output).value_or(0);
-          !std::isfinite(value))
-        fail("the ", what, " is not finite (",
-             std::isnan(value) ? "nan" : concat(value), ") in step ",
-             point.step, ", so nothing ", savedStep ? "more " : "",
-             "was saved; check the data, or lower --learning-rate");
+  template <typename... Parts>
+  [[noreturn]] void failAsNotFinite(const Parts &...parts) const {
+    fail(parts..., " step ", point.step, ", so nothing ",
+         savedStep ? "more " : "",
+         "was saved; check the data, or lower --learning-rate");
+  }
+
+  void checkFinite() {
+    double loss = accumulator.valueOf("loss").value_or(0);
+    double norm = accumulator.valueOf("grad_norm").value_or(0);
+    nanLossesInARow = std::isnan(loss) ? nanLossesInARow + 1 : 0;
+    // A mean over no labels is 0 / 0, and yet its gradients are zero. Only the
+    // leader's state is looked at here, but each save looks at all.
+    if (std::isnan(loss) && std::isfinite(norm) &&
+        !finiteCheck.hasNanOrSpoiled())
+      return tolerateNanLoss();
+    for (auto [value, what] :
+         {std::pair{loss, "loss"}, {norm, "gradient norm"}})
+      if (!std::isfinite(value))
+        failAsNotFinite("the ", what, " is not finite (",
+                        std::isnan(value) ? "nan" : concat(value), ") in");
+  }
+
+  void tolerateNanLoss() {
+    if (nanLossesInARow == maxSkippedInARow)
+      failAsNotFinite("the loss is not finite (nan) in ", maxSkippedInARow,
+                      " steps in a row, up to");
+    if (nanLossesInARow == 1)
+      printNote(concat("the loss of step ", point.step,
+                       " is not a number, as when all labels of a batch are "
+                       "ignored; the weights are still finite, so training "
+                       "goes on"));
+  }
+
+  /// A step can spoil the state although its loss is finite.
+  void checkStateFinite() {
+    if (std::exchange(checkedStep, point.step) == point.step)
+      return;
+    session.network.together([&] {
+      if (const StateTensor *tensor = finiteCheck.findSpoiled())
+        failAsNotFinite(quote(tensor->name), " is not finite after");
+    });
   }
 
   void countSkipped(bool isSkipped) {
@@ -219,6 +261,7 @@ private:
     if (!session.checkpoints)
       return;
     Stopwatch saving;
+    checkStateFinite();
     session.checkpoints->save(*session.device, point, options.keep);
     savedStep = point.step;
     log.begin("checkpoint", point.step).add("seconds", saving.seconds()).end();
@@ -236,10 +279,13 @@ private:
   MetricAccumulator accumulator;
   std::optional<Runner> evaluator;
   Progress progress;
+  FiniteCheck finiteCheck;
+  int64_t checkedStep = point.step;
   Stopwatch stopwatch;
   std::optional<int64_t> savedStep;
   std::optional<int64_t> evaluatedStep;
   int skippedInARow = 0;
+  int nanLossesInARow = 0;
   int stopSignal = 0;
 };
 

@@ -1,6 +1,7 @@
 // Reads safetensors files, and trusts nothing in their headers.
 
 #include "Safetensors/Safetensors.h"
+#include "Support/ForeignFormats.h"
 #include "Support/Messages.h"
 
 #include <nlohmann/json.hpp>
@@ -71,6 +72,8 @@ std::string readHeaderText(const InputFile &file) {
   if (file.size() < 8)
     reject(file.path(), "it is truncated, at ", counted(file.size(), "byte"));
   file.read(0, std::as_writable_bytes(std::span(&length, 1)));
+  if (std::cmp_greater(length, file.size()))
+    refuseForeignFormat(file);
   if (length > SafetensorsReader::largestHeader)
     reject(file.path(), "it claims a header of ", length,
            " bytes, and the limit is ", SafetensorsReader::largestHeader);

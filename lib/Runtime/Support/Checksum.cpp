@@ -2,6 +2,9 @@
 
 #include "Support/Checksum.h"
 
+#include "Support/File.h"
+#include "Support/Messages.h"
+
 #include <absl/crc/crc32c.h>
 
 #include <bit>
@@ -12,6 +15,22 @@ uint32_t crc32c(std::span<const std::byte> bytes, uint32_t soFar) {
   return static_cast<uint32_t>(absl::ExtendCrc32c(
       absl::crc32c_t{soFar},
       {reinterpret_cast<const char *>(bytes.data()), bytes.size()}));
+}
+
+std::string fingerprint(const std::string &path, int64_t samples) {
+  constexpr int64_t block = 1 << 16;
+  InputFile file(path);
+  int64_t stride = std::max(block, (file.size() - block) / (samples - 1));
+  uint32_t checksum = 0;
+  for (int64_t at = 0; at < file.size(); at += stride)
+    checksum =
+        crc32c(bytesOf(file.readText(at, std::min(block, file.size() - at))),
+               checksum);
+  return concat(file.size(), " ", checksum);
+}
+
+std::string fingerprintOfExecutable() {
+  return fingerprint("/proc/self/exe", INT64_MAX);
 }
 
 uint32_t maskedCrc32c(std::string_view bytes) {

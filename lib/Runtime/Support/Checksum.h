@@ -16,6 +16,13 @@ inline std::span<const std::byte> bytesOf(std::string_view text) {
   return std::as_bytes(std::span(text));
 }
 
+/// The size of a file, and the checksum of about `samples` blocks of it, which
+/// are two or more.
+std::string fingerprint(const std::string &path, int64_t samples);
+
+/// That of the whole running program, even if its file has been replaced.
+std::string fingerprintOfExecutable();
+
 /// As a TFRecord file stores it.
 uint32_t maskedCrc32c(std::string_view bytes);
 

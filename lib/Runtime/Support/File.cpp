@@ -22,20 +22,20 @@ namespace fs = std::filesystem;
 std::atomic<const char *> unfinishedPath = nullptr;
 std::atomic<uint64_t> filesOpened = 0;
 
-/// Where the last component leads, even if nothing is there yet.
-fs::path followLinks(fs::path path) {
-  constexpr int maxLinks = 40;
-  std::error_code error;
-  for (int i = 0; i < maxLinks && fs::is_symlink(path, error); ++i)
-    path = path.parent_path() / fs::read_symlink(path, error);
-  return path;
-}
-
 fs::path folderOf(const fs::path &path) {
   return path.has_parent_path() ? path.parent_path() : ".";
 }
 
 } // namespace
+
+std::string followLinks(const std::string &start) {
+  constexpr int maxLinks = 40;
+  fs::path path = start;
+  std::error_code error;
+  for (int i = 0; i < maxLinks && fs::is_symlink(path, error); ++i)
+    path = path.parent_path() / fs::read_symlink(path, error);
+  return path;
+}
 
 Descriptor::~Descriptor() {
   if (number >= 0)

@@ -74,6 +74,9 @@ T numberAt(std::string_view bytes, size_t offset) {
   return value;
 }
 
+/// Where the last component leads, even if nothing is there yet.
+std::string followLinks(const std::string &start);
+
 /// Until `commit`, nothing changes at the path. A process has one at a time.
 class OutputFile {
 public:

@@ -2,6 +2,7 @@
 
 #include "Weights/State.h"
 
+#include "Support/Checksum.h"
 #include "Support/Messages.h"
 #include "Support/Threads.h"
 #include "Weights/Part.h"
@@ -10,6 +11,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <filesystem>
 #include <numbers>
 #include <set>
 
@@ -136,6 +138,49 @@ void initialize(const StateTensor &tensor, Place place, uint64_t seed,
                    std::span(buffer).first(run.count * width));
     }
   });
+}
+
+ExportedConstants::ExportedConstants(
+    const Program &program, const std::vector<std::string> &weightsPaths) {
+  std::map<std::string, Shape> wanted;
+  for (const Stage &stage : program.stages)
+    for (const StateTensor &tensor : stage.state)
+      if (tensor.role == Role::Constant)
+        wanted.emplace(tensor.name, tensor.wholeShape());
+  for (const std::string &path : weightsPaths) {
+    if (std::error_code error;
+        fileOf.size() == wanted.size() || !std::filesystem::exists(path, error))
+      continue;
+    usedPaths.push_back(path);
+    auto file = std::make_shared<SafetensorsReader>(path);
+    for (const auto &[name, shape] : wanted)
+      if (const StoredTensor *stored = file->find(name);
+          stored != nullptr && stored->shape == shape)
+        fileOf.emplace(name, file);
+  }
+}
+
+std::map<std::string, std::string> ExportedConstants::checksums() const {
+  std::map<std::string, std::string> all;
+  std::vector<std::byte> piece;
+  for (const auto &[name, file] : fileOf) {
+    const StoredTensor &stored = *file->find(name);
+    int64_t total = elementCount(stored.shape);
+    uint32_t checksum = 0;
+    for (int64_t first = 0; first < total; first += pieceElements) {
+      int64_t count = std::min(pieceElements, total - first);
+      piece.resize(count * byteWidth(*stored.type));
+      file->read(stored, first, count, *stored.type, piece.data());
+      checksum = crc32c(piece, checksum);
+    }
+    all[name] = concat(checksum);
+  }
+  return all;
+}
+
+void ExportedConstants::load(const StateTensor &tensor, Place place,
+                             Device &device) const {
+  copyFromFile(tensor, place, *fileOf.at(tensor.name), {tensor.name}, device);
 }
 
 StateLoader::StateLoader(const Program &program,

@@ -22,6 +22,26 @@ void loadConstantBlocks(const Stage &stage, Device &device);
 void initialize(const StateTensor &tensor, Place place, uint64_t seed,
                 Device &device);
 
+/// The constants that the files of --weights have, which a new export may have
+/// changed since a checkpoint.
+class ExportedConstants {
+public:
+  /// A resumed run does not need those files, so missing ones are passed over.
+  ExportedConstants(const Program &program,
+                    const std::vector<std::string> &weightsPaths);
+
+  const std::vector<std::string> &paths() const { return usedPaths; }
+
+  /// By the name of the constant.
+  std::map<std::string, std::string> checksums() const;
+
+  void load(const StateTensor &tensor, Place place, Device &device) const;
+
+private:
+  std::vector<std::string> usedPaths;
+  std::map<std::string, std::shared_ptr<SafetensorsReader>> fileOf;
+};
+
 class StateLoader {
 public:
   /// Fails unless the files and the initialisers give every tensor of every

@@ -1,6 +1,7 @@
 # The readers once more, under the sanitizers. test/python/jobs/test_formats.py runs it.
 set(readers
   Data/Dataset.cpp
+  Data/DecimalMarks.cpp
   Data/Formats.cpp
   Data/NumpyArchive.cpp
   Data/NumpyHeader.cpp
@@ -8,6 +9,7 @@ set(readers
   Data/RecordIndex.cpp
   Safetensors/SafetensorsReader.cpp
   Data/SafetensorsSource.cpp
+  Data/TextHeader.cpp
   Data/TextSource.cpp
   Data/TextSyntax.cpp
   Data/TfRecordSource.cpp
