@@ -24,6 +24,7 @@ epl_add_library(epl_import
   Recurrent.cpp
   Reductions.cpp
   Tensors.cpp
+  Upgrade.cpp
   Windows.cpp
   LINK epl_interpreter epl_onnx_reader)
 # The interpreter computes the shapes that a network works out from others.

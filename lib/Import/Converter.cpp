@@ -66,6 +66,21 @@ std::vector<Tensor> Converter::convert(const Graph &graph) {
   return outputs;
 }
 
+/// Applies a rule to its input with the axes from `axis` on joined.
+static Results onRows(const Call &call) {
+  Tensor x = call[0];
+  int64_t axis = x.axis(call.integer("axis"));
+  Shape rows(Dims(x.shape()).take_front(axis));
+  rows.push_back(countElements(Dims(x.shape()).drop_front(axis).vec()));
+  Node joined = call.node;
+  joined.inputs = {"epl.rows"};
+  joined.attributes["axis"].integers = {axis};
+  call.converter.define(joined.inputs.front(), reshape(x, rows));
+  Results results =
+      rules().at(joined.operation)({call.converter, call.emitter, joined});
+  return reshape(results.front(), x.shape());
+}
+
 void Converter::convert(const Node &node) {
   // PyTorch stores equal weights once, and names the others by an Identity.
   // They must not stay tied.
@@ -77,7 +92,8 @@ void Converter::convert(const Node &node) {
   emitter.location =
       NameLoc::get(emitter.builder.getStringAttr(node.describe()));
   Call call{*this, emitter, node};
-  Results results = rules().at(node.operation)(call);
+  Results results =
+      node.spansTrailingAxes ? onRows(call) : rules().at(node.operation)(call);
   for (size_t i = 0; i < node.outputs.size(); ++i) {
     if (!call.wants(i))
       continue;

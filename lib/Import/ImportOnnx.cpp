@@ -19,7 +19,7 @@ using namespace mlir;
 namespace epl::onnx {
 namespace {
 
-constexpr int64_t oldestOpset = 13, newestOpset = 29;
+constexpr int64_t oldestOpset = 7, newestOpset = 29;
 
 void findUnsupported(const Graph &graph,
                      std::map<std::string, const Node *> &found) {
@@ -335,6 +335,7 @@ epl::importOnnx(const std::string &path, const OnnxOptions &options) {
   onnx::Importer importer(network, options, context);
   try {
     network = onnx::readNetwork(path);
+    onnx::upgradeNodes(network);
     onnx::checkOperations(network);
     ImportedModel imported = importer.run();
     if (network.convertedFloats)

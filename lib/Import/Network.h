@@ -64,6 +64,8 @@ struct Node {
   /// An empty name leaves out an optional one.
   std::vector<std::string> inputs, outputs;
   std::map<std::string, Attribute, std::less<>> attributes;
+  /// Before opset 13, a softmax took all axes from its own on for one.
+  bool spansTrailingAxes = false;
 
   std::string describe() const {
     return operation + " '" +
@@ -98,6 +100,9 @@ struct Network {
 };
 
 Network readNetwork(const std::string &path);
+
+/// Gives the nodes of an opset below 13 the forms that they have had since.
+void upgradeNodes(Network &network);
 
 } // namespace epl::onnx
 

@@ -77,7 +77,15 @@ std::string pack(const auto &numbers, size_t width) {
 
 class Reader {
 public:
-  explicit Reader(fs::path folder) : folder(std::move(folder)) {}
+  explicit Reader(const fs::path &network) : folder(network.parent_path()) {
+    std::error_code problem;
+    roots = {fs::canonical(fs::absolute(network).parent_path(), problem)};
+    // Hugging Face's cache: REPO/snapshots/COMMIT/... links to REPO/blobs/.
+    for (fs::path above = roots.front(); above.has_relative_path();
+         above = above.parent_path())
+      if (above.parent_path().filename() == "snapshots")
+        roots.push_back(above.parent_path().parent_path() / "blobs");
+  }
 
   Graph readGraph(wire::Graph &stored) {
     if (!stored.sparse_initializers().empty())
@@ -192,6 +200,9 @@ private:
     if (problem)
       fail("cannot read its data from ", folder / name, ": ", problem.message(),
            "; keep that file beside the network");
+    if (fs::path real = fs::canonical(folder / name, problem); !isInside(real))
+      fail("its data must lie in the network's folder, but ", name,
+           " leads by a link to ", real, "; copy that file there instead");
     if (length != size || offset > available || size > available - offset)
       fail("it needs ", size, " bytes from offset ", offset, " of ",
            folder / name, ", which has ", available, " and gives it ", length);
@@ -203,7 +214,16 @@ private:
     return bytes;
   }
 
+  bool isInside(const fs::path &real) const {
+    return std::ranges::any_of(roots, [&](const fs::path &root) {
+      return !root.empty() &&
+             std::ranges::mismatch(root, real).in1 == root.end();
+    });
+  }
+
   fs::path folder;
+  /// Where external data may lie, once links are followed.
+  std::vector<fs::path> roots;
 };
 
 } // namespace
@@ -250,7 +270,7 @@ Network readNetwork(const std::string &path) {
   for (const auto &set : model.operator_sets())
     if (set.domain().empty() || set.domain() == "ai.onnx")
       network.opset = set.version();
-  Reader reader(fs::path(path).parent_path());
+  Reader reader(path);
   network.graph = reader.readGraph(*model.mutable_graph());
   network.convertedFloats = reader.convertedFloats;
   return network;

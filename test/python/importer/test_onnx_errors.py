@@ -38,7 +38,7 @@ node = helper.make_node
 UNSUPPORTED = dense(node("Det", ["y"], ["a"]), node("Op", ["a"], ["b"], domain="my"))
 BAD = {
     "not supported; write them .*\n  Det 'a'\n  my.Op 'b'": [UNSUPPORTED],
-    "it has opset 11, but 13 to": [dense(opset=11)],
+    "it has opset 6, but 7 to": [dense(opset=6)],
     "Reshape 'z': 'y' depends on the data": [dense(node("Reshape", ["x", "y"], ["z"]))],
     "Relu 'z': nothing before it defines 'later'": [dense(node("Relu", ["later"], ["z"]))],
     r"MatMul 'dense': cannot multiply \[4, 5\] and \[3, 2\]": [dense(shape=(4, 5))],
