@@ -10,10 +10,15 @@ namespace {
 
 LogicalResult checkRange(Operation *op, const Tensor &indices, int64_t limit,
                          StringRef what) {
-  for (int64_t index : indices.integers)
-    if (index < 0 || index >= limit)
-      return emitError(op->getLoc())
-             << what << " " << index << " is outside [0, " << limit << ")";
+  for (int64_t index : indices.integers) {
+    if (index >= 0 && index < limit)
+      continue;
+    // An assertion's `what` is its whole message.
+    if (what.consume_front("assert: "))
+      return emitError(op->getLoc(), what);
+    return emitError(op->getLoc())
+           << what << " " << index << " is outside [0, " << limit << ")";
+  }
   return success();
 }
 

@@ -104,9 +104,11 @@ LogicalResult ContractOp::canonicalize(ContractOp op,
     for (auto [to, from] : llvm::enumerate(transpose.getPermutation()))
       words[side][from] = transposed[to];
     operands[side] = transpose.getInput();
-    MathBuilder b(op, &rewriter);
-    rewriter.replaceOp(op, b.contract({words[0], words[1], letters.result},
-                                      operands[0], operands[1]));
+    // In place, so that its precision stays.
+    rewriter.modifyOpInPlace(op, [&] {
+      op.setEquation(words[0] + "," + words[1] + "->" + letters.result.str());
+      op->setOperands(operands);
+    });
     return success();
   }
   return failure();

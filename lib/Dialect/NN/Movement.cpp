@@ -155,8 +155,12 @@ LogicalResult TransposeOp::canonicalize(TransposeOp op,
   for (int64_t dim : op.getPermutation())
     permuted += letters.result[dim];
   b.follow(product);
-  rewriter.replaceOp(op, b.contract({letters.lhs, letters.rhs, permuted},
-                                    product.getLhs(), product.getRhs()));
+  Value folded = b.contract({letters.lhs, letters.rhs, permuted},
+                            product.getLhs(), product.getRhs());
+  // Its precision among them.
+  folded.getDefiningOp()->setDiscardableAttrs(
+      product->getDiscardableAttrDictionary());
+  rewriter.replaceOp(op, folded);
   return success();
 }
 

@@ -1,6 +1,8 @@
 // Reverse-mode differentiation of a function's loss.
 
+#include "../Marks.h"
 #include "Differentiate.h"
+#include "Hooks.h"
 #include "epl/Dialect/NN/MathBuilder.h"
 #include "epl/Transforms/Utils.h"
 
@@ -140,9 +142,11 @@ Value findLoss(FunctionOp function) {
 
 FailureOr<SmallVector<WeightGradient>>
 appendBackward(FunctionOp function, function_ref<bool(ReadOp)> trains,
-               double seed, Value scale) {
+               double seed, Value scale, Hooks &hooks) {
   mergeReads(function);
   DenseSet<Value> active = findActive(function, trains);
+  if (failed(hooks.collect()))
+    return failure();
   auto forward = llvm::to_vector(llvm::make_pointer_range(function.getOps()));
 
   Value loss = findLoss(function);
@@ -167,7 +171,12 @@ appendBackward(FunctionOp function, function_ref<bool(ReadOp)> trains,
       gradients.push_back({read, grad});
       continue;
     }
+    if (Hooks::phaseOf(op) == "site") {
+      terms[op->getOperand(0)].push_back(hooks.passThrough(b, op, grad, scale));
+      continue;
+    }
     auto math = dyn_cast<nn::MathOpInterface>(op);
+    Block::iterator last = function.getBody()->back().getIterator();
     for (auto [index, operand] : llvm::enumerate(op->getOperands())) {
       if (!active.contains(operand))
         continue;
@@ -178,6 +187,7 @@ appendBackward(FunctionOp function, function_ref<bool(ReadOp)> trains,
       if (Value term = math.buildGradient(b, index, grad))
         terms[operand].push_back(term);
     }
+    inheritPrecision(op, {std::next(last), function.getBody()->end()});
   }
   llvm::stable_sort(gradients, [](WeightGradient a, WeightGradient b) {
     return a.gradient.getDefiningOp()->isBeforeInBlock(

@@ -2,6 +2,8 @@
 
 #include "Differentiate.h"
 
+#include "../Marks.h"
+#include "Hooks.h"
 #include "LossScale.h"
 #include "epl/Transforms/Passes.h"
 #include "epl/Transforms/Utils.h"
@@ -21,6 +23,13 @@ static FailureOr<Groups> assignGroups(ArrayRef<OptimizerOp> optimizers,
   Groups groups;
   for (auto [index, each] : llvm::enumerate(optimizers)) {
     OptimizerOp optimizer = each;
+    if (Attribute schedule = optimizer->getDiscardableAttr(momentumAttrName)) {
+      auto table = dyn_cast<DenseFPElementsAttr>(schedule);
+      if (!table || table.getType().getRank() != 1 || table.empty() ||
+          !table.getElementType().isF32())
+        return emitError(optimizer.getLoc())
+               << momentumAttrName << " must be a vector of f32";
+    }
     for (ParameterOp weight : optimizer.getGroup())
       if (!groups.try_emplace(weight.getSymName(), index).second)
         return emitError(optimizer.getLoc())
@@ -28,7 +37,7 @@ static FailureOr<Groups> assignGroups(ArrayRef<OptimizerOp> optimizers,
                << "' is in more than one parameter group";
   }
   for (WriteOp write : train.getOps<WriteOp>())
-    if (groups.contains(write.getParameter()))
+    if (groups.contains(write.getParameter()) && Hooks::phaseOf(write).empty())
       return emitError(write.getLoc())
              << "the model writes '" << write.getParameter()
              << "', which an optimizer also trains";
@@ -106,20 +115,22 @@ static LogicalResult differentiate(ModelOp model) {
   if (LossScale::isNeeded(model, config))
     scaling.emplace(train, symbols, config);
   bool sums = config.get("communication.gradients_reduce_method") == "sum";
+  Hooks hooks(train);
   FailureOr<SmallVector<WeightGradient>> gradients = appendBackward(
       train, [&](ReadOp read) { return groups->contains(read.getParameter()); },
       sums ? static_cast<double>(model.getAxisSize(dataAxis) *
                                  model.getAxisSize(microAxis))
            : 1,
-      scaling ? scaling->scale() : Value());
+      scaling ? scaling->scale() : Value(), hooks);
   if (failed(gradients))
     return failure();
+  if (scaling)
+    scaling->unscale(*gradients);
+  hooks.transformGradients("gradient", *gradients);
   if (gradients->empty())
     return emitError(train.getLoc(),
                      "the loss depends on no weight that an optimizer trains");
 
-  if (scaling)
-    scaling->unscale(*gradients);
   nn::MathBuilder b(optimizers.front());
   b.setInsertionPointToEnd(train.getBody());
   for (auto &[weight, gradient] : *gradients) {
@@ -133,12 +144,16 @@ static LogicalResult differentiate(ModelOp model) {
       scaling || model.getClipNorm() ? squaredNormOf(b, *gradients) : Value();
   if (std::optional<APFloat> limit = model.getClipNorm())
     clipByGlobalNorm(b, limit->convertToDouble(), squaredNorm, *gradients);
+  hooks.transformGradients("clipped", *gradients);
 
   for (WeightGradient each : *gradients) {
     int64_t group = groups->lookup(each.weight.getParameter());
     appendUpdate(train, symbols, optimizers[group], group, each,
+                 hooks.startOf(each.weight),
                  scaling ? scaling->skippedSteps() : Value());
   }
+  if (failed(hooks.finish()))
+    return failure();
   if (scaling)
     scaling->guard(squaredNorm);
   model.setForm(Form::Global);

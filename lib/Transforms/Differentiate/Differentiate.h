@@ -8,6 +8,8 @@
 
 namespace epl {
 
+class Hooks;
+
 struct WeightGradient {
   ReadOp weight;
   mlir::Value gradient;
@@ -20,13 +22,14 @@ mlir::Value findLoss(FunctionOp function);
 /// on, in the order they are complete.
 mlir::FailureOr<llvm::SmallVector<WeightGradient>>
 appendBackward(FunctionOp function, llvm::function_ref<bool(ReadOp)> trains,
-               double seed, mlir::Value scale);
+               double seed, mlir::Value scale, Hooks &hooks);
 
-/// Appends one step of `optimizer`, the model's `group`-th, for one weight.
-/// It does not count `skippedSteps`, which may be null.
+/// Appends one step of `optimizer`, the model's `group`-th, for one weight,
+/// whose value is then `start`. It does not count `skippedSteps`, which may be
+/// null.
 void appendUpdate(FunctionOp function, mlir::SymbolTable &symbols,
                   OptimizerOp optimizer, int64_t group, WeightGradient target,
-                  mlir::Value skippedSteps);
+                  mlir::Value start, mlir::Value skippedSteps);
 
 /// Declares optimizer state whose elements all begin at `start`, and reads it.
 ReadOp declareState(nn::MathBuilder &b, mlir::SymbolTable &symbols,

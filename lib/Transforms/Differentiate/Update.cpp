@@ -1,5 +1,6 @@
 // The optimizers' update rules, which follow PyTorch's.
 
+#include "../Marks.h"
 #include "Differentiate.h"
 #include "epl/Dialect/NN/MathBuilder.h"
 
@@ -21,8 +22,7 @@ public:
     rate = runValue(RunValue::LearningRate, b.getF32Type(), group);
   }
 
-  void apply(Value gradient) {
-    Value value = weight;
+  void apply(Value value, Value gradient) {
     if (isSet("maximize"))
       gradient = b.neg(gradient);
     double decay = setting("weight_decay");
@@ -51,6 +51,21 @@ private:
     return skippedSteps ? b.sub(step, skippedSteps) : step;
   }
 
+  /// The setting of that name, or this step's entry of its schedule.
+  nn::Term momentumOf(StringRef name) {
+    auto table =
+        optimizer->getAttrOfType<DenseFPElementsAttr>(momentumAttrName);
+    if (!table)
+      return setting(name);
+    Value index = b.binary<nn::MinOp>(
+        b.sub(runValue(RunValue::Step, b.getI64Type()), 1.0),
+        static_cast<double>(table.size() - 1));
+    Value entries = b.create<nn::ConstantOp>(table.getType(), table);
+    return b.create<nn::GatherOp>(rate.getType(), entries, index, /*axis=*/0)
+        .getResult();
+  }
+  static bool isZero(nn::Term term) { return !term.tensor && term.number == 0; }
+
   /// Declares state that starts at zero, and replaces it by `next` of it.
   Value advance(StringRef name, function_ref<Value(Value)> next) {
     ReadOp state = declareState(
@@ -61,24 +76,28 @@ private:
     return value;
   }
 
-  Value movingAverage(StringRef name, Value sample, double decay) {
+  Value movingAverage(StringRef name, Value sample, nn::Term decay) {
+    nn::Term share =
+        decay.tensor ? nn::Term(b.sub(1.0, decay)) : nn::Term(1 - decay.number);
     return advance(name, [&](Value old) {
       Value kept = b.mul(old, decay);
-      return b.add(kept, b.mul(sample, 1 - decay));
+      return b.add(kept, b.mul(sample, share));
     });
   }
 
   /// 1 - decay^step. The plain formula would lose half of its digits in f32.
-  Value biasCorrection(double decay) {
-    if (decay == 0)
+  Value biasCorrection(nn::Term decay) {
+    if (isZero(decay))
       return b.like(rate, 1);
     Value step = b.cast(stepNumber(), b.getF32Type());
-    return b.neg(b.unary<nn::Expm1Op>(b.mul(step, std::log(decay))));
+    nn::Term logarithm = decay.tensor ? nn::Term(b.log(decay.tensor))
+                                      : nn::Term(std::log(decay.number));
+    return b.neg(b.unary<nn::Expm1Op>(b.mul(step, logarithm)));
   }
 
   Value sgdStep(Value gradient) {
-    double momentum = setting("momentum");
-    if (momentum == 0)
+    nn::Term momentum = momentumOf("momentum");
+    if (isZero(momentum))
       return b.mul(gradient, rate);
     Value fresh = gradient;
     if (isSet("dampening")) {
@@ -95,7 +114,8 @@ private:
   }
 
   Value adamStep(Value gradient) {
-    double beta1 = setting("beta1"), beta2 = setting("beta2");
+    nn::Term beta1 = momentumOf("beta1");
+    double beta2 = setting("beta2");
     Value size = b.div(rate, biasCorrection(beta1));
     Value unbias = b.div(1.0, b.sqrt(biasCorrection(beta2)));
     Value mean = movingAverage("exp_avg", gradient, beta1);
@@ -115,9 +135,9 @@ private:
       variance =
           b.sub(variance, b.square(movingAverage("grad_avg", gradient, alpha)));
     Value step = b.div(gradient, b.add(b.sqrt(variance), setting("eps")));
-    if (isSet("momentum"))
+    if (nn::Term momentum = momentumOf("momentum"); !isZero(momentum))
       step = advance("momentum_buffer", [&](Value old) {
-        return b.add(b.mul(old, setting("momentum")), step);
+        return b.add(b.mul(old, momentum), step);
       });
     return b.mul(step, rate);
   }
@@ -148,9 +168,9 @@ ReadOp declareState(nn::MathBuilder &b, SymbolTable &symbols, const Twine &name,
 
 void appendUpdate(FunctionOp function, SymbolTable &symbols,
                   OptimizerOp optimizer, int64_t group, WeightGradient target,
-                  Value skippedSteps) {
+                  Value start, Value skippedSteps) {
   Update(function, symbols, optimizer, group, target.weight, skippedSteps)
-      .apply(target.gradient);
+      .apply(start, target.gradient);
 }
 
 } // namespace epl

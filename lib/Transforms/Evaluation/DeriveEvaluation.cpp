@@ -1,5 +1,6 @@
 // Gives the model its evaluate and predict functions.
 
+#include "../Marks.h"
 #include "epl/Dialect/EPL/Reporting.h"
 #include "epl/Dialect/NN/MathBuilder.h"
 #include "epl/Transforms/Passes.h"
@@ -22,8 +23,9 @@ static FunctionOp cloneAs(FunctionOp function, Purpose purpose) {
 /// Null if the training function has a mode that cannot be switched off here.
 static FunctionOp deriveEvaluate(FunctionOp train) {
   WalkResult modal = train.walk([](Operation *op) {
-    return isa<nn::KeyOp, WriteOp>(op) ? WalkResult::interrupt()
-                                       : WalkResult::advance();
+    return isa<nn::KeyOp, WriteOp>(op) || op->hasAttr(hookAttrName)
+               ? WalkResult::interrupt()
+               : WalkResult::advance();
   });
   if (modal.wasInterrupted())
     return {};
@@ -89,7 +91,7 @@ static LogicalResult deriveEvaluation(ModelOp model) {
       continue;
     keepOutputs(function, [&](OutputOp output) {
       StringRef collection = collectionOf(output);
-      return isScalar(output.getValue()) ||
+      return isScalar(output.getValue()) || output->hasAttr(hookAttrName) ||
              (hasRows(output.getValue()) && !collection.empty() &&
               !(function == train && servesMetric(collection)));
     });
@@ -98,7 +100,7 @@ static LogicalResult deriveEvaluation(ModelOp model) {
   }
   if (model.getAxisSize(microAxis) > 1)
     for (OutputOp output : train.getOps<OutputOp>())
-      if (hasRows(output.getValue()))
+      if (hasRows(output.getValue()) && !output->hasAttr(hookAttrName))
         collectRowsBySum(output);
   return success();
 }

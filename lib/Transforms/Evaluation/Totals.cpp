@@ -4,6 +4,7 @@
 
 #include "Totals.h"
 
+#include "../Marks.h"
 #include "epl/Dialect/EPL/Reporting.h"
 #include "epl/Dialect/NN/MathBuilder.h"
 #include "mlir/IR/Matchers.h"
@@ -130,6 +131,8 @@ private:
   }
 
   bool dividesByExamples(Operation *op) const {
+    if (op->hasAttr(fixedLiteralAttrName))
+      return false;
     if (isa<nn::DivOp>(op))
       return isExampleCount(literalOf(op->getOperand(1)).value_or(0));
     return isa<nn::MulOp>(op) &&

@@ -34,17 +34,26 @@ public:
   void rewrite(const Config &config) {
     SmallVector<Operation *> ops = opsOf(function);
     for (Operation *op : ops) {
+      int64_t &round = rounds[op];
+      for (Value operand : op->getOperands())
+        round = std::max(round, rounds.lookup(operand.getDefiningOp()));
       if (auto write = dyn_cast<WriteOp>(op))
         shardWrite(write);
-      else if (isa<nn::ReduceOp>(op) && updating.contains(op))
-        shardSum(cast<nn::ReduceOp>(op));
+      else if (auto sum = dyn_cast<nn::ReduceOp>(op);
+               sum && updating.contains(op) && nn::rankOf(sum) == 0 &&
+               sum.getKind() == nn::Reduction::Sum)
+        shardSum(sum);
     }
     gatherWholeGradients();
     eraseUnused(function);
     gatherWeights();
 
-    for (ArrayRef<AllReduceOp> bucket : llvm::make_second_range(normTerms))
+    for (auto &bucket : llvm::make_second_range(normTerms)) {
+      llvm::sort(bucket, [](AllReduceOp a, AllReduceOp b) {
+        return a->isBeforeInBlock(b);
+      });
       mergeAllReduces(bucket);
+    }
     int64_t buckets = config.getInteger("communication.max_splits");
     bucketFlatShards(scatters, buckets);
     bucketFlatShards(
@@ -178,7 +187,9 @@ private:
     auto total = b.create<AllReduceOp>(sum.getType(), Combiner::Sum, dataAxis,
                                        b.sum(shard, 0));
     sum.replaceAllUsesWith(total.getResult(0));
-    normTerms[stageOf(sum)].push_back(total);
+    int64_t round = rounds.lookup(sum) + 1;
+    rounds[total] = round;
+    normTerms[{round, stageOf(sum)}].push_back(total);
   }
 
   /// For work on a gradient that no shard can do, such as a change of its
@@ -241,7 +252,10 @@ private:
   DenseSet<Attribute> trained;
   DenseMap<Value, Value> shards;
   SmallVector<Operation *> scatters, updatedWeights;
-  std::map<int64_t, SmallVector<AllReduceOp>> normTerms;
+  /// How many sums over shards, one after another, a value waits for. Those of
+  /// one round and stage travel together.
+  DenseMap<Operation *, int64_t> rounds;
+  std::map<std::pair<int64_t, int64_t>, SmallVector<AllReduceOp>> normTerms;
   std::map<int64_t, SmallVector<Operation *>> readWeights;
 };
 

@@ -98,10 +98,24 @@ private:
   static void remarkOnGather(Value value, Operation *user) {
     constexpr int64_t largeBytes = 1 << 20;
     // The rows of an embedding's gradient are gathered by choice.
-    if (nn::bytesOf(value) >= largeBytes && !isa<nn::ScatterAddOp>(user))
-      emitRemark(user->getLoc())
-          << user->getName() << " needs all of a divided tensor, so each step "
-          << "gathers its " << nn::bytesOf(value) << " bytes";
+    if (nn::bytesOf(value) < largeBytes || isa<nn::ScatterAddOp>(user))
+      return;
+    Purpose purpose = user->getParentOfType<FunctionOp>().getPurpose();
+    // Training comes first, and one remark for a line is enough.
+    FunctionOp train =
+        user->getParentOfType<ModelOp>().getFunction(Purpose::Train);
+    if (purpose != Purpose::Train &&
+        llvm::any_of(train.getOps<AllGatherOp>(), [&](AllGatherOp gather) {
+          return gather.getLoc() == user->getLoc();
+        }))
+      return;
+    InFlightDiagnostic remark = emitRemark(user->getLoc());
+    remark << user->getName() << " needs all of a divided tensor, so each ";
+    if (purpose == Purpose::Train)
+      remark << "step";
+    else
+      remark << "batch of " << stringifyPurpose(purpose);
+    remark << " gathers its " << nn::bytesOf(value) << " bytes";
   }
 
   DenseMap<std::pair<Value, Attribute>, Value> made;

@@ -20,8 +20,18 @@ static bool gathers(const AxisPlan &plan, Operation *op) {
 }
 
 /// Work across rows that depends on no weight, such as counting the real
-/// tokens, is done on the whole batch before the first micro-batch.
+/// tokens, is done on the whole batch before the first micro-batch. A vector
+/// that does not train, such as the classes' weights, counts as none.
 static void keepWeightlessWorkWhole(AxisPlan &plan) {
+  DenseSet<StringRef> trained;
+  FunctionOp train = plan.function.getParentOp().getFunction(Purpose::Train);
+  for (WriteOp write : train.getOps<WriteOp>())
+    trained.insert(write.getParameter());
+  auto isWeight = [&](Operation *op) {
+    auto read = dyn_cast<ReadOp>(op);
+    return read &&
+           (nn::rankOf(read) > 1 || trained.contains(read.getParameter()));
+  };
   DenseSet<Operation *> weighted;
   auto defining = [](Operation *op) {
     return llvm::map_range(op->getOperands(),
@@ -30,7 +40,7 @@ static void keepWeightlessWorkWhole(AxisPlan &plan) {
   llvm::SetVector<Operation *> whole;
   for (Operation &op : plan.function.getOps()) {
     std::optional<Sharding> sharding = plan.shardingOf(&op);
-    if (isa<ReadOp>(op) || llvm::any_of(defining(&op), [&](Operation *source) {
+    if (isWeight(&op) || llvm::any_of(defining(&op), [&](Operation *source) {
           return weighted.contains(source);
         }))
       weighted.insert(&op);

@@ -4,6 +4,7 @@
 // loads and stores. The pass sees one device's whole step, so it can leave in
 // f32 whatever is still to be summed, over devices or micro-batches.
 
+#include "../Marks.h"
 #include "epl/Dialect/NN/MathBuilder.h"
 #include "epl/Transforms/Dataflow.h"
 #include "epl/Transforms/Passes.h"
@@ -30,10 +31,29 @@ nn::Precision precisionOf(Operation *op) {
   return math ? math.getPrecision() : nn::Precision::Any;
 }
 
+/// The type that a product takes: its own, or else `usual`.
+Type operandTypeOf(Operation *op, Type usual) {
+  auto mark = op->getAttrOfType<StringAttr>(precisionAttrName);
+  if (!mark)
+    return usual;
+  Builder b(op);
+  if (mark == "f32")
+    return b.getF32Type();
+  return mark == "f16" ? Type(b.getF16Type()) : Type(b.getBF16Type());
+}
+
+/// Narrows the products that take one of the two 16-bit types.
 class PrecisionMixer {
 public:
-  PrecisionMixer(FunctionOp function, Type narrow)
-      : function(function), narrow(narrow) {
+  PrecisionMixer(FunctionOp function, Type narrow, Type usual)
+      : function(function), narrow(narrow), usual(usual) {
+    for (Operation &op : function.getOps())
+      for (Value result : op.getResults())
+        if (nn::isLowPrecision(result)) {
+          narrowAlready.insert(result);
+          settled.insert(&op);
+          settled.insert_range(result.getUsers());
+        }
     findReducedOps();
     findDemands();
   }
@@ -43,6 +63,8 @@ public:
       bool narrows = reduced.contains(op) || movesLowPrecision(op);
       for (OpOperand &operand : op->getOpOperands()) {
         Value value = operand.get();
+        if (narrowAlready.contains(value))
+          continue;
         bool rounds =
             narrows ? canLowerPrecision(op, value)
                     : testsSign(op) && wantedInLowPrecision.contains(value);
@@ -65,7 +87,9 @@ public:
   void explain() {
     DenseSet<std::pair<Location, OperationName>> told;
     for (Operation &op : function.getOps()) {
-      if ((!reduced.contains(&op) && precisionOf(&op) != nn::Precision::Full) ||
+      bool isKept = precisionOf(&op) == nn::Precision::Full ||
+                    operandTypeOf(&op, usual).isF32();
+      if ((!reduced.contains(&op) && !isKept) ||
           !nn::isFloat(op.getResult(0)) ||
           !told.insert({op.getLoc(), op.getName()}).second)
         continue;
@@ -88,13 +112,18 @@ private:
   /// Matmuls, and the library calls that follow one with nothing between that
   /// needs 32 bits.
   void findReducedOps() {
-    OpSet following = downstreamOf(
-        function,
-        [](Operation *op) { return precisionOf(op) == nn::Precision::Reduced; },
-        [](Operation *op) { return precisionOf(op) != nn::Precision::Full; });
+    auto isNarrowProduct = [&](Operation *op) {
+      return precisionOf(op) == nn::Precision::Reduced &&
+             operandTypeOf(op, usual) == narrow;
+    };
+    OpSet following =
+        downstreamOf(function, isNarrowProduct, [](Operation *op) {
+          return precisionOf(op) != nn::Precision::Full;
+        });
     for (Operation &op : function.getOps())
-      if (precisionOf(&op) == nn::Precision::Reduced ||
-          (op.hasTrait<nn::OnePrecision>() &&
+      if (isNarrowProduct(&op) ||
+          (op.hasTrait<nn::OnePrecision>() && !settled.contains(&op) &&
+           precisionOf(&op) != nn::Precision::Reduced &&
            following.contains(op.getOperand(0).getDefiningOp())))
         reduced.insert(&op);
   }
@@ -130,7 +159,7 @@ private:
   /// Rounding comes before a move, to halve its bytes, unless the move takes a
   /// part of something that others need whole.
   bool movesLowPrecision(Operation *op) const {
-    if (!isMovement(op))
+    if (!isMovement(op) || settled.contains(op))
       return false;
     if (llvm::all_of(op->getOperands(), nn::isLowPrecision))
       return true;
@@ -152,8 +181,12 @@ private:
   }
 
   FunctionOp function;
-  Type narrow;
+  Type narrow, usual;
   OpSet reduced;
+  /// What the model's own casts, or the other 16-bit type, have narrowed, and
+  /// the operations that make or take it.
+  ValueSet narrowAlready;
+  OpSet settled;
   ValueSet wantedInLowPrecision, onlyWantedInLowPrecision, summed;
   DenseMap<Value, Value> casts;
 };
@@ -168,14 +201,21 @@ Type factorType(const Config &config, MLIRContext *context) {
 }
 
 static LogicalResult mixPrecision(ModelOp model, const Config &config) {
-  if (config.get("amp.level").empty())
-    return success();
+  Type usual = factorType(config, model.getContext());
   for (FunctionOp function : model.getOps<FunctionOp>()) {
-    PrecisionMixer mixer(function, factorType(config, model.getContext()));
-    mixer.rewrite();
-    if (config.getFlag("amp.debug_log") &&
-        function.getPurpose() == Purpose::Train)
-      mixer.explain();
+    llvm::SmallSetVector<Type, 3> types;
+    types.insert(usual);
+    for (Operation &op : function.getOps())
+      types.insert(operandTypeOf(&op, usual));
+    for (Type narrow : types) {
+      if (narrow.isF32())
+        continue;
+      PrecisionMixer mixer(function, narrow, usual);
+      mixer.rewrite();
+      if (config.getFlag("amp.debug_log") && narrow == usual &&
+          function.getPurpose() == Purpose::Train)
+        mixer.explain();
+    }
   }
   return success();
 }

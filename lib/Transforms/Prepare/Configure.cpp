@@ -1,5 +1,6 @@
 // Settles the config, and turns the scopes into a mesh.
 
+#include "../Marks.h"
 #include "Scopes.h"
 #include "epl/Transforms/Passes.h"
 #include "epl/Transforms/Utils.h"
@@ -74,11 +75,23 @@ static void noteIdleKeys(ModelOp model, const Config &config) {
         "zero.level=v0 or v1, since each weight is updated alone and in place");
 }
 
+/// A cast to 16 bits and back, which is how a model rounds.
+static bool isRounding(Operation *op) {
+  return isa<nn::CastOp>(op) && !op->use_empty() &&
+         llvm::all_of(op->getUsers(), llvm::IsaPred<nn::CastOp>);
+}
+
 static LogicalResult checkSource(ModelOp model) {
   WalkResult walk = model.walk([](Operation *op) -> WalkResult {
-    if (llvm::any_of(op->getResults(), nn::isLowPrecision))
+    if (llvm::any_of(op->getResults(), nn::isLowPrecision) && !isRounding(op))
       return emitError(op->getLoc(), "a model is written in f32; amp.level=O1 "
                                      "then brings in 16-bit floats");
+    if (Attribute precision = op->getDiscardableAttr(precisionAttrName);
+        precision && !(isa<StringAttr>(precision) &&
+                       llvm::is_contained({"f32", "f16", "bf16"},
+                                          cast<StringAttr>(precision).str())))
+      return emitError(op->getLoc())
+             << precisionAttrName << R"( must be "f32", "f16" or "bf16")";
     if (isa<OptimizationBarrierOp, ToHostOp, ToDeviceOp>(op) ||
         op->hasAttr("unsharded_shape") || op->hasAttr("host") ||
         (isa<FunctionOp>(op) &&
@@ -105,6 +118,8 @@ static LogicalResult configure(ModelOp model, Config config) {
     return failure();
   noteIdleKeys(model, config);
   storeConfig(model, config);
+  if (!config.get("amp.level").empty())
+    markExactProducts(model);
   // A mark would stand in the way of folding.
   if (config.get("gradient_checkpoint.type") != "collection")
     model.walk([](nn::CheckpointOp mark) { decompose(mark); });

@@ -1,5 +1,6 @@
 // Replaces composites by their parts.
 
+#include "../Marks.h"
 #include "epl/Dialect/NN/MathBuilder.h"
 #include "epl/Transforms/Passes.h"
 #include "epl/Transforms/Utils.h"
@@ -16,6 +17,9 @@ Operation *decompose(nn::CompositeOpInterface composite) {
   Operation *previous = composite->getPrevNode();
   nn::MathBuilder builder(composite);
   composite->replaceAllUsesWith(composite.decompose(builder));
+  Block::iterator first =
+      previous ? std::next(previous->getIterator()) : block->begin();
+  inheritPrecision(composite, {first, composite->getIterator()});
   composite->erase();
   return previous ? previous->getNextNode() : &block->front();
 }

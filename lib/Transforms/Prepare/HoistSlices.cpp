@@ -1,5 +1,6 @@
 // Computes only the part of a tensor that is used.
 
+#include "../Marks.h"
 #include "epl/Dialect/NN/MathBuilder.h"
 #include "epl/Transforms/Dataflow.h"
 #include "epl/Transforms/Passes.h"
@@ -108,6 +109,7 @@ static bool canShrink(Operation *op) {
           isa<nn::ContractOp, nn::NormOp, nn::SoftmaxOp, nn::LogSoftmaxOp,
               nn::ReduceOp, nn::BroadcastOp, nn::ReshapeOp, nn::TransposeOp>(
               op)) &&
+         !op->hasAttr(hookAttrName) &&
          llvm::all_of(op->getResults().drop_front(),
                       std::mem_fn(&Value::use_empty));
 }

@@ -1,9 +1,10 @@
 """Elementwise operations and reductions. Operands broadcast, and a Python number takes its partner's type."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from .shapes import broadcast, common_shape, expand, unbroadcast
-from .value import Case, Element, Scalar, Value, make, positions, splat
+from .value import Case, Element, Half, Scalar, Value, make, positions, splat
 
 Operand = Value | Scalar
 
@@ -28,6 +29,15 @@ def cast(x: Operand, element: Element) -> Value:
     if x.fill is not None:
         return splat(x.fill, x.shape, element)
     return _elementwise("nn.cast", [x], element)
+
+
+def rounded(x: Value, half: Half) -> Value:
+    """The nearest numbers of a 16-bit type, in f32. The gradient is rounded too."""
+    core, dims = unbroadcast(x)
+    element: Any = half
+    result = make("nn.cast", [make("nn.cast", [core], core.shape, element)], core.shape, "f32")
+    result.node.differentiable = result.node.operands[0].node.differentiable = core.node.differentiable
+    return broadcast(result, dims, x.shape)
 
 
 def _widest(*operands: Operand, least: Element = "i1") -> Element:

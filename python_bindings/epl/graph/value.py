@@ -11,12 +11,17 @@ from typing import Any, Literal, NamedTuple
 from ..errors import Location
 
 Element = Literal["i1", "i32", "i64", "f32"]
+Half = Literal["f16", "bf16"]
 Shape = tuple[int, ...]
 Scalar = bool | int | float
 
 _location: ContextVar[Location | None] = ContextVar("location", default=None)
 _origin: ContextVar[object] = ContextVar("origin", default=None)
+_precision: ContextVar[str | None] = ContextVar("precision", default=None)
 _serials = itertools.count()
+
+PRODUCTS = ("nn.contract", "nn.conv", "nn.conv_input_grad", "nn.attention")
+PRECISION = "nn.precision"
 
 
 class Type(NamedTuple):
@@ -122,9 +127,21 @@ def made_by(origin: object) -> Iterator[None]:
         _origin.reset(token)
 
 
+@contextmanager
+def in_precision(precision: str | None) -> Iterator[None]:
+    """Fixes the type of the operands of the products made inside. None leaves it to `amp.level`."""
+    token = _precision.set(precision)
+    try:
+        yield
+    finally:
+        _precision.reset(token)
+
+
 def make_several(name: str, operands: Sequence[Value], types: Sequence[Type], /, **attributes: object) -> Value:
     """The first result of a new node. The others are statistics that only its gradient reads."""
     differentiable = types[0].element == "f32" and any(operand.node.differentiable for operand in operands)
+    if name in PRODUCTS and (precision := _precision.get()):
+        attributes[PRECISION] = precision
     return Value(Node(name, operands, types, attributes, differentiable))
 
 

@@ -1,4 +1,4 @@
-"""Notes on each traced operation where the user called it, and whether gradients were on."""
+"""Notes on each traced operation where the user called it, and under which modes."""
 
 import functools
 import itertools
@@ -13,8 +13,13 @@ import torch
 import torch.fx.traceback
 
 from ..errors import ExportError, Location, located
+from .autocast import region_precision
+from .libraries import note_callers
 
 _NOT_THE_USERS = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(__file__) + os.sep)
+
+# Takes a function of PyTorch and its arguments. Gives the result, or NotImplemented to leave the call to others.
+Interceptor = Callable[[Callable[..., Any], Sequence[Any], dict[str, Any]], Any]
 
 
 class Call(NamedTuple):
@@ -23,6 +28,7 @@ class Call(NamedTuple):
     location: Location | None
     grad_enabled: bool
     origin: object = None
+    precision: str | None = None
 
 
 def call_of(node: torch.fx.Node) -> Call | None:
@@ -31,7 +37,7 @@ def call_of(node: torch.fx.Node) -> Call | None:
 
 
 @functools.lru_cache(maxsize=4096)
-def _position(code: CodeType, file: str, instruction: int) -> Location:
+def position(code: CodeType, file: str, instruction: int) -> Location:
     line, _, column, _ = next(itertools.islice(code.co_positions(), instruction // 2, None))
     return Location(file, line or code.co_firstlineno, (column or 0) + 1)
 
@@ -41,11 +47,13 @@ def _user_location(frames: Iterable[tuple[FrameType, int]]) -> Location | None:
     for frame, instruction in frames:
         file = frame.f_code.co_filename
         if not file.startswith(_NOT_THE_USERS) and not file.endswith(os.sep + "contextlib.py"):
-            return _position(frame.f_code, file, instruction)
+            location = position(frame.f_code, file, instruction)
+            note_callers(location, (each for each, _ in traceback.walk_stack(frame)))
+            return location
     return None
 
 
-def _current_location() -> Location | None:
+def current_location() -> Location | None:
     return _user_location((frame, frame.f_lasti) for frame, _ in traceback.walk_stack(sys._getframe()))
 
 
@@ -56,6 +64,13 @@ def raising_location(error: BaseException) -> Location | None:
         frames.append((entry.tb_frame, entry.tb_lasti))
         entry = entry.tb_next
     return _user_location(reversed(frames))
+
+
+def definition_of(function: object) -> Location | None:
+    while not hasattr(function, "__code__") and (inner := getattr(function, "func", getattr(function, "hook", None))):
+        function = inner
+    code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
+    return Location(code.co_filename, code.co_firstlineno, 1) if code else None
 
 
 def overwrite(what: str, old: torch.Tensor, new: torch.Tensor) -> None:
@@ -70,31 +85,26 @@ def overwrite(what: str, old: torch.Tensor, new: torch.Tensor) -> None:
 class CallRecorder(torch.overrides.TorchFunctionMode):
     """PyTorch's own stack traces hold only frames named `forward`, and no columns."""
 
-    def __init__(self, origin: Callable[[], object]) -> None:
+    def __init__(self, origin: Callable[[], object], interceptors: Sequence[Interceptor]) -> None:
         super().__init__()
         self._origin = origin
-        self._last_draw: torch.Tensor | None = None
+        self._interceptors = interceptors
+        # Takes the arguments of a call, and gives those to use.
+        self.substitute: Callable[[Any], Any] | None = None
 
     def __torch_function__(
         self, func: Callable[..., Any], types: object, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        call = Call(_current_location(), torch.is_grad_enabled(), self._origin())
-        if func is torch.Tensor.register_hook:
-            raise ExportError(located(call.location, "a gradient hook cannot be exported; remove it"))
+        call = Call(current_location(), torch.is_grad_enabled(), self._origin(), region_precision())
+        options = kwargs or {}
+        if self.substitute:
+            args, options = self.substitute((args, options))
         if getattr(func, "__self__", None) is torch._C.TensorBase.data:
             # The tracer would lose sight of `x.data` and of `x.data = y`.
             assign = functools.partial(overwrite, located(call.location, "a tensor's data"))
             func = torch.Tensor.detach if func.__name__ == "__get__" else assign
         with torch.fx.traceback.annotate({"epl": call}):
-            if self._is_never_true(func, args):
-                return torch.tensor(False)
-            result = func(*args, **(kwargs or {}))
-        self._last_draw = result if func is torch.rand else None
-        return result
-
-    def _is_never_true(self, func: Callable[..., Any], args: Sequence[Any]) -> bool:
-        """`torch.rand([]) < 0` is how a model skips layers at a rate of 0. The tracer would refuse to branch on it."""
-        if func is not torch.Tensor.lt or len(args) != 2 or args[0] is not self._last_draw:
-            return False
-        draw, rate = args
-        return bool(draw.dim() == 0) and isinstance(rate, int | float) and rate <= 0
+            for intercept in self._interceptors:
+                if (result := intercept(func, args, options)) is not NotImplemented:
+                    return result
+            return func(*args, **options)

@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from ..graph.arithmetic import detach
 from ..graph.shapes import expand
 from ..graph.value import Value, constant, unsupported
-from .dtypes import ELEMENTS, convert, type_of
+from .dtypes import HALVES, can_compute_in, convert, round_to, type_of
 from .lowerings import LOWERINGS, Unsupported, WithUpdates, lowering_arguments
 from .variables import Variable, View
 
@@ -29,10 +29,7 @@ def _shares_memory(a: torch.Tensor, b: torch.Tensor) -> bool:
     return bool(a.untyped_storage()._cdata == b.untyped_storage()._cdata)
 
 
-def _is_constant_float64(example: torch.Tensor, arguments: object) -> bool:
-    """Numbers from NumPy arrive as float64. They are rounded, like Python's."""
-    sources = [variable.example for variable in leaves(arguments, Variable)]
-    return all(tensor.dtype == torch.float64 for tensor in [example, *sources])
+_CASTS = {aten.to, aten._to_copy, aten.type_as, torch.ops.prims.convert_element_type}
 
 
 @functools.cache
@@ -70,7 +67,7 @@ class Dispatcher:
         """The results, with a variable for each tensor of `examples`."""
         tensors = leaves(examples, torch.Tensor)
         for example in tensors:
-            if example.dtype not in ELEMENTS and not _is_constant_float64(example, (args, kwargs)):
+            if not can_compute_in(example.dtype):
                 raise Unsupported(f"it computes in {example.dtype}; use float32")
         if tensors and all(example.numel() == 0 for example in tensors):
             return pytree.tree_map_only(torch.Tensor, _empty, examples)
@@ -136,6 +133,8 @@ class Dispatcher:
 
                 return View(example, value, base, reader, op is aten.detach.default or not self.grad_enabled)
             value = _conform(value, example)
+            if example.dtype in HALVES and op.overloadpacket in _CASTS and base.example.dtype != example.dtype:
+                value = round_to(value, example.dtype)
             return Variable(example, value if self.grad_enabled else detach(value))
 
         made = [variable(place) for place in range(len(tensors))]

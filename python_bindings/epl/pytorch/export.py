@@ -3,6 +3,7 @@
 import math
 import numbers
 import os
+import warnings
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -10,24 +11,28 @@ from pathlib import Path
 import safetensors.torch
 import torch
 
-from ..config import Env
+from ..config import Config, Env
 from ..errors import ExportError, Location, calling_line, located
 from ..files import write_model
 from ..graph.emit import ModelWriter
 from ..graph.regions import Region
 from ..graph.value import Case, Node, Symbol, needed_nodes
 from .capture import capture
+from .divisors import mark_fixed_divisors
 from .dtypes import ELEMENTS
+from .hooks import refuse_node_hooks
+from .libraries import forget_callers, with_advice
 from .optimizers import Group, read_groups
 from .origins import Annotations
 from .stages import find_regions
 from .state import State, Stored
+from .step import Job, Tensors
 from .translate import translate
 
 
 def export(
     model: torch.nn.Module,
-    batch: Mapping[str, torch.Tensor],
+    batch: Mapping[str, object],
     optimizer: torch.optim.Optimizer,
     folder: str | os.PathLike[str],
     clip_norm: float | None = None,
@@ -40,21 +45,63 @@ def export(
     with the key `loss`. `clip_norm` limits the gradients' global L2 norm. `lr_scheduler` is recorded for
     `schedule_steps` steps, by default well beyond its own length. Raises ExportError.
     """
-    _check_model(model)
-    _check_batch(batch)
+    export_for(model, batch, batch, optimizer, folder, Env.get().config, clip_norm, lr_scheduler, schedule_steps)
+
+
+def export_for(
+    model: torch.nn.Module,
+    batch: Mapping[str, object],
+    evaluated: Mapping[str, object],
+    optimizer: torch.optim.Optimizer,
+    folder: str | os.PathLike[str],
+    config: Config,
+    clip_norm: float | None,
+    lr_scheduler: object,
+    schedule_steps: int | None,
+) -> None:
+    """`export`, with an example of its own for evaluation."""
+    if not isinstance(model, torch.nn.Module):
+        raise ExportError(f"the model must be a torch.nn.Module, not a {type(model).__name__}")
+    columns, keywords = split_batch(batch)
     if clip_norm is not None and not (isinstance(clip_norm, numbers.Real) and 0 < clip_norm < math.inf):
         raise ExportError(f"clip_norm must be a positive number or None, not {clip_norm!r}")
     state = State(model)
     groups = read_groups(optimizer, state, lr_scheduler, schedule_steps)
-    has_values = _has_values(state)
-    annotations = Annotations(model)
+    job = Job(model, keywords, optimizer, state, Annotations(model))
+    forget_callers()
+    try:
+        _export(job, columns, split_batch(evaluated)[0], groups, Path(folder), config, clip_norm)
+    except ExportError as error:
+        raise ExportError(with_advice(str(error))) from error.__cause__
 
-    functions = {}
+
+def _export(
+    job: Job,
+    columns: Tensors,
+    evaluated: Tensors,
+    groups: list[Group],
+    folder: Path,
+    config: Config,
+    clip_norm: float | None,
+) -> None:
+    state = job.state
+    has_values = _has_values(state)
+    with torch.enable_grad():
+        for weight in (weight for group in groups for weight in group.weights):
+            refuse_node_hooks(torch.autograd.graph.get_gradient_edge(weight.tensor).node)
     collections: dict[str, str] = {}
-    for purpose, training in (("train", True), ("evaluate", False)):
-        captured = capture(model, batch, training, annotations)
-        functions[purpose] = translate(captured, batch, state, training)
-        collections |= captured.collections
+
+    def function(batch: Tensors, training: bool) -> list[Node]:
+        captured = capture(job, batch, training)
+        collections.update(captured.collections)
+        return translate(captured, batch, state, training)
+
+    def doubled() -> list[Node]:
+        with warnings.catch_warnings(action="ignore"):
+            return function({name: torch.cat([column] * 2) for name, column in evaluated.items()}, training=False)
+
+    functions = {"train": function(columns, training=True), "evaluate": function(evaluated, training=False)}
+    mark_fixed_divisors(functions["evaluate"], len(next(iter(evaluated.values()))), doubled)
     nodes = needed_nodes(node for effects in functions.values() for node in effects)
     _refuse_unsupported(nodes)
     parameters = _choose_parameters(state, nodes)
@@ -63,24 +110,21 @@ def export(
         parameters,
         groups,
         functions,
-        find_regions(functions, annotations, state),
+        find_regions(functions, job.annotations, state),
+        config,
         clip_norm,
         collections,
     )
-    write_model(Path(folder), text, partial(_save_weights, parameters) if has_values else None)
+    write_model(folder, text, partial(_save_weights, parameters) if has_values else None)
 
 
-def _check_model(model: object) -> None:
-    if not isinstance(model, torch.nn.Module):
-        raise ExportError(f"the model must be a torch.nn.Module, not a {type(model).__name__}")
-    hooked = [name for name, module in model.named_modules() if module._backward_hooks or module._backward_pre_hooks]
-    hooked += [name for name, parameter in model.named_parameters() if parameter._backward_hooks]
-    if hooked:
-        raise ExportError(f"'{hooked[0] or type(model).__name__}' has a gradient hook, which cannot be exported")
-
-
-def _check_batch(batch: object) -> None:
-    if not isinstance(batch, Mapping) or not batch:
+def split_batch(given: object) -> tuple[dict[str, torch.Tensor], dict[str, object]]:
+    """The columns of a batch, and its constants, such as `use_cache=False`."""
+    entries = given if isinstance(given, Mapping) else {}
+    plain = bool | int | float | str | None
+    keywords: dict[str, object] = {name: each for name, each in entries.items() if isinstance(each, plain)}
+    batch = {name: each for name, each in entries.items() if name not in keywords}
+    if not batch:
         raise ExportError("the batch must be a dict of tensors, named as forward's arguments")
     first = next(iter(batch))
     for name, column in batch.items():
@@ -92,6 +136,7 @@ def _check_batch(batch: object) -> None:
             raise ExportError(f"the column '{name}' has shape {tuple(column.shape)}, but needs a row for each example")
         if len(column) != len(batch[first]):
             raise ExportError(f"the column '{name}' has {len(column)} rows, but '{first}' has {len(batch[first])}")
+    return batch, keywords
 
 
 def _has_values(state: State) -> bool:
@@ -128,13 +173,14 @@ def _print_model(
     groups: list[Group],
     functions: dict[str, list[Node]],
     regions: dict[str, list[Region]],
+    config: Config,
     clip_norm: float | None,
     collections: dict[str, str],
 ) -> str:
     writer = ModelWriter(
         origin,
         clip_norm=clip_norm and float(clip_norm),
-        config=Env.get().config.given or None,
+        config=config.given or None,
         **{"epl.collections": collections or None},
     )
     for entry in parameters:
@@ -146,7 +192,7 @@ def _print_model(
             algorithm=Case("Algorithm", group.algorithm),
             settings=group.settings,
             parameters=[Symbol(weight.name) for weight in group.weights],
-            **{"epl.schedule": group.schedule},
+            **{"epl.schedule": group.schedule, "nn.momentum": group.momentum},
         )
     for purpose, effects in functions.items():
         writer.add_function(purpose, effects, regions[purpose])

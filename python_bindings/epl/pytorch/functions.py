@@ -7,9 +7,11 @@ from typing import Any
 
 import torch
 from torch.autograd.function import _is_setup_context_defined, _SingleLevelFunction
+from torch.utils.checkpoint import CheckpointFunction
 
-from ..errors import Location, located
+from ..errors import located
 from ..graph.value import Value, make, needed_nodes, unsupported
+from .calls import definition_of
 from .notes import define_note
 from .variables import Variable
 
@@ -26,9 +28,10 @@ _SCALING = {
 
 
 def refusal(function: Any) -> str:
-    code = getattr(function.backward, "__code__", None)
+    if "transformers_grouped_mm" in function.__name__:
+        return "grouped products of experts are not supported; load the model with experts_implementation='batched_mm'"
     return located(
-        Location(code.co_filename, code.co_firstlineno, 1) if code else None,
+        definition_of(function.backward),
         f"the custom backward of {function.__name__} cannot be exported, as it does more than scale each element of "
         "the gradient; write it with ordinary operations and detach()",
     )
@@ -114,12 +117,16 @@ def _apply(function: Any, arguments: Sequence[Any], needs: tuple[bool, ...]) -> 
 
 
 @contextmanager
-def tracing_backwards() -> Iterator[None]:
+def tracing_backwards(training: bool) -> Iterator[None]:
     """Every `Function.apply` passes through this base class. Other functions run as usual, and are refused later."""
 
     def apply(function: Any, *arguments: Any, **options: Any) -> Any:
         needs = tuple(isinstance(each, torch.Tensor) and each.requires_grad for each in arguments)
-        is_plain = not options and not function.__module__.startswith("torch.")
+        if function is CheckpointFunction:
+            # Recomputation is the compiler's choice. As in PyTorch, only an input's gradient brings the weights theirs.
+            with torch.set_grad_enabled(any(needs) and torch.is_grad_enabled()):
+                return arguments[0](*arguments[2:])
+        is_plain = training and not options and not function.__module__.startswith("torch.")
         if is_plain and any(needs) and torch.is_grad_enabled():
             # The stand-in lacks the rest of `ctx`, and a backward may not be traceable at all.
             with suppress(AttributeError, NotImplementedError, RuntimeError):

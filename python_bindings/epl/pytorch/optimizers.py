@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from ..errors import ExportError
+from ..graph.value import Dense
 from .schedules import read_schedules
 from .state import State, Stored
 
@@ -25,6 +26,7 @@ class Group:
     settings: dict[str, float | bool]
     weights: list[Stored]
     schedule: dict[str, object] | None = None
+    momentum: Dense | None = None
 
 
 def _read_group(kind: type, group: dict[str, Any], state: State) -> Group:
@@ -57,12 +59,15 @@ def read_groups(optimizer: torch.optim.Optimizer, state: State, scheduler: objec
         raise ExportError(
             f"the optimizer {type(optimizer).__name__} is not supported; use torch.optim's SGD, Adam, AdamW or RMSprop"
         )
+    if "step" in vars(optimizer) and not hasattr(optimizer.step, "_wrapped_by_lr_sched"):
+        raise ExportError("the optimizer's step has been replaced, and would not run; use register_step_post_hook")
     if any(optimizer.state.values()):
         raise ExportError("the optimizer has already taken steps, and its state would be lost; pass a new one")
     groups = [_read_group(type(optimizer), group, state) for group in optimizer.param_groups]
     if scheduler is not None:
         for group, schedule in zip(groups, read_schedules(scheduler, optimizer, steps), strict=True):
             group.settings["lr"], group.schedule = schedule.base, schedule.attribute()
+            group.momentum = schedule.momentum_table()
     elif steps is not None:
         raise ExportError("schedule_steps needs an lr_scheduler")
     groups = [group for group in groups if group.weights]

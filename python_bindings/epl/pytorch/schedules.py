@@ -11,7 +11,7 @@ import torch
 from torch.optim.lr_scheduler import LRScheduler, OneCycleLR, ReduceLROnPlateau
 
 from ..errors import ExportError
-from ..graph.value import Text
+from ..graph.value import Dense, Text, Type
 
 _USUAL_STEPS = 100_000
 _MAX_NAMED_STEPS = 5_000_000
@@ -25,6 +25,7 @@ class Schedule:
     def __init__(self, base: float) -> None:
         self.base = base
         self.corners: list[tuple[int, float]] = []
+        self.momenta: list[float] = []
         self._last = (0, 0.0)
         # The slopes from the last corner that pass close enough to every rate since.
         self._slopes = (-math.inf, math.inf)
@@ -53,6 +54,10 @@ class Schedule:
     def all_corners(self) -> dict[int, float]:
         return dict([*self.corners, self._last])
 
+    def momentum_table(self) -> Dense | None:
+        """The momentum, or Adam's first beta, in each step. None if it never changes."""
+        return Dense(Type((len(self.momenta),), "f32"), self.momenta) if len(set(self.momenta)) > 1 else None
+
     def attribute(self) -> dict[str, object]:
         corners = self.all_corners()
         factors = ", ".join(f"{factor:.9e}" for factor in corners.values())
@@ -79,7 +84,8 @@ def _step_counts(value: object, depth: int = 8) -> Iterator[int]:
 
 
 def _settings(group: dict[str, Any]) -> list[object]:
-    return [group.get(name) for name in ("momentum", "betas", "weight_decay", "eps")]
+    """Those that no scheduler may change."""
+    return [group.get("betas", ())[1:], *(group.get(name) for name in ("weight_decay", "eps", "alpha", "dampening"))]
 
 
 def _check(scheduler: object, optimizer: torch.optim.Optimizer, steps: object) -> LRScheduler:
@@ -121,8 +127,9 @@ def read_schedules(scheduler: object, optimizer: torch.optim.Optimizer, steps: i
                 break
             for schedule, group, first in zip(schedules, groups, settings, strict=True):
                 schedule.append(float(group["lr"]))
+                schedule.momenta.append(float(group["betas"][0] if "betas" in group else group["momentum"]))
                 if _settings(group) != first:
-                    raise ExportError("the scheduler may change only the learning rate; pass cycle_momentum=False")
+                    raise ExportError("the scheduler may change only the learning rate and the momentum")
             if step >= needed and len(schedules[0].corners) > _USUAL_CORNERS:
                 break
     return schedules

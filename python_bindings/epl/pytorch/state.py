@@ -84,6 +84,8 @@ def _check_weight(name: str, tensor: object) -> None:
     if torch.nn.parameter.is_lazy(tensor):
         raise ExportError(f"'{name}' has no shape yet; call the model once before exporting it")
     if tensor.dtype not in ELEMENTS:
-        raise ExportError(f"'{name}' is {tensor.dtype}, but weights must be float32; call model.float()")
+        raise ExportError(
+            f"'{name}' is {tensor.dtype}, but weights must be float32, bfloat16 or float16; call model.float()"
+        )
     if tensor.numel() == 0:
         raise ExportError(f"'{name}' is empty, with shape {tuple(tensor.shape)}; remove it from the model")

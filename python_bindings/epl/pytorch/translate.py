@@ -11,13 +11,16 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.export.graph_signature import InputKind
 from torch.utils import _pytree as pytree
 
-from ..errors import ExportError, located
+from ..errors import ExportError, calling_line, located
 from ..graph.shapes import reshape
-from ..graph.value import Node, Symbol, Type, Value, at, made_by, make, splat, unsupported
+from ..graph.value import Node, Symbol, Type, Value, at, in_precision, made_by, make, splat, unsupported
+from . import hook_notes
 from .calls import Call, call_of
 from .capture import Capture
+from .checks import Check, attach
 from .dispatch import DATA_DEPENDENT, Dispatcher, is_data_dependent, leaves
-from .dtypes import ELEMENTS, type_of
+from .dtypes import HALVES, can_compute_in, type_of
+from .effects import keep_exact_products, writes, zero_gradients
 from .lowerings import Unsupported
 from .notes import NOTES
 from .state import State, Stored
@@ -25,6 +28,8 @@ from .variables import Variable
 
 # Operations that only set a mode around a subgraph, with the place of that subgraph among their arguments.
 _REGIONS = {"wrap_with_set_grad_enabled": 1, "wrap_with_autocast": 4}
+
+_told: dict[Any, Any] = {}
 
 
 class _Unknown(Variable):
@@ -35,7 +40,12 @@ class _Walker:
     def __init__(self, dispatcher: Dispatcher) -> None:
         self._dispatcher = dispatcher
         self._call = Call(None, True)
-        self.failed_effects: list[Node] = []
+        self._in_hooks = self.has_update = False
+        self.effects: list[Node] = []
+        self.checks: list[Check] = []
+        # The tensors that `forward`, or a hook, writes into.
+        self.written_in_forward: set[Variable] = set()
+        self.written_in_hooks: set[Variable] = set()
 
     def run(self, module: torch.fx.GraphModule, inputs: Sequence[Any]) -> Any:
         results = dict(zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True))
@@ -45,9 +55,31 @@ class _Walker:
                 results[node] = operator.attrgetter(node.target)(module)
             elif node.op == "call_function":
                 self._call = call_of(node) or Call(self._call.location, True)
-                with at(self._call.location), made_by(self._call.origin):
+                with at(self._call.location), made_by(self._call.origin), in_precision(self._precision(node)):
                     results[node] = self._evaluate(node, args, dict(kwargs))
         return torch.fx.map_arg(module.graph.output_node().args[0], results.__getitem__)
+
+    def _precision(self, node: torch.fx.Node) -> str | None:
+        dtype = getattr(node.meta.get("val"), "dtype", torch.float32)
+        if dtype != torch.float64:
+            return HALVES.get(dtype, self._call.precision)
+        # Numbers from NumPy arrive as float64. They are rounded without a word, like Python's.
+        sources = [each.meta.get("val") for each in node.all_input_nodes]
+        if any(getattr(each, "dtype", None) in (torch.float32, *HALVES) for each in sources):
+            place = self._call.location or calling_line()
+            warnings.warn_explicit(
+                "float64 is computed in float32", UserWarning, place.file, place.line, registry=_told
+            )
+        return "f32"
+
+    def _read_note(self, note: object, args: Sequence[Any]) -> None:
+        self._in_hooks |= note is hook_notes.BEGIN
+        self.has_update |= note is hook_notes.UPDATE
+        found = NOTES[note](*args)
+        if isinstance(found, Check):
+            self.checks.append(found)
+        elif isinstance(found, Node):
+            self.effects.append(found)
 
     def _evaluate(self, node: torch.fx.Node, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         op, examples = node.target, node.meta.get("val")
@@ -55,15 +87,16 @@ class _Walker:
         if op is operator.getitem:
             return args[0][args[1]]
         if name in _REGIONS:
-            results = self.run(args[_REGIONS[name]], args[_REGIONS[name] + 1 :])
-            if name == "wrap_with_autocast" and args[2]:
-                with at(self._call.location):
-                    return self._fail("torch.autocast is not supported; set amp.level instead", args, examples)
-            return results
+            return self.run(args[_REGIONS[name]], args[_REGIONS[name] + 1 :])
         if leaves((args, kwargs), _Unknown):
+            if op in NOTES:
+                self.effects += [each.read().node for each in leaves(args, _Unknown)]
             return self._fail(None, (args, kwargs), examples)
         if op in NOTES:
-            return NOTES[op](*args)
+            return self._read_note(op, args)
+        if isinstance(op, OpOverload) and op._schema.is_mutable and op is not torch.ops.aten.embedding_renorm_.default:
+            written = self.written_in_hooks if self._in_hooks else self.written_in_forward
+            written.update(each.root() for each in leaves(kwargs.get("out", args[:1]), Variable))
         try:
             if is_data_dependent(examples):
                 raise Unsupported(DATA_DEPENDENT)
@@ -75,7 +108,7 @@ class _Walker:
             reason = f"{op if isinstance(op, OpOverload) else name} is not supported"
             reason += f": {error}" if str(error) else ""
             if examples is None or (isinstance(op, OpOverload) and op._schema.is_mutable):
-                self.failed_effects.append(unsupported(reason, [], Type((), "f32")).node)
+                self.effects.append(unsupported(reason, [], Type((), "f32")).node)
             return self._fail(reason, (args, kwargs), examples)
 
     def _fail(self, reason: str | None, arguments: object, examples: object) -> Any:
@@ -83,7 +116,7 @@ class _Walker:
         operands = [variable.read() for variable in leaves(arguments, Variable)]
 
         def result(example: Any) -> Variable:
-            if isinstance(example, torch.Tensor) and example.dtype in ELEMENTS and not is_data_dependent(example):
+            if isinstance(example, torch.Tensor) and can_compute_in(example.dtype) and not is_data_dependent(example):
                 return Variable(example, unsupported(reason, operands, type_of(example)))
             return _Unknown(example, unsupported(reason, operands, Type((), "f32")))
 
@@ -99,22 +132,12 @@ def _stored_tensor(captured: Capture, target: str) -> torch.Tensor:
 
 
 def _output(name: str, value: Value, rows: int) -> Node:
-    if name == "loss":
-        value = reshape(value, ())
-    elif value.rank and value.shape[0] != rows:
+    if value.rank and value.shape[0] != rows:
         raise ExportError(
             f"the output '{name}' has shape {value.shape}, but must be a scalar or have a row for each of "
             f"the {rows} examples"
         )
     return Node("epl.output", [value], [], {"name": name}, location=value.node.location)
-
-
-def _write(stored: Stored, value: Value) -> Node:
-    location = value.node.location
-    if stored.trained:
-        raise ExportError(located(location, f"forward changes '{stored.name}', which the optimizer also trains"))
-    stored.written = True
-    return Node("epl.write", [value], [], {"parameter": Symbol(stored.name)}, location=location)
 
 
 def translate(captured: Capture, batch: Mapping[str, torch.Tensor], state: State, training: bool) -> list[Node]:
@@ -148,21 +171,31 @@ def translate(captured: Capture, batch: Mapping[str, torch.Tensor], state: State
     with torch.backends.mkldnn.flags(enabled=False, deterministic=None, allow_tf32=None, fp32_precision=None):
         results = walker.run(program.graph_module, inputs)
 
-    effects = walker.failed_effects
     rows = len(next(iter(batch.values())))
+    outputs = {}
     for name, result in zip(captured.outputs, results, strict=True):
         value = result.read()
         # Libraries nest their caches and memories among the outputs.
         if "." in name and value.rank and value.shape[0] != rows:
             warnings.warn(f"the output '{name}' has no row for each example, so it is left out", stacklevel=3)
         else:
-            effects.append(_output(name, value, rows))
-    for stored, variable in variables.items():
-        if (value := variable.read()) == before[stored]:
-            continue
-        if training:
-            effects.append(_write(stored, value))
-        else:
-            message = f"forward changes '{stored.name}' in eval mode, but evaluation keeps no change between batches"
-            warnings.warn(located(value.node.location, message), stacklevel=3)
+            outputs[name] = reshape(value, ()) if name == "loss" else value
+    changed = {stored: variable for stored, variable in variables.items() if variable.read() != before[stored]}
+    effects = walker.effects
+    if training:
+        buffers = set(map(id, captured.root.buffers()))
+        effects += writes(changed, walker.written_in_forward, walker.written_in_hooks, buffers, walker.has_update)
+        reached = [value for stored, value in before.items() if stored.trained and stored.name in captured.reached]
+        effects += zero_gradients(outputs["loss"], reached, effects)
+    for stored, variable in changed.items() if not training else ():
+        message = f"forward changes '{stored.name}' in eval mode, but evaluation keeps no change between batches"
+        warnings.warn(located(variable.read().node.location, message), stacklevel=3)
+    entries = state.entries()
+    weights, written = (
+        [each.name for each in entries if each.is_weight],
+        [each.name for each in entries if each.written],
+    )
+    outputs = attach(walker.checks, outputs, weights, written)
+    effects = [*(_output(name, value, rows) for name, value in outputs.items()), *effects]
+    keep_exact_products(effects, {each.name for each in entries if isinstance(each.tensor, torch.nn.Parameter)})
     return effects

@@ -17,6 +17,10 @@ class Variable:
     def read(self) -> Value:
         return self._value
 
+    def root(self) -> "Variable":
+        """The variable that owns the memory."""
+        return self
+
     def write(self, value: Value) -> None:
         self._value = value
 
@@ -38,6 +42,9 @@ class View(Variable):
         self._reader = reader
         self._detached = detached
         self._seen = base.read()
+
+    def root(self) -> Variable:
+        return self._base.root()
 
     def read(self) -> Value:
         if (whole := self._base.read()) != self._seen:

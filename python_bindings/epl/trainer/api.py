@@ -1,11 +1,14 @@
 """`compile`, and the trainer that it returns."""
 
+import itertools
 import json
+import math
 import numbers
 import os
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -13,12 +16,16 @@ import numpy as np
 import safetensors.torch
 import torch
 
-from ..config import Env
+from ..config import Config, Env
 from ..errors import CompileError, ConfigError, Error
 from ..files import MODEL, WEIGHTS
-from ..pytorch.export import export
+from ..pytorch.export import export_for
+from ..pytorch.libraries import with_advice
 from . import programs
 from .batches import Batcher, Data
+from .edits import OptimizerEdits
+from .examples import Example
+from .position import Position, length_of
 from .progress import Progress
 from .run import Record, run
 from .stream import Batch, Signature, Stream
@@ -26,15 +33,35 @@ from .stream import Batch, Signature, Stream
 Folder = str | os.PathLike[str]
 
 
-def _length(data: Data) -> int | None:
-    """How many batches a pass has, if the loader can tell."""
-    with suppress(TypeError):
-        return len(data) if isinstance(data, Sized) and not isinstance(data, Mapping) else None
-    return None
+@dataclass
+class _Recipe:
+    """All that makes the executable, kept for the variants that evaluation may need."""
+
+    model: torch.nn.Module
+    batch: Mapping[str, object]
+    optimizer: torch.optim.Optimizer
+    clip_norm: float | None
+    lr_scheduler: object
+    schedule_steps: int | None
+    config: Config
+    devices: int | None
+    options: list[str]
+    cache: Path | None
+
+    def build(self, folder: Path, evaluated: Mapping[str, object]) -> None:
+        arguments = (self.clip_norm, self.lr_scheduler, self.schedule_steps)
+        export_for(self.model, self.batch, evaluated, self.optimizer, folder, self.config, *arguments)
+        try:
+            programs.build(folder / MODEL, self.config, self.devices, self.options, self.cache)
+        except CompileError as error:
+            raise CompileError(with_advice(str(error))) from None
 
 
 def _metrics(record: Record) -> Record:
-    return {key: value for key, value in record.items() if key != "event"}
+    """The log has null for a loss that is no number."""
+    return {
+        key: math.nan if key == "loss" and value is None else value for key, value in record.items() if key != "event"
+    }
 
 
 class Trainer:
@@ -43,20 +70,21 @@ class Trainer:
     def __init__(
         self,
         scratch: "tempfile.TemporaryDirectory[str]",
-        model: torch.nn.Module,
-        columns: Iterable[str],
-        devices: int | None,
+        recipe: _Recipe,
         target: str,
         checkpoint_dir: Folder | None,
         flags: list[str],
     ) -> None:
         self._scratch = scratch
         self._folder = Path(scratch.name)
-        self._dtypes = {name: tensor.dtype for name, tensor in model.state_dict().items()}
-        self._columns = list(columns)
-        self._devices = devices
+        self._recipe = recipe
+        self._dtypes = {name: tensor.dtype for name, tensor in recipe.model.state_dict().items()}
+        self._example = Example(recipe.model, recipe.batch)
+        self._edits = OptimizerEdits(recipe.optimizer, recipe.lr_scheduler is not None)
+        self._variants: dict[str, Path] = {}
         self._target = target
         self._checkpoints = Path(checkpoint_dir).absolute() if checkpoint_dir else self._folder / "checkpoints"
+        self._position = Position(self._checkpoints)
         self._flags = flags
         self.history: list[Record] = []
         """The metrics of every training step so far, those of an interrupted call included."""
@@ -77,20 +105,29 @@ class Trainer:
                 raise ConfigError(f"{name} must be a whole number from 0 up, not {count!r}")
         passes = 1 if epochs is None else epochs
         records: list[Record] = []
-        total = steps or (_length(data) or 0) * passes
+        total = steps or (length_of(data) or 0) * passes
+        flags, rates, resumed = self._edits.flags(), self._edits.rates(), 0
 
         with closing(Progress("step", total, progress)) as shown:
 
             def note(record: Record) -> None:
-                if record["event"] == "step":
+                nonlocal resumed
+                if record["event"] == "resume":
+                    resumed = record["step"]
+                elif record["event"] == "step":
                     # After a failure, the steps since the last checkpoint are taken again.
                     while self.history and self.history[-1]["step"] >= record["step"]:
                         self.history.pop()
                     records.append(_metrics(record))
                     self.history.append(records[-1])
-                    shown.update(len(records), record["loss"])
+                    shown.update(len(records), records[-1]["loss"])
 
-            self._run("train", lambda needs: Batcher(needs, self._columns).for_training(data, steps, passes), note)
+            def batches(needs: Signature) -> Iterator[Batch]:
+                for batch in self._position.batches(Batcher(needs, self._example), data, resumed, steps, passes):
+                    self._edits.check_rates(rates)
+                    yield batch
+
+            self._run("train", batches, note, *flags)
         return records
 
     def evaluate(self, data: Data, *, progress: bool = True) -> Record:
@@ -119,9 +156,19 @@ class Trainer:
             saved = safetensors.torch.load_file(file)
             return {name: saved[name].to(dtype, copy=True) for name, dtype in self._dtypes.items()}
 
+    def save_pretrained(self, folder: Folder, **options: Any) -> None:
+        """Saves the weights as they are now, in the types that came in, by the model's own `save_pretrained`."""
+        model: Any = self._recipe.model
+        if not hasattr(model, "save_pretrained"):
+            raise Error(f"a {type(model).__name__} has no save_pretrained; save the trainer's state_dict() instead")
+        state, tied = self.state_dict(), dict[int, torch.Tensor]()
+        for name, tensor in model.state_dict(keep_vars=True).items():
+            state[name] = tied.setdefault(id(tensor), state[name])
+        model.save_pretrained(folder, state_dict=state, **options)
+
     def report(self) -> dict[str, Any]:
         """What each device computes, sends and holds: the result of `epl-translate --report=json`."""
-        parallel, _ = programs.parallelize(self._open_folder() / MODEL, self._devices)
+        parallel, _ = programs.parallelize(self._open_folder() / MODEL, self._recipe.devices)
         done = programs.run_tool("epl-translate", parallel, f"--target={self._target}", "--report=json")
         return dict(json.loads(done.stdout))
 
@@ -140,15 +187,33 @@ class Trainer:
             raise Error("the trainer is closed")
         return self._folder
 
+    def _variant_for(self, batch: object) -> Path | None:
+        """The folder of a program over the same state, if this batch's labels have another form than training's."""
+        if (columns := self._example.other_form(batch)) is None:
+            return None
+        key = repr([(each.shape, each.dtype) for each in columns.values()])
+        if key not in self._variants:
+            self._edits.check()
+            folder = self._open_folder() / f"variant{len(self._variants)}"
+            self._recipe.build(folder, columns)
+            self._variants[key] = folder
+        return self._variants[key]
+
     def _run_pass(self, command: str, data: Data, progress: bool, on_record: Callable[[Record], None]) -> Stream:
-        with closing(Progress("batch", _length(data), progress)) as shown:
+        length, first = length_of(data), data
+        if not isinstance(data, Mapping):
+            rest = iter(data)
+            opening = list(itertools.islice(rest, 1))
+            first, data = next(iter(opening), ()), itertools.chain(opening, rest)  # type: ignore[assignment]
+        folder = self._variant_for(first) if command == "evaluate" else None
+        with closing(Progress("batch", length, progress)) as shown:
 
             def batches(needs: Signature) -> Iterator[Batch]:
-                for number, batch in enumerate(Batcher(needs, self._columns).every_example(data), 1):
+                for number, batch in enumerate(Batcher(needs, self._example).every_example(data), 1):
                     yield batch
                     shown.update(number)
 
-            return self._run(command, batches, on_record)
+            return self._run(command, batches, on_record, variant=folder)
 
     def _run(
         self,
@@ -156,9 +221,10 @@ class Trainer:
         batches: Callable[[Signature], Iterable[Batch]],
         on_record: Callable[[Record], None],
         *flags: str | Path,
+        variant: Path | None = None,
     ) -> Stream:
         words: list[str | Path] = [
-            self.executable,
+            variant / "model" if variant else self.executable,
             command,
             "--checkpoint-dir",
             self._checkpoints,
@@ -166,7 +232,7 @@ class Trainer:
             *flags,
         ]
         if (weights := self._open_folder() / WEIGHTS).exists():
-            words += ["--weights", weights]
+            words += ["--weights", weights, *([variant / WEIGHTS] if variant else [])]
         if command == "train" and self._checkpoints.is_relative_to(self._folder):
             words += ["--keep", "1"]
         return run(words, batches, on_record)
@@ -174,7 +240,7 @@ class Trainer:
 
 def compile(
     model: torch.nn.Module,
-    batch: Mapping[str, torch.Tensor],
+    batch: Mapping[str, object],
     optimizer: torch.optim.Optimizer,
     devices: int | None = None,
     target: Literal["cpu", "cuda"] = "cpu",
@@ -199,14 +265,14 @@ def compile(
     has_spec = config["cluster.spec"] or os.getenv("EPL_CLUSTER_SPEC")
     if target == "cuda" and config["auto.auto_parallel"] == "true" and not has_spec:
         raise ConfigError("auto.auto_parallel would plan for this machine's CPU; set cluster.spec, such as to 'h100x8'")
+    kept = programs.default_cache() if cache is True else Path(cache) if cache else None
+    options = [f"--target={target}", *([f"--arch={arch}"] if arch else [])]
+    recipe = _Recipe(model, batch, optimizer, clip_norm, lr_scheduler, schedule_steps, config, devices, options, kept)
     scratch = tempfile.TemporaryDirectory(prefix="epl-trainer-")
     try:
-        export(model, batch, optimizer, scratch.name, clip_norm, lr_scheduler, schedule_steps)
-        kept = programs.default_cache() if cache is True else Path(cache) if cache else None
-        options = [f"--target={target}", *([f"--arch={arch}"] if arch else [])]
-        programs.build(Path(scratch.name, MODEL), config, devices, options, kept)
+        recipe.build(Path(scratch.name), batch)
     except BaseException:
         scratch.cleanup()
         raise
     flags = [f"--{name}={value}" for name, value in (("seed", seed), ("threads", threads)) if value is not None]
-    return Trainer(scratch, model, batch, devices, target, checkpoint_dir, flags)
+    return Trainer(scratch, recipe, target, checkpoint_dir, flags)

@@ -1,6 +1,5 @@
 """Turns what a loader yields into the batches that a program takes."""
 
-import itertools
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -9,12 +8,13 @@ import numpy as np
 import torch
 
 from ..errors import DataError, calling_line, located
+from .examples import Example
 from .stream import Array, Batch, Column, Signature
 
 Data = Iterable[Mapping[str, object] | Sequence[object]] | Mapping[str, object]
 
 
-def _error(message: str) -> DataError:
+def data_error(message: str) -> DataError:
     return DataError(located(calling_line(), message))
 
 
@@ -27,42 +27,46 @@ def _array(where: str, given: object, column: Column) -> Array:
     except ValueError:
         array = np.asarray(None)
     if array.dtype.kind not in "fiub":
-        raise _error(f"{where} must be a tensor of numbers, not this {type(given).__name__}")
+        raise data_error(f"{where} must be a tensor of numbers, not this {type(given).__name__}")
+    if array.shape == column.shape:
+        raise data_error(
+            f"{where} has the shape {array.shape} of one example, and lacks the batch's dimension; "
+            "give batches, as a DataLoader with a batch_size does"
+        )
     if array.ndim == 0 or array.shape[1:] != column.shape:
-        raise _error(
+        raise data_error(
             f"{where} has the shape {array.shape}, but the model was compiled for examples of shape {column.shape}; "
             "pad or cut every example to that, or compile with a batch like this one"
         )
     with np.errstate(all="ignore"):
         converted = np.array(array, column.dtype, order="C")
     if column.dtype.kind != "f" and (lost := array[converted != array]).size:
-        raise _error(f"{where} holds {lost[0]}, but the model was compiled for {column.dtype}")
+        raise data_error(f"{where} holds {lost[0]}, but the model was compiled for {column.dtype}")
     return converted
 
 
 class Batcher:
-    """`names` are the keys of the example batch, which a tuple's items take in order."""
-
-    def __init__(self, signature: Signature, names: Sequence[str]) -> None:
+    def __init__(self, signature: Signature, example: Example) -> None:
         self._signature = signature
-        self._names = names
+        self._example = example
         self._warned: dict[Any, Any] = {}
 
     def _convert(self, given: object, number: int) -> Batch:
-        if isinstance(given, list | tuple) and len(given) == len(self._names):
-            given = dict(zip(self._names, given, strict=True))
+        given = self._example.named(given)
         if not isinstance(given, Mapping):
-            raise _error(
-                f"batch {number} must be a dict of {list(self._names)}, or a tuple in that order, "
+            raise data_error(
+                f"batch {number} must be a dict of {list(self._example.columns)}, or a tuple in that order, "
                 f"not this {type(given).__name__}"
             )
+        if conflict := self._example.conflict(given):
+            raise data_error(f"batch {number} {conflict}")
         inputs, size = self._signature.inputs, self._signature.batch_size
         if missing := [column.name for column in inputs if column.name not in given]:
-            raise _error(f"batch {number} lacks the column '{missing[0]}'; it has {list(given)}")
+            raise data_error(f"batch {number} lacks the column '{missing[0]}'; it has {list(given)}")
         arrays = [_array(f"'{column.name}' of batch {number}", given[column.name], column) for column in inputs]
         counts = {column.name: len(array) for column, array in zip(inputs, arrays, strict=True)}
         if len(set(counts.values())) != 1:
-            raise _error(f"the columns of batch {number} differ in their number of rows: {counts}")
+            raise data_error(f"the columns of batch {number} differ in their number of rows: {counts}")
         count = len(arrays[0])
         if not 0 < count <= size:
             raise self._wrong_size(number, count)
@@ -71,7 +75,7 @@ class Batcher:
 
     def _wrong_size(self, number: int, count: int, reason: str = "") -> DataError:
         size = self._signature.batch_size
-        return _error(
+        return data_error(
             f"batch {number} has {count} examples, but the model was compiled for {size}{reason}; "
             f"give the loader batch_size={size}, or compile with a batch of {count}"
         )
@@ -81,10 +85,11 @@ class Batcher:
         if isinstance(data, Mapping):
             size = self._signature.batch_size
             table = {name: np.asarray(each) if isinstance(each, list) else each for name, each in data.items()}
+            constants = {name: each for name, each in table.items() if not getattr(each, "shape", ())}
             table = {name: each for name, each in table.items() if getattr(each, "shape", ())}
             rows = max((len(each) for each in table.values()), default=0)  # type: ignore[arg-type]
             items = (
-                {name: each[start : start + size] for name, each in table.items()}  # type: ignore[index]
+                {name: each[start : start + size] for name, each in table.items()} | constants  # type: ignore[index]
                 for start in range(0, rows, size)
             )
         return ((number, self._convert(given, number)) for number, given in enumerate(items, 1))
@@ -96,9 +101,9 @@ class Batcher:
                 raise self._wrong_size(number, batch.examples, ", and padding would change its results")
             yield batch
         if not number:
-            raise _error("the data has no examples")
+            raise data_error("the data has no examples")
 
-    def _epoch(self, data: Data) -> Iterator[Batch]:
+    def epoch(self, data: Data) -> Iterator[Batch]:
         """Only the last batch may be short."""
         batches = self._one_pass(data)
         for number, batch in batches:
@@ -110,20 +115,3 @@ class Batcher:
                 place = calling_line()
                 message = f"each epoch leaves out its last {batch.examples} examples, too few for a batch"
                 warnings.warn_explicit(message, UserWarning, place.file, place.line, registry=self._warned)
-
-    def for_training(self, data: Data, steps: int | None, epochs: int) -> Iterator[Batch]:
-        """With `steps`, it passes over the data as often as that takes, and reads no batch beyond."""
-        done = 0
-        for epoch in range(epochs) if steps is None else itertools.count():
-            if done == steps:
-                return
-            before = done
-            for batch in itertools.islice(self._epoch(data), None if steps is None else steps - done):
-                done += 1
-                yield batch
-            if done == before:
-                raise _error(
-                    f"the data ran out after {done} steps; an iterator serves one pass, so give a DataLoader or a list"
-                    if epoch
-                    else "the data has no examples"
-                )

@@ -7,7 +7,7 @@ import torch
 
 import epl
 from support.interpreter import interpret, section
-from support.tools import differentiate
+from support.tools import differentiate, parallelize
 
 
 class Job(torch.nn.Module):
@@ -34,10 +34,13 @@ def export(model, folder, batch=None, optimizer=None, **options):
     return (folder / "model.mlir").read_text()
 
 
-def run(folder, batch, function="train", **options):
+def run(folder, batch, function="train", parallel=False, **options):
     """Interprets an exported model: whole training steps, or the evaluation."""
     source = folder / "model.mlir"
-    module = differentiate(source, folder / "global.mlir") if function == "train" else source
+    if parallel:
+        module = parallelize(source, folder / "local.mlir")
+    else:
+        module = differentiate(source, folder / "global.mlir") if function == "train" else source
     data = {name: column.numpy() for name, column in batch.items()}
     return interpret(module, folder / "weights.safetensors", data, function, **options)
 

@@ -4,7 +4,6 @@ import inspect
 
 import pytest
 import torch
-import torch.nn.functional as F
 from small_jobs import Job, export, sgd
 from torch import nn
 
@@ -37,21 +36,11 @@ def test_unsupported_operations_are_reported_together(tmp_path):
 
 
 def branch(y):
-    return y if y.sum() > 0 else -y
-
-
-def autocast(y):
-    with torch.autocast("cpu", torch.bfloat16):
-        return y.exp()
+    return y if torch.rand(3).sum() > 1.5 else -y
 
 
 def masked_assignment(y):
     return y.index_put((y > 0,), y[0])
-
-
-def hooked(y):
-    y.register_hook(torch.neg)
-    return y
 
 
 def write_through_windows(y):
@@ -60,18 +49,15 @@ def write_through_windows(y):
 
 
 BAD_CODE = {
-    "branch": (branch, "control flow or a shape depends on the data"),
+    "branch": (branch, "a branch depends on a random number"),
     "mask": (lambda y: y[y > 0].exp(), "index.Tensor is not supported: a shape or a Python number depends on the data"),
-    "item": (lambda y: y * y.max().item(), "a shape or a Python number depends on the data"),
-    "float64": (lambda y: y.double().exp().float(), "it computes in torch.float64; use float32"),
-    "autocast": (autocast, "torch.autocast is not supported; set amp.level instead"),
+    "size": (lambda y: y[: int(y.argmax())], "depends on the data"),
+    "complex": (lambda y: y.cfloat().exp().abs(), "it computes in torch.complex64; use float32"),
     "masked_assignment": (masked_assignment, "a mask can only assign one value"),
-    "frequency": (lambda y: F.embedding(y.long(), y, scale_grad_by_freq=True), "scale_grad_by_freq must be False"),
     "wide_range": (lambda y: y * torch.randint(2**30, ()), "at most 2**24 integers"),
     "indirect": (lambda y: y[:3].matrix_exp(), "matrix_exp.default is not supported: it needs aten.linalg_matrix_exp"),
     "empty": (lambda y: y[:, :0].prod(1), "an empty tensor is not supported here"),
     "in_place": (write_through_windows, "aten.i0_.default is not supported"),
-    "hook": (hooked, "a gradient hook cannot be exported"),
     "mistake": (lambda y: y.view(5, 5), "cannot capture the training graph: RuntimeError: shape '[5, 5]' is invalid"),
 }
 
@@ -96,12 +82,6 @@ class Hidden(nn.Linear):
         pass
 
 
-def with_backward_hook():
-    model = Job()
-    model.dense.register_full_backward_hook(lambda *arguments: None)
-    return model
-
-
 def sharing_memory():
     model = Job()
     model.twin = nn.Parameter(model.dense.weight.data)
@@ -123,13 +103,12 @@ BAD_MODELS = {
     "the buffer 'queue' changes from torch.float32 (1, 4) to torch.float32 (7, 4)": lambda: Job(
         growing, queue=nn.Buffer(torch.ones(1, 4))
     ),
-    "'dense.weight' is torch.float16, but weights must be float32": lambda: Job().half(),
+    "'dense.weight' is torch.float64, but weights must be float32": lambda: Job().double(),
     "'none' is empty": lambda: Job(none=nn.Parameter(torch.zeros(0))),
     "'lazy.weight' has no shape yet": lambda: Job(lazy=nn.LazyLinear(2)),
     "'extra._extra_state' is a str, not a tensor": lambda: Job(extra=ExtraState()),
     "'hidden.weight' is missing from state_dict()": lambda: Job(hidden=Hidden(1, 1)),
     "'other.weight' is on the meta device but 'dense.weight' is not": lambda: Job(other=nn.Linear(1, 1, device="meta")),
-    "'dense' has a gradient hook": with_backward_hook,
     "'twin' and 'dense.weight' share memory": sharing_memory,
     "forward changes 'dense.weight', which the optimizer also trains": lambda: Job(clipping_in_forward),
     "must return the loss or a mapping with 'loss', not a tuple": lambda: Job(lambda self, x: (x.sum(), x)),

@@ -67,5 +67,5 @@ def test_skipping_layers_at_a_rate_of_zero_is_no_branch(tmp_path):
         return Job(lambda self, x: (x if torch.rand([]) < rate else self.dense(x)).sum())
 
     assert "nn.contract" in export(skipping(0.0), tmp_path)
-    with pytest.raises(epl.ExportError, match="control flow"):
+    with pytest.raises(epl.ExportError, match="a branch depends on a random number"):
         export(skipping(0.1), tmp_path)

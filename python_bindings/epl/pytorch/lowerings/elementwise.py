@@ -7,6 +7,7 @@ from functools import partial
 from ...graph.arithmetic import Operand, add, binary, cast, compare, detach, div, mul, select, sub, unary
 from ...graph.value import Scalar, Type, Value
 from .registry import lowers
+from .remainders import floor_quotient, remainder
 
 
 def _promoted(name: str, out: Type, a: Operand, b: Operand) -> Value:
@@ -39,6 +40,14 @@ def _trunc(x: Value) -> Value:
     return select(compare("lt", x, 0), _ceil(x), unary("floor", x))
 
 
+def _logarithm(base: int, x: Value) -> Value:
+    """Exact at the powers of the base, so that `floor` and `ceil` of it are."""
+    quotient = div(unary("log", x), math.log(base))
+    whole = unary("round", detach(quotient))
+    is_power = binary("and", compare("eq", binary("pow", base, whole), x), compare("lt", unary("abs", whole), math.inf))
+    return add(quotient, select(is_power, sub(whole, detach(quotient)), 0))
+
+
 def _register_families() -> None:
     for name in ("neg", "abs", "tanh", "sigmoid", "erf", "sin", "cos", "exp", "expm1", "log", "log1p", "sqrt"):
         lowers(name)(partial(_unary, name))
@@ -62,13 +71,12 @@ def _register_families() -> None:
         "reciprocal": lambda x: div(1, x),
         "rsqrt": lambda x: div(1, unary("sqrt", x)),
         "exp2": lambda x: binary("pow", 2, x),
-        "log2": lambda x: div(unary("log", x), math.log(2)),
-        "log10": lambda x: div(unary("log", x), math.log(10)),
+        "log2": partial(_logarithm, 2),
+        "log10": partial(_logarithm, 10),
         "tan": lambda x: div(unary("sin", x), unary("cos", x)),
         "sinh": lambda x: mul(sub(unary("expm1", x), unary("expm1", unary("neg", x))), 0.5),
         "cosh": lambda x: mul(add(unary("exp", x), unary("exp", unary("neg", x))), 0.5),
         "atanh": lambda x: mul(sub(unary("log1p", x), unary("log1p", unary("neg", x))), 0.5),
-        "erfc": lambda x: sub(1, unary("erf", x)),
         "isnan": lambda x: compare("ne", x, x),
         "isinf": lambda x: compare("eq", unary("abs", x), math.inf),
         "isfinite": lambda x: compare("lt", unary("abs", x), math.inf),
@@ -106,7 +114,7 @@ def divide(out: Type, a: Operand, b: Operand, rounding: str | None = None) -> Va
     a, b = cast(a, out.element), cast(b, out.element)
     quotient = div(a, b)
     if out.element == "f32" and rounding:
-        return unary("floor", quotient) if rounding == "floor" else _trunc(quotient)
+        return floor_quotient(a, b) if rounding == "floor" else _trunc(quotient)
     return sub(quotient, cast(_rounded_up(a, b, quotient), out.element)) if rounding == "floor" else quotient
 
 
@@ -114,6 +122,8 @@ lowers("floor_divide floor_divide.Scalar")(partial(divide, rounding="floor"))
 
 
 def _remainder(rounding: str, out: Type, a: Operand, b: Operand) -> Value:
+    if out.element == "f32":
+        return remainder(cast(a, "f32"), cast(b, "f32"), follows_divisor=rounding == "floor")
     return _promoted("sub", out, a, _promoted("mul", out, divide(out, a, b, rounding), b))
 
 
@@ -173,7 +183,10 @@ def _clamp(out: Type, x: Value, low: Operand | None, high: Operand | None = None
     x = cast(x, out.element)
     for predicate, bound in (("lt", low), ("gt", high)):
         if bound is not None:
-            x = select(compare(predicate, x, bound), cast(bound, out.element), x)
+            exceeds = compare(predicate, x, bound)
+            if isinstance(bound, Value) and bound.element == "f32" and bound.fill is None:
+                exceeds = binary("or", exceeds, compare("ne", bound, bound))
+            x = select(exceeds, cast(bound, out.element), x)
     return x
 
 
@@ -184,9 +197,11 @@ def _clamp_max(out: Type, x: Value, high: Operand) -> Value:
 
 @lowers("logaddexp")
 def logaddexp(out: Type, a: Value, b: Value) -> Value:
-    shift = detach(binary("max", a, b))
-    shift = select(compare("eq", unary("abs", shift), math.inf), 0, shift)
-    return add(unary("log", add(unary("exp", sub(a, shift)), unary("exp", sub(b, shift)))), shift)
+    """One comparison chooses both terms, so that a tie gives each half of the gradient."""
+    is_first = compare("gt", a, b)
+    large, small = select(is_first, a, b), select(is_first, b, a)
+    is_infinite = binary("and", compare("eq", unary("abs", large), math.inf), compare("eq", small, small))
+    return add(large, unary("log1p", unary("exp", select(is_infinite, -math.inf, sub(small, large)))))
 
 
 @lowers("round.decimals")
@@ -197,7 +212,7 @@ def _round_decimals(out: Type, x: Value, decimals: int) -> Value:
 @lowers("xlogy.Tensor")
 def _xlogy(out: Type, x: Operand, y: Operand) -> Value:
     x, y = cast(x, "f32"), cast(y, "f32")
-    undefined = binary("and", compare("eq", x, 0), compare("le", y, 0))
+    undefined = binary("and", compare("eq", x, 0), binary("or", compare("le", y, 0), compare("eq", y, math.inf)))
     return mul(x, unary("log", select(undefined, 1, y)))
 
 

@@ -4,7 +4,22 @@ import math
 from collections.abc import Hashable, Sequence
 from functools import partial
 
-from ...graph.arithmetic import Operand, add, along, binary, cast, compare, detach, mul, select
+from ...graph.arithmetic import (
+    Operand,
+    add,
+    along,
+    binary,
+    cast,
+    compare,
+    detach,
+    div,
+    mul,
+    reduce,
+    select,
+    sub,
+    unary,
+    with_gradient_of,
+)
 from ...graph.einsum import Term, arrange
 from ...graph.shapes import common_shape, expand, gather, move_axis, reshape, resized, slice_axis, unbroadcast
 from ...graph.value import Scalar, Type, Value, splat
@@ -118,14 +133,40 @@ def _index_select(out: Type, x: Value, dim: int, index: Value) -> Value:
     return reshape(_take(reshape(x, x.shape or (1,)), reshape(index, [index.size]), axis_of(x, dim)), out.shape)
 
 
+def _counts(index: Value, size: int) -> Value:
+    return add_into(splat(0, [size], "f32"), partial(_take, index=index, axis=0), cast(1, "f32"))
+
+
 @lowers("embedding")
 def embedding(out: Type, table: Value, index: Value, padding: int, by_frequency: bool, sparse: bool) -> Value:
-    if by_frequency:
-        raise Unsupported("scale_grad_by_freq must be False")
     rows = _take(table, index, 0)
+    if by_frequency and table.node.differentiable:
+        shares = div(1, reshape(_take(_counts(index, table.shape[0]), index, 0), (*index.shape, 1)))
+        rows = with_gradient_of(mul(rows, shares), rows)
     if padding < 0 or not table.node.differentiable:
         return rows
     return select(reshape(compare("eq", index, padding), (*index.shape, 1)), detach(rows), rows)
+
+
+@lowers("embedding_renorm")
+def _embedding_renorm(out: Type, table: Value, index: Value, limit: float, order: float) -> Value:
+    sizes = unary("abs", table)
+    if math.isinf(order):
+        norms = reduce("max", sizes, [1])
+    else:
+        norms = binary("pow", reduce("sum", binary("pow", sizes, order), [1]), 1 / order)
+    shrinks = binary("and", compare("gt", _counts(index, table.shape[0]), 0), compare("gt", norms, limit))
+    return mul(table, along(select(shrinks, div(limit, add(norms, 1e-7)), 1.0), 0, 2))
+
+
+@lowers("histc")
+def _histc(out: Type, x: Value, bins: int, low: Scalar, high: Scalar) -> Value:
+    if low == high:
+        raise Unsupported("it needs a min and a max")
+    x = detach(cast(x, "f32"))
+    inside = binary("and", compare("ge", x, low), compare("le", x, high))
+    index = binary("min", cast(div(mul(sub(select(inside, x, low), low), bins), high - low), "i64"), bins - 1)
+    return add_into(splat(0, [bins], "f32"), partial(_take, index=index, axis=0), cast(inside, "f32"))
 
 
 def crop(x: Value, shape: Sequence[int], but: int | None = None) -> Value:
@@ -138,6 +179,9 @@ def take_along(x: Value, index: Value, dim: int) -> Value:
     """`torch.gather`: every other dimension is a batch."""
     axis = axis_of(x, dim)
     places = reshape(index, index.shape or (1,))
+    if x.rank and (found := _as_slice(places, x.shape[axis])) and found[0] == axis:
+        run = found[1]
+        return slice_axis(crop(x, places.shape, but=axis), axis, run.start, len(run), run.step)
     table = move_axis(crop(reshape(x, x.shape or (1,)), places.shape, but=axis), axis, -1)
     taken = gather(table, move_axis(places, axis, -1), table.rank - 1, table.rank - 1)
     return reshape(move_axis(taken, -1, axis), index.shape)

@@ -25,8 +25,8 @@ def _reduce(kind: str, out: Type, x: Value, dims: Dims = None, keep: bool = Fals
 
 lowers("sum sum.dim_IntList prims.sum")(partial(_reduce, "sum"))
 lowers("mean mean.dim")(partial(_reduce, "mean"))
-lowers("max amax any any.dim any.dims")(partial(_reduce, "max"))
-lowers("min amin all all.dim all.dims")(partial(_reduce, "min"))
+lowers("max amax any any.dim any.dims _is_any_true")(partial(_reduce, "max"))
+lowers("min amin all all.dim all.dims _is_all_true")(partial(_reduce, "min"))
 
 
 def _position_of(kind: str, x: Value, axis: int) -> Value:

@@ -13,7 +13,7 @@ def _is_finite(x: Value) -> Value:
     return compare("lt", unary("abs", x), math.inf)
 
 
-def _with_slopes(result: Value, *slopes: tuple[Value, Value]) -> Value:
+def with_slopes(result: Value, *slopes: tuple[Value, Value]) -> Value:
     """Gives `result` these derivatives, each a variable and the slope along it. An infinite slope counts as 0."""
     result = detach(result)
     for x, slope in slopes:
@@ -56,7 +56,7 @@ def _angle(y: Value, x: Value) -> Value:
 def _atan2(out: Type, y: Value, x: Value) -> Value:
     y, x = cast(y, "f32"), cast(x, "f32")
     square = add(mul(x, x), mul(y, y))
-    return _with_slopes(_angle(y, x), (y, div(x, square)), (x, div(unary("neg", y), square)))
+    return with_slopes(_angle(y, x), (y, div(x, square)), (x, div(unary("neg", y), square)))
 
 
 lowers("atan")(lambda out, x: _atan2(out, x, cast(1, "f32")))
@@ -65,7 +65,7 @@ lowers("atan")(lambda out, x: _atan2(out, x, cast(1, "f32")))
 def _arc(of_sine: bool, out: Type, x: Value) -> Value:
     x = cast(x, "f32")
     other = unary("sqrt", mul(sub(1, x), add(x, 1)))
-    return _with_slopes(_angle(x, other) if of_sine else _angle(other, x), (x, div(1 if of_sine else -1, other)))
+    return with_slopes(_angle(x, other) if of_sine else _angle(other, x), (x, div(1 if of_sine else -1, other)))
 
 
 lowers("asin")(partial(_arc, True))
@@ -84,7 +84,7 @@ def _asinh(out: Type, x: Value) -> Value:
     x = cast(x, "f32")
     size, root = unary("abs", x), unary("sqrt", add(mul(x, x), 1))
     near = unary("log1p", add(size, div(mul(x, x), add(root, 1))))
-    return _with_slopes(
+    return with_slopes(
         _with_sign_of(x, select(compare("gt", size, _LARGE), _log_of_twice(size), near)), (x, div(1, root))
     )
 
@@ -94,7 +94,8 @@ def _acosh(out: Type, x: Value) -> Value:
     x = cast(x, "f32")
     root = unary("sqrt", mul(sub(x, 1), add(x, 1)))
     near = unary("log1p", add(sub(x, 1), root))
-    return _with_slopes(select(compare("gt", x, _LARGE), _log_of_twice(x), near), (x, div(1, root)))
+    result = select(compare("gt", x, _LARGE), _log_of_twice(x), select(compare("lt", x, 1), math.nan, near))
+    return with_slopes(result, (x, div(1, root)))
 
 
 @lowers("hypot")
@@ -102,7 +103,32 @@ def _hypot(out: Type, a: Value, b: Value) -> Value:
     large = binary("max", unary("abs", a), unary("abs", b))
     unit = select(binary("and", compare("gt", large, 0), _is_finite(large)), large, 1)
     length = mul(unary("sqrt", add(binary("pow", div(a, unit), 2), binary("pow", div(b, unit), 2))), unit)
-    return _with_slopes(length, (a, div(a, length)), (b, div(b, length)))
+    is_infinite = binary("or", compare("eq", unary("abs", a), math.inf), compare("eq", unary("abs", b), math.inf))
+    return with_slopes(select(is_infinite, math.inf, length), (a, div(a, length)), (b, div(b, length)))
+
+
+# Of log(erfc(z) / t) + z * z in t = 1 / (1 + z / 2), from Press and others' Numerical Recipes; within 1.2e-7.
+_ERFC = (
+    -1.26551223, 1.00002368, 0.37409196, 0.09678418, -0.18628806,
+    0.27886807, -1.13520398, 1.48851587, -0.82215223, 0.17087277,
+)  # fmt: skip
+
+
+@lowers("erfc")
+def _erfc(out: Type, x: Value) -> Value:
+    """`1 - erf(x)` has no digits left beyond 4."""
+    x = cast(x, "f32")
+    t, bell = div(1, add(mul(x, 0.5), 1)), unary("exp", unary("neg", mul(x, x)))
+    tail = mul(mul(t, bell), unary("exp", _polynomial(t, _ERFC)))
+    result = select(compare("gt", x, 0.5), tail, sub(1, unary("erf", x)))
+    return with_slopes(result, (x, mul(bell, -2 / math.sqrt(math.pi))))
+
+
+@lowers("sinc")
+def _sinc(out: Type, x: Value) -> Value:
+    is_zero = compare("eq", x, 0)
+    angle = mul(select(is_zero, 1.0, x), math.pi)
+    return select(is_zero, 1.0, div(unary("sin", angle), angle))
 
 
 @lowers("signbit")
@@ -143,7 +169,8 @@ def _digamma(out: Type, x: Value) -> Value:
     for step in range(_SHIFT):
         result = sub(result, div(1, add(z, step)))
     reflected = sub(result, div(mul(unary("cos", angle), math.pi), unary("sin", angle)))
-    return _with_slopes(select(negative, reflected, result), (x, _trigamma(x)))
+    reflected = select(compare("eq", angle, 0), math.nan, reflected)
+    return with_slopes(select(negative, reflected, result), (x, _trigamma(x)))
 
 
 @lowers("lgamma")
@@ -156,7 +183,8 @@ def _lgamma(out: Type, x: Value) -> Value:
     for step in range(_SHIFT):
         result = sub(result, unary("log", add(z, step)))
     reflected = sub(unary("log", div(math.pi, unary("abs", unary("sin", angle)))), result)
-    return _with_slopes(select(negative, reflected, result), (x, _digamma(out, x)))
+    result = select(binary("or", compare("eq", x, 1), compare("eq", x, 2)), 0.0, select(negative, reflected, result))
+    return with_slopes(select(compare("eq", unary("abs", x), math.inf), math.inf, result), (x, _digamma(out, x)))
 
 
 def _ignoring_nan(predicate: str, out: Type, a: Value, b: Value) -> Value:
