@@ -1,8 +1,9 @@
-// The double of the CUDA driver.
+// Emulates the CUDA driver.
 
-#include "Machine.h"
+#include "Graph.h"
 #include "Ptx.h"
 
+#include <chrono>
 #include <cstring>
 #include <elf.h>
 #include <fstream>
@@ -16,9 +17,19 @@ struct CUctx_st {
 };
 
 struct CUevent_st {
+  /// Null unless it was created for timing.
+  std::shared_ptr<std::chrono::steady_clock::time_point> time;
   CUstream stream = nullptr;
+  /// Of the stream's work; or, if it was captured, its node in the graph.
   uint64_t count = 0;
+  std::shared_ptr<Graph> graph;
 };
+
+struct CUgraph_st {
+  std::shared_ptr<Graph> graph;
+};
+
+struct CUgraphExec_st : CUgraph_st {};
 
 struct CUfunc_st : ptx::Kernel {};
 
@@ -79,20 +90,25 @@ CUresult cuDriverGetVersion(int *version) {
 CUresult cuInit(unsigned flags) {
   if (flags != 0)
     return CUDA_ERROR_INVALID_VALUE;
-  isInitialised = settings().gpus > 0;
+  isInitialised = !settings().gpus.empty();
   return isInitialised ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
 }
 
 CUresult cuDeviceGetCount(int *count) {
-  return driverCall([&] { *count = settings().gpus; });
+  return driverCall([&] { *count = std::ssize(settings().gpus); });
 }
 
 CUresult cuDeviceGet(CUdevice *device, int ordinal) {
   return driverCall([&] {
-    require(ordinal >= 0 && ordinal < settings().gpus, "no GPU ", ordinal);
-    *device = ordinal;
-    trace(static_cast<char>('0' + ordinal));
+    require(ordinal >= 0 && ordinal < std::ssize(settings().gpus), "no GPU ",
+            ordinal);
+    *device = settings().gpus[ordinal];
   });
+}
+
+CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device) {
+  return driverCall(
+      [&] { *uuid = {{'G', 'P', 'U', static_cast<char>(device)}}; });
 }
 
 CUresult cuDeviceGetName(char *name, int length, CUdevice) {
@@ -110,7 +126,10 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute what, CUdevice) {
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
   static std::map<int, CUctx_st> contexts;
-  return driverCall([&] { *context = &(contexts[device] = {device}); });
+  return driverCall([&] {
+    trace(static_cast<char>('0' + device));
+    *context = &(contexts[device] = {device});
+  });
 }
 
 CUresult cuDevicePrimaryCtxRelease(CUdevice) {
@@ -200,7 +219,11 @@ CUresult cuMemcpyAsync(CUdeviceptr target, CUdeviceptr source, size_t bytes,
                   machine().contentsOf(source, bytes), bytes);
     };
     // Pageable memory is read before the call returns, and written so too.
-    if (machine().find(source) == nullptr) {
+    const Allocation *from = machine().find(source);
+    if (from != nullptr && from->isPinned() && stream->number != 0)
+      trace('U');
+    if (from == nullptr) {
+      refuseInCapture("a copy from pageable memory");
       trace('S');
       copy = [=, now = std::string(reinterpret_cast<char *>(source), bytes)] {
         std::memcpy(machine().contentsOf(target, bytes), now.data(), bytes);
@@ -233,8 +256,13 @@ CUresult cuStreamDestroy(CUstream) {
   return driverCall([] { machine().gpu(); });
 }
 
-CUresult cuEventCreate(CUevent *event, unsigned) {
-  return driverCall([&] { *event = new CUevent_st; });
+CUresult cuEventCreate(CUevent *event, unsigned flags) {
+  return driverCall([&] {
+    *event = new CUevent_st;
+    if ((flags & CU_EVENT_DISABLE_TIMING) == 0)
+      (*event)->time =
+          std::make_shared<std::chrono::steady_clock::time_point>();
+  });
 }
 
 CUresult cuEventDestroy(CUevent event) {
@@ -243,27 +271,91 @@ CUresult cuEventDestroy(CUevent event) {
 
 CUresult cuEventRecord(CUevent event, CUstream stream) {
   return driverCall([&] {
-    machine().enqueue(stream, {});
-    *event = {stream, stream->issued()};
+    if (Graph *graph = capturedGraph()) {
+      *event = {event->time, stream, graph->addEvent(stream),
+                graph->shared_from_this()};
+      return;
+    }
+    machine().enqueueNow(stream, [time = event->time] {
+      if (time)
+        *time = std::chrono::steady_clock::now();
+    });
+    *event = {event->time, stream, stream->issued()};
   });
 }
 
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
   return driverCall([&] {
     require(event->stream != nullptr, "a wait for an event never recorded");
-    if (settings().fault !=
+    require(event->graph.get() == capturedGraph(),
+            "a wait for an event crosses the bounds of a capture");
+    if (settings().fault ==
         concat("wait-", stream->number, "-", event->stream->number))
+      return;
+    if (event->graph)
+      event->graph->addWait(stream, event->count);
+    else
       machine().enqueue(stream, {{}, event->stream, event->count});
   });
 }
 
 CUresult cuEventQuery(CUevent event) {
   return driverCall([&] {
+    require(!event->graph, "a query of an event that was captured");
     if (event->stream != nullptr &&
         !machine().reach(event->stream, event->count))
       return CUDA_ERROR_NOT_READY;
     trace('S');
     return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) {
+  return driverCall([&] {
+    for (CUevent event : {start, end}) {
+      require(event->time && event->stream != nullptr && !event->graph,
+              "an event has no time");
+      if (event->stream->done < event->count)
+        return CUDA_ERROR_NOT_READY;
+    }
+    *milliseconds =
+        std::chrono::duration<float, std::milli>(*end->time - *start->time)
+            .count();
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode) {
+  return driverCall([&] { beginCapture(stream); });
+}
+
+CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
+  return driverCall([&] { *graph = new CUgraph_st{endCapture(stream)}; });
+}
+
+CUresult cuGraphDestroy(CUgraph graph) {
+  return driverCall([&] { delete graph; });
+}
+
+CUresult cuGraphInstantiate(CUgraphExec *executable, CUgraph graph,
+                            unsigned long long flags) {
+  return driverCall([&] {
+    require(flags == 0, "a graph's flags are not emulated");
+    *executable = new CUgraphExec_st{*graph};
+  });
+}
+
+CUresult cuGraphExecDestroy(CUgraphExec executable) {
+  return driverCall([&] {
+    executable->graph->clear();
+    delete executable;
+  });
+}
+
+CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
+  return driverCall([&] {
+    trace('G');
+    executable->graph->launch(stream);
   });
 }
 

@@ -1,25 +1,44 @@
 #include "Machine.h"
 
+#include "Graph.h"
+
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
+#include <numeric>
 #include <sys/mman.h>
 
 namespace emulator {
 
-static std::string variable(const char *name, const char *otherwise) {
+std::string variable(const char *name, const char *otherwise) {
   const char *value = std::getenv(name);
   return value != nullptr ? value : otherwise;
 }
 
+static std::vector<int> visibleGpus() {
+  int count = std::stoi(variable("EMULATED_GPUS", "8"));
+  std::vector<int> gpus;
+  if (const char *listed = std::getenv("CUDA_VISIBLE_DEVICES")) {
+    // The list ends at its first invalid entry.
+    std::istringstream list(listed);
+    for (int gpu = 0; list >> gpu && gpu >= 0 && gpu < count; list.ignore())
+      gpus.push_back(gpu);
+    return gpus;
+  }
+  gpus.resize(count);
+  std::iota(gpus.begin(), gpus.end(), 0);
+  return gpus;
+}
+
 const Settings &settings() {
-  static const Settings read{std::stoi(variable("EMULATED_GPUS", "8")),
-                             std::stoi(variable("EMULATED_SM", "90")),
-                             std::stoi(variable("EMULATED_DRIVER", "13000")),
-                             std::stoull(variable("EMULATED_MIB", "81920"))
-                                 << 20,
-                             variable("EMULATED_ORDER", "forward") == "reverse",
-                             variable("EMULATED_FAULT", "")};
+  static const Settings read{
+      visibleGpus(),
+      std::stoi(variable("EMULATED_SM", "90")),
+      std::stoi(variable("EMULATED_DRIVER", "13000")),
+      static_cast<uint64_t>(std::stod(variable("EMULATED_MIB", "81920")) *
+                            0x1p20),
+      variable("EMULATED_ORDER", "forward") == "reverse",
+      variable("EMULATED_FAULT", "")};
   return read;
 }
 
@@ -50,6 +69,7 @@ static std::byte *mapPages(uint64_t bytes, int protection) {
 
 uint64_t Machine::allocate(uint64_t bytes, bool pinned) {
   gpu();
+  refuseInCapture("an allocation");
   require(bytes > 0, "an allocation of 0 bytes");
   if (!pinned && bytes > freeBytes())
     return 0;
@@ -64,12 +84,19 @@ uint64_t Machine::allocate(uint64_t bytes, bool pinned) {
 
 // Work that is still queued and uses the memory will fail.
 void Machine::release(uint64_t address, bool pinned) {
+  refuseInCapture("freeing memory");
   auto entry = allocations.extract(address);
   require(!entry.empty() && entry.mapped().isPinned() == pinned,
           "freeing what was not allocated that way");
   usedBytes -= pinned ? 0 : entry.mapped().bytes;
   mprotect(entry.mapped().contents, entry.mapped().bytes, PROT_NONE);
   madvise(entry.mapped().contents, entry.mapped().bytes, MADV_DONTNEED);
+}
+
+void Machine::reserve(int64_t bytes) {
+  require(std::cmp_less_equal(bytes, freeBytes()), "the GPU has no ", bytes,
+          " bytes left for a library");
+  usedBytes += bytes;
 }
 
 const Allocation *Machine::find(uint64_t address) const {
@@ -95,11 +122,18 @@ CUstream Machine::newStream() {
   return &streams.emplace_back(CUstream_st{streams.size()});
 }
 
-void Machine::enqueue(CUstream stream, CUstream_st::Work work) {
+void Machine::issue(CUstream stream, std::function<CUstream_st::Work()> make) {
   gpu();
   require(failure.empty(), "after: ", failure);
   require(stream != nullptr, "work on the default stream");
-  stream->queue.push_back(std::move(work));
+  if (Graph *graph = capturedGraph())
+    graph->addWork(stream, std::move(make));
+  else
+    stream->queue.push_back(make());
+}
+
+void Machine::enqueue(CUstream stream, CUstream_st::Work work) {
+  issue(stream, [work = std::move(work)] { return work; });
 }
 
 void Machine::enqueueNow(CUstream stream, std::function<void()> work) {
@@ -136,6 +170,7 @@ bool Machine::pursue(CUstream stream, uint64_t count, bool othersFirst) {
 }
 
 bool Machine::reach(CUstream stream, uint64_t count) {
+  refuseInCapture("waiting for the GPU");
   require(failure.empty(), "after: ", failure);
   try {
     if (pursue(stream, count, settings().reversed))

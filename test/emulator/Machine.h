@@ -69,7 +69,9 @@ Status guarded(Status refusal, Body body) {
 }
 
 struct Settings {
-  int gpus, arch, driverVersion;
+  /// The GPUs that CUDA_VISIBLE_DEVICES leaves.
+  std::vector<int> gpus;
+  int arch, driverVersion;
   uint64_t memoryBytes;
   /// Threads and blocks run from the last, and other streams get ahead of the
   /// one that the host waits for.
@@ -78,6 +80,8 @@ struct Settings {
   std::string fault;
 };
 const Settings &settings();
+
+std::string variable(const char *name, const char *otherwise);
 
 /// Appends a letter to this rank's trace, if there is one.
 void trace(char letter);
@@ -101,6 +105,8 @@ public:
   /// Full of NaNs. Zero if the memory is used up.
   uint64_t allocate(uint64_t bytes, bool pinned);
   void release(uint64_t address, bool pinned);
+  /// Memory that a library takes for itself, or gives back.
+  void reserve(int64_t bytes);
   uint64_t freeBytes() const { return settings().memoryBytes - usedBytes; }
   /// Null for memory that the GPU cannot reach.
   const Allocation *find(uint64_t address) const;
@@ -111,6 +117,9 @@ public:
   }
 
   CUstream newStream();
+  /// `make` is called at once, or for each launch of the graph that captures
+  /// it.
+  void issue(CUstream stream, std::function<CUstream_st::Work()> make);
   void enqueue(CUstream stream, CUstream_st::Work work);
   void enqueueNow(CUstream stream, std::function<void()> work);
   /// Tries to finish the first `count` pieces of a stream's work. After a

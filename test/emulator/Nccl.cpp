@@ -1,104 +1,18 @@
-// The double of NCCL. Messages between processes are files in the temporary
-// folder. Nothing is buffered: a send holds its stream until it is received,
-// and a collective until every member has started it. Where the members
-// disagree, and NCCL would hang or give wrong sums, this reports an
+// Emulates NCCL's transfers. Nothing is buffered: a send holds its stream until
+// it is received, and a collective until every member has started it. Where the
+// members disagree, and NCCL would hang or give wrong sums, this reports an
 // asynchronous error.
 
 #include "Floats.h"
-#include "Machine.h"
-
-#include <nccl.h>
+#include "Graph.h"
+#include "NcclMember.h"
 
 #include <algorithm>
-#include <filesystem>
-#include <fstream>
-#include <optional>
-#include <random>
-#include <set>
-#include <unistd.h>
 
 using namespace emulator;
 namespace fs = std::filesystem;
 
-namespace {
-
-std::string lastError;
-
-struct Member {
-  fs::path fileOf(const std::string &subject, int from, int to) const {
-    return concat(prefix, "-", subject, "-", from, "-", to);
-  }
-
-  void post(const std::string &subject, int to, const std::string &signature,
-            std::string_view data) const {
-    fs::path file = fileOf(subject, rank, to), part = file.string() + ".part";
-    std::ofstream(part, std::ios::binary) << signature << '\n' << data;
-    fs::rename(part, file);
-  }
-
-  /// None if it has not come, or if its sender meant something else.
-  std::optional<std::string> take(const std::string &subject, int from,
-                                  const std::string &signature) {
-    std::ifstream file(fileOf(subject, from, rank), std::ios::binary);
-    std::string theirs;
-    if (!std::getline(file, theirs))
-      return std::nullopt;
-    if (theirs != signature) {
-      lastError = concat("rank ", rank, " started ", signature, ", but rank ",
-                         from, " started ", theirs);
-      state = ncclInvalidUsage;
-      return std::nullopt;
-    }
-    std::ostringstream data;
-    data << file.rdbuf();
-    fs::remove(fileOf(subject, from, rank));
-    return data.str();
-  }
-
-  /// Holds the host until these peers have called it too.
-  std::vector<std::string> meet(const std::string &subject,
-                                const std::set<int> &peers,
-                                const std::string &data) {
-    std::string signature = concat("a group of ", size);
-    for (int peer : peers)
-      post(subject, peer, signature, data);
-    std::vector<std::string> answers;
-    for (int peer : peers) {
-      std::optional<std::string> answer;
-      for (int tries = 0; !(answer = take(subject, peer, signature)); ++tries) {
-        require(state == ncclSuccess, lastError);
-        require(tries < 120'000, "rank ", peer, " never came to ", subject);
-        usleep(1000);
-      }
-      answers.push_back(*answer);
-    }
-    return answers;
-  }
-
-  std::set<int> everyone() const {
-    std::set<int> all;
-    for (int peer = 0; peer < size; ++peer)
-      all.insert(peer);
-    return all;
-  }
-
-  std::string prefix;
-  int rank, size;
-  ncclResult_t state = ncclSuccess;
-  bool isAborted = false;
-  int collectives = 0, unfinished = 0;
-  /// By peer.
-  std::map<int, int> sends, receives;
-  std::set<int> connected;
-};
-
-} // namespace
-
 // NOLINTBEGIN(readability-identifier-naming)
-
-struct ncclComm {
-  std::shared_ptr<Member> member;
-};
 
 namespace {
 
@@ -161,25 +75,51 @@ uint64_t checked(const void *buffer, size_t count, ncclDataType_t type) {
   return address;
 }
 
+/// False while it waits for another process.
+using Attempt = std::function<bool()>;
+
+/// The transfers that have not finished, in the order of their launches.
+std::deque<std::shared_ptr<std::shared_ptr<Member>>> launched;
+
+/// Each transfer waits for all earlier ones, of any communicator, as NCCL's
+/// implicit order may. So ranks that launch in different orders hang.
+CUstream_st::Work inLaunchOrder(const std::shared_ptr<Member> &member,
+                                Attempt attempt) {
+  std::erase_if(launched, [](const auto &each) { return (*each)->isAborted; });
+  require(launched.empty() || *launched.back() == member ||
+              variable("NCCL_LAUNCH_ORDER_IMPLICIT", "0") == "1",
+          "two communicators run at once without NCCL_LAUNCH_ORDER_IMPLICIT=1");
+  ++member->unfinished;
+  launched.push_back(std::make_shared<std::shared_ptr<Member>>(member));
+  return {[member, turn = launched.back(), attempt = std::move(attempt)] {
+    if (member->isAborted)
+      return true;
+    if (launched.front() != turn || !attempt())
+      return false;
+    launched.pop_front();
+    --member->unfinished;
+    return true;
+  }};
+}
+
+/// `start` is called for each launch, of which a graph makes many.
 void enqueue(const std::shared_ptr<Member> &member, CUstream stream,
-             std::function<bool()> attempt) {
+             std::function<Attempt()> start) {
   trace('N');
   while (settings().fault == "full-queue")
     pause();
-  ++member->unfinished;
-  machine().enqueue(stream, {[member, attempt = std::move(attempt)] {
-                      if (!member->isAborted && !attempt())
-                        return false;
-                      --member->unfinished;
-                      return true;
-                    }});
+  machine().issue(stream,
+                  [member, start = std::move(start), held = member->inGraphs] {
+                    return inLaunchOrder(member, start());
+                  });
 }
 
 enum class Collective : uint8_t { AllReduce, AllGather, ReduceScatter };
 
-void startCollective(Collective kind, const void *from, void *to, size_t count,
-                     ncclDataType_t type, ncclRedOp_t operation,
-                     ncclComm_t communicator, CUstream stream) {
+ncclResult_t startCollective(Collective kind, const void *from, void *to,
+                             size_t count, ncclDataType_t type,
+                             ncclRedOp_t operation, ncclComm_t communicator,
+                             CUstream stream) {
   std::shared_ptr<Member> member = communicator->member;
   require(operation == ncclSum || operation == ncclMax || operation == ncclMin,
           "reduction ", operation, " is not emulated");
@@ -195,15 +135,14 @@ void startCollective(Collective kind, const void *from, void *to, size_t count,
               target + bytes * targetParts <= source,
           "a collective's buffers overlap, but not in place");
 
-  std::string subject = concat("collective", member->collectives++);
   std::string signature = concat(
       gathers ? "an all-gather"
               : (scatters ? "a reduce-scatter" : "an all-reduce"),
       " of ", count, " elements of type ", type, " by operation ", operation);
   std::vector<std::string> parts;
-  enqueue(member, stream, [=, isPosted = false]() mutable {
+  auto attempt = [=, isPosted = false](const std::string &subject) mutable {
     if (member->rank == 1 && settings().fault == "network-error") {
-      lastError = "the emulated network has failed";
+      lastNcclError = "the emulated network has failed";
       member->state = ncclRemoteError;
     }
     if (member->state != ncclSuccess ||
@@ -228,6 +167,12 @@ void startCollective(Collective kind, const void *from, void *to, size_t count,
     }
     storeAt(target, parts.front());
     return true;
+  };
+  return member->perform([=] {
+    enqueue(member, stream, [=] {
+      return std::bind_front(attempt,
+                             concat("collective", member->collectives++));
+    });
   });
 }
 
@@ -251,7 +196,7 @@ struct Message {
   bool isSend;
   int peer;
   uint64_t address, bytes;
-  std::string subject, signature;
+  std::string signature, subject;
   bool isPosted = false, isDone = false;
 };
 
@@ -259,27 +204,39 @@ int groupDepth = 0;
 std::vector<Message> group;
 
 /// The messages of a group move together; any others, one after another.
-void startGroup() {
+ncclResult_t startGroup() {
   std::vector<Message> messages = std::exchange(group, {});
   if (messages.empty())
-    return;
+    return ncclSuccess;
   std::shared_ptr<Member> member = messages.front().member;
   CUstream stream = messages.front().stream;
-  std::set<int> strangers;
-  for (const Message &message : messages) {
+  for (const Message &message : messages)
     require(message.member == member && message.stream == stream,
             "a group of several communicators or streams is not emulated");
-    if (member->connected.insert(message.peer).second)
-      strangers.insert(message.peer);
-  }
-  if (!strangers.empty())
-    trace('S');
-  member->meet("connect", strangers, "");
-  enqueue(member, stream, [messages = std::move(messages)]() mutable {
-    bool allDone = true;
-    for (Message &message : messages)
-      allDone &= message.attempt();
-    return allDone;
+  auto start = [=] {
+    std::vector<Message> numbered = messages;
+    for (Message &each : numbered)
+      each.subject =
+          concat("message",
+                 (each.isSend ? member->sends : member->receives)[each.peer]++);
+    return [numbered]() mutable {
+      bool allDone = true;
+      for (Message &message : numbered)
+        allDone &= message.attempt();
+      return allDone;
+    };
+  };
+  return member->perform([=] {
+    std::set<int> strangers;
+    for (const Message &message : messages)
+      if (member->connected.insert(message.peer).second)
+        strangers.insert(message.peer);
+    if (!strangers.empty()) {
+      refuseInCapture("connecting two ranks");
+      trace('S');
+    }
+    member->meet("connect", strangers, "");
+    enqueue(member, stream, start);
   });
 }
 
@@ -292,73 +249,19 @@ ncclResult_t addMessage(bool isSend, const void *buffer, size_t count,
     group.push_back(
         {communicator->member, stream, isSend, peer,
          checked(buffer, count, type), count * widthOf(type),
-         concat("message", (isSend ? member.sends : member.receives)[peer]++),
          concat("a message of ", count, " elements of type ", type)});
-    if (groupDepth == 0)
-      startGroup();
+    return groupDepth == 0 ? startGroup() : ncclSuccess;
   });
 }
 
 } // namespace
 
-const char *ncclGetErrorString(ncclResult_t result) {
-  return result == ncclRemoteError ? "remote process exited or there was a "
-                                     "network error"
-                                   : "refused by the emulator";
-}
-
-const char *ncclGetLastError(ncclComm_t) { return lastError.c_str(); }
-
-ncclResult_t ncclGetUniqueId(ncclUniqueId *id) {
-  std::snprintf(id->internal, sizeof(id->internal), "emulated-nccl-%d-%u",
-                getpid(), std::random_device()());
-  return ncclSuccess;
-}
-
-ncclResult_t ncclCommInitRank(ncclComm_t *communicator, int size,
-                              ncclUniqueId id, int rank) {
-  return guarded(ncclInvalidUsage, [&] {
-    require(std::string_view(id.internal).starts_with("emulated-nccl-"),
-            "an id did not come from ncclGetUniqueId");
-    require(rank >= 0 && rank < size, "rank ", rank, " of ", size);
-    auto member = std::make_shared<Member>(
-        (fs::temp_directory_path() / id.internal).string(), rank, size);
-    std::vector<std::string> gpus =
-        member->meet("start", member->everyone(), concat(machine().gpu()));
-    require(std::ssize(std::set(gpus.begin(), gpus.end())) == size,
-            "two ranks of a communicator have the same GPU");
-    *communicator = new ncclComm{member};
-  });
-}
-
-ncclResult_t ncclCommDestroy(ncclComm_t communicator) {
-  return guarded(ncclInvalidUsage, [&] {
-    std::unique_ptr<ncclComm> owned(communicator);
-    require(owned->member->unfinished == 0,
-            "a communicator is destroyed with transfers under way");
-    owned->member->meet("end", owned->member->everyone(), "");
-  });
-}
-
-ncclResult_t ncclCommAbort(ncclComm_t communicator) {
-  trace('X');
-  communicator->member->isAborted = true;
-  delete communicator;
-  return ncclSuccess;
-}
-
-ncclResult_t ncclCommGetAsyncError(ncclComm_t communicator,
-                                   ncclResult_t *state) {
-  *state = communicator->member->state;
-  return ncclSuccess;
-}
-
 ncclResult_t ncclAllReduce(const void *source, void *target, size_t count,
                            ncclDataType_t type, ncclRedOp_t operation,
                            ncclComm_t communicator, cudaStream_t stream) {
   return guarded(ncclInvalidArgument, [&] {
-    startCollective(Collective::AllReduce, source, target, count, type,
-                    operation, communicator, stream);
+    return startCollective(Collective::AllReduce, source, target, count, type,
+                           operation, communicator, stream);
   });
 }
 
@@ -366,8 +269,8 @@ ncclResult_t ncclAllGather(const void *source, void *target, size_t count,
                            ncclDataType_t type, ncclComm_t communicator,
                            cudaStream_t stream) {
   return guarded(ncclInvalidArgument, [&] {
-    startCollective(Collective::AllGather, source, target, count, type, ncclSum,
-                    communicator, stream);
+    return startCollective(Collective::AllGather, source, target, count, type,
+                           ncclSum, communicator, stream);
   });
 }
 
@@ -375,8 +278,8 @@ ncclResult_t ncclReduceScatter(const void *source, void *target, size_t count,
                                ncclDataType_t type, ncclRedOp_t operation,
                                ncclComm_t communicator, cudaStream_t stream) {
   return guarded(ncclInvalidArgument, [&] {
-    startCollective(Collective::ReduceScatter, source, target, count, type,
-                    operation, communicator, stream);
+    return startCollective(Collective::ReduceScatter, source, target, count,
+                           type, operation, communicator, stream);
   });
 }
 
@@ -398,8 +301,7 @@ ncclResult_t ncclGroupStart() {
 ncclResult_t ncclGroupEnd() {
   return guarded(ncclInvalidUsage, [] {
     require(groupDepth > 0, "the end of no group");
-    if (--groupDepth == 0)
-      startGroup();
+    return --groupDepth == 0 ? startGroup() : ncclSuccess;
   });
 }
 

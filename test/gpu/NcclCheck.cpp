@@ -11,7 +11,8 @@ using namespace epl::runtime;
 
 static void checkTransfers() {
   constexpr int64_t bytes = 1 << 20;
-  cuda::Gpu gpu({});
+  cuda::countGpus();
+  cuda::Gpu gpu(0);
   cuda::NcclCommunicator communicator(gpu, 0, 1, [](std::span<std::byte>) {});
   gpu.watch = [&](double seconds) {
     communicator.checkHealth();
@@ -29,7 +30,7 @@ static void checkTransfers() {
   auto attempt = [&](const char *what, std::byte *input, auto start) {
     gpu.clear(target.get(), bytes)();
     gpu.copy(input, sent.get(), bytes, gpu.compute());
-    communicator.isDone(start());
+    gpu.streamWait(gpu.compute(), start());
     gpu.copy(got.get(), target.get(), bytes, gpu.compute());
     gpu.synchronizeCompute();
     if (std::memcmp(got.get(), sent.get(), bytes) != 0)

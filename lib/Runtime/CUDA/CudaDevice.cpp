@@ -2,6 +2,9 @@
 // order; the host waits when a function ends, and to read.
 
 #include "CUDA/Code.h"
+#include "CUDA/CudaStepQueue.h"
+#include "CUDA/Environment.h"
+#include "CUDA/GpuChoice.h"
 #include "CUDA/LibraryCalls.h"
 #include "CUDA/ProcessGroups.h"
 #include "Support/Messages.h"
@@ -110,26 +113,28 @@ class CudaDevice final : public Device {
 public:
   CudaDevice(const Program &program, Network &host, double timeoutSeconds)
       : stage(program.stages[host.place().stage]),
-        code({eplManifest, eplKernels, eplConstants}), gpu(code.visibleDevices),
+        code({eplManifest, eplKernels, eplConstants}),
+        gpu(chooseGpu(program, host, code.visibleDevices)),
         handles{gpu, code.allowsTf32, code.ptxArch >= 80},
         toGpu(gpu.newUrgentStream()), toHost(gpu.newUrgentStream()),
-        staging(gpu, toGpu), gpuBytes(stage.arenaBytes - stage.hostBytes) {
+        queueContext{gpu, *this, gpu.newUrgentStream()}, staging(gpu, toGpu),
+        gpuBytes(stage.arenaBytes - stage.hostBytes) {
     gpu.load(code.imageFor(gpu.arch(), gpu.name()));
-    storeKernel = gpu.function("eplStore");
-    checkKernel = gpu.function("eplCheckIndices");
-    gpu.requireFree(gpuBytes);
     scratchBytes = measureScratch();
-    gpu.requireFree(gpuBytes + scratchBytes);
+    int64_t needed = gpuBytes + scratchBytes + maxInputBytes();
+    gpu.requireFree(needed);
+    // What NCCL takes can only be seen, so it goes first.
+    int64_t before = gpu.freeBytes();
+    groups =
+        std::make_unique<ProcessGroups>(gpu, program, host, timeoutSeconds);
+    gpu.requireFree(needed, concat(" after NCCL has taken ",
+                                   (before - gpu.freeBytes()) >> 20, " MiB"));
     arena = gpu.allocate(gpuBytes);
     scratch = gpu.allocate(scratchBytes);
-    record = gpu.allocate(sizeof(BadIndexRecord));
     hostArena = Gpu::allocatePinned(stage.hostBytes);
     landing = Gpu::allocatePinned(Staging::halfBytes);
     gpu.clear(arena.get(), gpuBytes)();
-    gpu.clear(record.get(), sizeof(BadIndexRecord))();
     std::memset(hostArena.get(), 0, stage.hostBytes);
-    groups =
-        std::make_unique<ProcessGroups>(gpu, program, host, timeoutSeconds);
   }
 
   std::byte *address(int64_t offset) override {
@@ -138,15 +143,9 @@ public:
   }
 
   void write(int64_t offset, std::span<const std::byte> bytes) override {
-    // A scalar travels in a kernel's arguments, which are copied at once.
-    if (auto size = static_cast<int32_t>(std::min<size_t>(bytes.size(), 16));
-        (size == 4 || size == 8) && offset % size == 0) {
-      StoreArguments arguments{address(offset), 0, size};
-      std::memcpy(&arguments.bits, bytes.data(), size);
-      return gpu.launch(storeKernel, 1, arguments);
-    }
+    queueContext.current = {};
     if (offset >= gpuBytes) {
-      synchronize();
+      gpu.synchronizeCompute();
       std::ranges::copy(bytes, address(offset));
       return;
     }
@@ -160,9 +159,17 @@ public:
   }
 
   void read(int64_t offset, std::span<std::byte> bytes) override {
+    for (auto [start, known] : queueContext.current) {
+      if (offset >= start &&
+          offset + std::ssize(bytes) <= start + std::ssize(known)) {
+        std::copy_n(known.begin() + (offset - start), bytes.size(),
+                    bytes.begin());
+        return;
+      }
+    }
     if (offset < gpuBytes)
       return download(address(offset), bytes);
-    synchronize();
+    gpu.synchronizeCompute();
     std::copy_n(address(offset), bytes.size(), bytes.begin());
   }
 
@@ -193,16 +200,9 @@ public:
     return std::make_unique<StepsLaunch>(std::move(call.steps));
   }
 
-  std::optional<int64_t> findBadIndex(const CheckIndicesOp &op,
-                                      int64_t offset) override {
-    checks.push_back(&op);
-    gpu.launch(
-        checkKernel, op.count,
-        CheckArguments{address(offset), op.count, op.limit,
-                       op.type == ElementType::I64,
-                       static_cast<int32_t>(checks.size()),
-                       reinterpret_cast<BadIndexRecord *>(record.get())});
-    return std::nullopt;
+  StepQueue &addQueue(const Function &function, size_t scalarCount,
+                      bool replays) override {
+    return queues.emplace_back(queueContext, function, scalarCount, replays);
   }
 
   uint64_t startCopy(int64_t source, int64_t target, int64_t bytes) override {
@@ -212,24 +212,20 @@ public:
     return gpu.record(stream);
   }
 
-  void awaitCopy(uint64_t ticket) override {
-    gpu.streamWait(gpu.compute(), ticket);
-  }
-
-  void synchronize() override { gpu.synchronizeCompute(); }
-
-  std::optional<BadIndex> finish() override {
-    BadIndexRecord bad{};
-    download(record.get(), std::as_writable_bytes(std::span(&bad, 1)));
-    if (bad.check != 0)
-      return BadIndex{checks.at(bad.check - 1), bad.value};
-    checks.clear();
-    return std::nullopt;
+  void streamWait(uint64_t event) override {
+    gpu.streamWait(gpu.compute(), event);
   }
 
   Network *network() override { return &groups->network(); }
 
 private:
+  int64_t maxInputBytes() const {
+    int64_t bytes = 0;
+    for (const auto &[name, function] : stage.functions)
+      bytes = std::max(bytes, CudaStepQueue::inputBytesOf(function));
+    return bytes;
+  }
+
   /// The most that any call without a workspace needs.
   int64_t measureScratch() {
     int64_t most = 0;
@@ -264,7 +260,7 @@ private:
   void download(const std::byte *source, std::span<std::byte> bytes) {
     inPieces(bytes, [&](int64_t first, std::span<std::byte> piece) {
       gpu.copy(landing.get(), source + first, std::ssize(piece), gpu.compute());
-      synchronize();
+      gpu.synchronizeCompute();
       std::copy_n(landing.get(), piece.size(), piece.begin());
     });
   }
@@ -276,12 +272,11 @@ private:
   Gpu gpu;
   Handles handles;
   CUstream toGpu, toHost;
+  CudaStepQueue::Context queueContext;
   Staging staging;
   int64_t gpuBytes, scratchBytes = 0;
-  Memory arena, scratch, record, hostArena, landing;
-  CUfunction storeKernel = nullptr, checkKernel = nullptr;
-  /// Those that have been started since the last `finish`.
-  std::vector<const CheckIndicesOp *> checks;
+  Memory arena, scratch, hostArena, landing;
+  std::deque<CudaStepQueue> queues;
   /// Last, so that NCCL lets go of the GPU before anything waits for it.
   std::unique_ptr<ProcessGroups> groups;
 };
@@ -305,19 +300,14 @@ void widenAffinity() {
 } // namespace
 } // namespace cuda
 
-// In a pipeline, a send can occupy the GPU until its receiver gets there.
-// Whatever waits for the whole GPU in the meantime could deadlock: loading a
-// kernel or connecting ranks on first use, or two streams sharing one queue.
 void prepareDeviceEnvironment(const Program &program) {
-  if (program.stages.size() == 1)
-    return;
-  setenv("CUDA_MODULE_LOADING", "EAGER", /*replace=*/0);
-  setenv("NCCL_RUNTIME_CONNECT", "0", /*replace=*/0);
-  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", /*replace=*/0);
+  cuda::prepareEnvironment(program);
 }
 
 std::unique_ptr<Device> createDevice(const Program &program, Network &network,
                                      double timeoutSeconds) {
+  if (network.rank() == 0)
+    cuda::noteReplacedVariables();
   cuda::widenAffinity();
   return std::make_unique<cuda::CudaDevice>(program, network, timeoutSeconds);
 }

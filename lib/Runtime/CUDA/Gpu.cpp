@@ -2,21 +2,15 @@
 
 #include "Collectives/Backoff.h"
 #include "Support/Messages.h"
+#include "Support/Stopwatch.h"
 
 #include <algorithm>
 #include <array>
-#include <chrono>
-#include <cstdlib>
-#include <optional>
 
 namespace epl::runtime::cuda {
-namespace {
 
-std::optional<int> launcherNumber(const char *variable) {
-  const char *text = std::getenv(variable);
-  if (text == nullptr)
-    return std::nullopt;
-  return static_cast<int>(std::strtol(text, nullptr, 10));
+static int64_t mebibytes(int64_t bytes) {
+  return (bytes + (1 << 20) - 1) >> 20;
 }
 
 int countGpus() {
@@ -36,38 +30,9 @@ int countGpus() {
   return count;
 }
 
-int chooseGpu(const std::vector<int> &visible) {
-  int count = countGpus();
-  int place = launcherNumber("OMPI_COMM_WORLD_LOCAL_RANK").value_or(0);
-  // srun may have given each task a GPU of its own, as its only one.
-  if (count > 1 && !launcherNumber("OMPI_COMM_WORLD_LOCAL_RANK") &&
-      launcherNumber("SLURM_STEP_NUM_TASKS") > 1)
-    place = launcherNumber("SLURM_LOCALID").value_or(0);
-  int ranks = launcherNumber("OMPI_COMM_WORLD_LOCAL_SIZE").value_or(place + 1);
-
-  if (visible.empty() && ranks > count)
-    fail("this host runs ", counted(ranks, "rank"), ", but has only ",
-         counted(count, "GPU"), "; compile for fewer devices, or add hosts");
-  if (visible.empty())
-    return place;
-  if (ranks > std::ssize(visible))
-    fail("this host runs ", counted(ranks, "rank"),
-         ", but cluster.run_visible_devices names only ",
-         counted(std::ssize(visible), "GPU"));
-  if (visible[place] >= count)
-    fail("cluster.run_visible_devices names GPU ", visible[place],
-         ", but this host has only ", counted(count, "GPU"));
-  return visible[place];
-}
-
-int64_t mebibytes(int64_t bytes) { return (bytes + (1 << 20) - 1) >> 20; }
-
-} // namespace
-
 // A release can fail only after an error that has been reported already.
 
-Gpu::Gpu(const std::vector<int> &visibleDevices) {
-  int ordinal = chooseGpu(visibleDevices);
+Gpu::Gpu(int ordinal) {
   EPL_CALL(Driver, cuDeviceGet, &device, ordinal);
   std::array<char, 256> model{};
   EPL_CALL(Driver, cuDeviceGetName, model.data(), model.size() - 1, device);
@@ -98,13 +63,20 @@ void Gpu::load(const std::string &image) {
   kernels = {loaded, EPL_FIND(Driver, cuModuleUnload)};
 }
 
-void Gpu::requireFree(int64_t bytes) const {
+int64_t Gpu::freeBytes() const {
+  size_t available = 0, total = 0;
+  EPL_CALL(Driver, cuMemGetInfo, &available, &total);
+  return static_cast<int64_t>(available);
+}
+
+void Gpu::requireFree(int64_t bytes, const std::string &remark) const {
   size_t available = 0, total = 0;
   EPL_CALL(Driver, cuMemGetInfo, &available, &total);
   if (static_cast<size_t>(bytes) > available)
     fail("a rank needs ", mebibytes(bytes), " MiB on its GPU (", description,
-         "), where ", available >> 20, " of ", total >> 20,
-         " MiB are free; use more devices or micro-batches, or set "
+         "), where ", available >> 20, " of ", total >> 20, " MiB are free",
+         remark,
+         "; use more devices or micro-batches, or set "
          "cluster.memory_limit to see what would fit");
 }
 
@@ -149,12 +121,16 @@ CUstream Gpu::newStream(int priority) {
 // Lower numbers go first.
 CUstream Gpu::newUrgentStream() { return newStream(/*priority=*/-1); }
 
+Owned<CUevent> Gpu::newEvent(unsigned flags) {
+  CUevent event = nullptr;
+  EPL_CALL(Driver, cuEventCreate, &event, flags);
+  return {event, EPL_FIND(Driver, cuEventDestroy)};
+}
+
 Event Gpu::record(CUstream stream) {
   if (unusedEvents.empty()) {
-    CUevent event = nullptr;
-    EPL_CALL(Driver, cuEventCreate, &event, CU_EVENT_DISABLE_TIMING);
     unusedEvents.push_back(events.size());
-    events.emplace_back(event, EPL_FIND(Driver, cuEventDestroy));
+    events.push_back(newEvent(CU_EVENT_DISABLE_TIMING));
   }
   Event next = unusedEvents.back();
   unusedEvents.pop_back();
@@ -169,21 +145,50 @@ void Gpu::streamWait(CUstream stream, Event event) {
   unusedEvents.push_back(event);
 }
 
+bool Gpu::hasReached(Event event) const {
+  CUresult result = EPL_FIND(Driver, cuEventQuery)(events[event].get());
+  if (result == CUDA_ERROR_NOT_READY)
+    return false;
+  check(result, "the GPU's work");
+  return true;
+}
+
 // It polls, since the driver's own wait would never return from a lost peer.
 void Gpu::synchronize(Event event) {
   Backoff backoff(/*oversubscribed=*/true);
-  auto start = std::chrono::steady_clock::now();
-  CUresult result = CUDA_SUCCESS;
-  while ((result = EPL_FIND(Driver, cuEventQuery)(events[event].get())) ==
-         CUDA_ERROR_NOT_READY) {
-    std::chrono::duration<double> waited =
-        std::chrono::steady_clock::now() - start;
+  for (Stopwatch waiting; !hasReached(event); backoff.pause())
     if (watch)
-      watch(waited.count());
-    backoff.pause();
-  }
-  check(result, "the GPU's work");
+      watch(waiting.seconds());
   unusedEvents.push_back(event);
+}
+
+Graph Gpu::capture(const std::function<void()> &issue) {
+  // The threads of NCCL and MPI may go on calling the driver meanwhile.
+  EPL_CALL(Driver, cuStreamBeginCapture, compute(),
+           CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
+  std::exception_ptr failure;
+  try {
+    issue();
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  CUgraph raw = nullptr;
+  CUresult ended = EPL_FIND(Driver, cuStreamEndCapture)(compute(), &raw);
+  Owned<CUgraph> captured;
+  if (ended == CUDA_SUCCESS)
+    captured = {raw, EPL_FIND(Driver, cuGraphDestroy)};
+  if (failure)
+    std::rethrow_exception(failure);
+  check(ended, "capturing a step, which --no-cuda-graphs turns off");
+
+  CUgraphExec executable = nullptr;
+  EPL_CALL(Driver, cuGraphInstantiate, &executable, raw, /*flags=*/0);
+  graphs.emplace_back(executable, EPL_FIND(Driver, cuGraphExecDestroy));
+  return graphs.size() - 1;
+}
+
+void Gpu::replay(Graph graph) const {
+  EPL_CALL(Driver, cuGraphLaunch, graphs.at(graph).get(), compute());
 }
 
 void Gpu::copy(void *target, const void *source, int64_t bytes,

@@ -25,18 +25,25 @@ using Steps = std::vector<Step>;
 /// A place in a stream.
 using Event = uint64_t;
 
+/// Work that a Gpu has captured.
+using Graph = size_t;
+
+/// Starts the driver, and fails if it is unfit or finds no GPU.
+int countGpus();
+
 class Gpu {
 public:
-  /// Takes the GPU of this process's place on its host, for this thread.
-  explicit Gpu(const std::vector<int> &visibleDevices);
+  /// Takes that one of the GPUs which `countGpus` found, for this thread.
+  explicit Gpu(int ordinal);
 
   const std::string &name() const { return description; }
   /// Such as 90.
   int arch() const;
   void load(const std::string &image);
 
-  /// Fails with one line that tells the sizes.
-  void requireFree(int64_t bytes) const;
+  int64_t freeBytes() const;
+  /// Fails with one line that tells the sizes, and then `remark`.
+  void requireFree(int64_t bytes, const std::string &remark = "") const;
   Memory allocate(int64_t bytes) const;
   /// Host memory that the GPU can reach at the same address.
   static Memory allocatePinned(int64_t bytes);
@@ -47,17 +54,26 @@ public:
   /// Its work gets ahead of the compute stream's where both are ready.
   CUstream newUrgentStream();
 
+  static Owned<CUevent> newEvent(unsigned flags);
   /// Records an event after the work that `stream` has now. Each event is used
   /// once.
   Event record(CUstream stream);
   /// Holds the stream's later work back, but not the host.
   void streamWait(CUstream stream, Event event);
+  bool hasReached(Event event) const;
   /// Holds the host back.
   void synchronize(Event event);
   void synchronizeCompute() { synchronize(record(compute())); }
   /// Called again and again in `synchronize`, with its seconds so far. It may
   /// throw.
   std::function<void(double)> watch;
+
+  /// Records, and does not run, what `issue` hands to the compute stream and to
+  /// the streams that wait for it. It must wait for those in turn.
+  Graph capture(const std::function<void()> &issue);
+  void replay(Graph graph) const;
+  /// NCCL cannot end a communicator while a graph holds one of its transfers.
+  void dropGraphs() { graphs.clear(); }
 
   void copy(void *target, const void *source, int64_t bytes,
             CUstream stream) const;
@@ -92,6 +108,7 @@ private:
   /// By event.
   std::vector<Owned<CUevent>> events;
   std::vector<Event> unusedEvents;
+  std::vector<Owned<CUgraphExec>> graphs;
 };
 
 } // namespace epl::runtime::cuda

@@ -19,7 +19,7 @@ struct Floats {
 /// Four bytes or eight.
 struct StoreArguments {
   void *target;
-  uint64_t bits;
+  const uint64_t *bits;
   int32_t bytes;
 };
 
@@ -32,7 +32,7 @@ struct BadIndexRecord {
 struct CheckArguments {
   const void *indices;
   int64_t count, limit;
-  bool isF32;
+  bool isI64;
   int32_t check;
   BadIndexRecord *record;
 };

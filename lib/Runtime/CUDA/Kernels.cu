@@ -29,16 +29,16 @@ KERNEL eplStore(StoreArguments a) {
   if (threadNumber() != 0)
     return;
   if (a.bytes == 4)
-    *static_cast<uint32_t *>(a.target) = static_cast<uint32_t>(a.bits);
+    *static_cast<uint32_t *>(a.target) = static_cast<uint32_t>(*a.bits);
   else
-    *static_cast<uint64_t *>(a.target) = a.bits;
+    *static_cast<uint64_t *>(a.target) = *a.bits;
 }
 
 KERNEL eplCheckIndices(CheckArguments a) {
   int64_t at = threadNumber();
   if (at >= a.count)
     return;
-  int64_t value = a.isF32 ? static_cast<const int64_t *>(a.indices)[at]
+  int64_t value = a.isI64 ? static_cast<const int64_t *>(a.indices)[at]
                           : static_cast<const int32_t *>(a.indices)[at];
   if (int32_t none = 0;
       (value < 0 || value >= a.limit) &&

@@ -2,6 +2,7 @@
 
 #include "Collectives/Network.h"
 #include "Support/Messages.h"
+#include "Support/Stopwatch.h"
 
 #include <nccl.h>
 
@@ -39,14 +40,51 @@ static ncclDataType_t ncclTypeOf(ElementType type) {
   }
 }
 
+template <typename Invoke>
+void NcclCommunicator::complete(const char *call, Invoke invoke) {
+  InLibrary mayBlock;
+  ncclResult_t state = invoke();
+  if (!isBlocking && state == ncclSuccess)
+    state = ncclInProgress;
+  Backoff backoff(/*oversubscribed=*/true);
+  for (Stopwatch waiting; state == ncclInProgress; backoff.pause()) {
+    if (gpu.watch)
+      gpu.watch(waiting.seconds());
+    check(EPL_FIND(Nccl, ncclCommGetAsyncError)(group, &state), call);
+  }
+  check(state, call);
+}
+
 NcclCommunicator::NcclCommunicator(Gpu &gpu, int rank, int size,
-                                   const Broadcast &broadcast)
-    : Communicator(rank, size), gpu(gpu), stream(gpu.newUrgentStream()) {
+                                   const Broadcast &broadcast, Use use)
+    : Communicator(rank, size), gpu(gpu), stream(gpu.newUrgentStream()),
+      isBlocking(use == Use::Collectives) {
+  int version = 0;
+  EPL_CALL(Nccl, ncclGetVersion, &version);
+  if (version < NCCL_VERSION(2, 26, 0))
+    fail("this machine's NCCL is version ", version / 10000, ".",
+         version / 100 % 100,
+         ", which cannot order several communicators; install 2.26 or later");
   ncclUniqueId id{};
   if (rank == 0)
     EPL_CALL(Nccl, ncclGetUniqueId, &id);
   broadcast(std::as_writable_bytes(std::span(&id, 1)));
-  EPL_CALL(Nccl, ncclCommInitRank, &group, size, id, rank);
+
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  config.blocking = isBlocking ? 1 : 0;
+  if (use == Use::Messages) {
+    config.minCTAs = 1;
+    config.maxCTAs = 4;
+  }
+  try {
+    complete("ncclCommInitRankConfig", [&] {
+      return EPL_FIND(Nccl, ncclCommInitRankConfig)(&group, size, id, rank,
+                                                    &config);
+    });
+  } catch (...) {
+    abort();
+    throw;
+  }
 }
 
 void NcclCommunicator::abort() {
@@ -57,6 +95,9 @@ void NcclCommunicator::abort() {
 }
 
 void NcclCommunicator::close() {
+  if (!isBlocking)
+    complete("ncclCommFinalize",
+             [&] { return EPL_FIND(Nccl, ncclCommFinalize)(group); });
   EPL_CALL(Nccl, ncclCommDestroy, std::exchange(group, nullptr));
 }
 
@@ -72,11 +113,6 @@ Ticket NcclCommunicator::afterCompute(Start start) {
   gpu.streamWait(stream, gpu.record(gpu.compute()));
   start();
   return gpu.record(stream);
-}
-
-bool NcclCommunicator::isDone(Ticket ticket) const {
-  gpu.streamWait(gpu.compute(), ticket);
-  return true;
 }
 
 Ticket NcclCommunicator::startAllReduce(std::byte *data, int64_t count,
@@ -119,17 +155,23 @@ Ticket NcclCommunicator::startAllToAll(const std::byte *source, int64_t bytes,
   });
 }
 
+// Only once the call is complete is its kernel in the stream, for the event to
+// follow.
 Ticket NcclCommunicator::startSend(int peer, std::span<const std::byte> bytes) {
   return afterCompute([&] {
-    EPL_CALL(Nccl, ncclSend, bytes.data(), bytes.size(), ncclUint8, peer, group,
-             stream);
+    complete("ncclSend", [&] {
+      return EPL_FIND(Nccl, ncclSend)(bytes.data(), bytes.size(), ncclUint8,
+                                      peer, group, stream);
+    });
   });
 }
 
 Ticket NcclCommunicator::startReceive(int peer, std::span<std::byte> bytes) {
   return afterCompute([&] {
-    EPL_CALL(Nccl, ncclRecv, bytes.data(), bytes.size(), ncclUint8, peer, group,
-             stream);
+    complete("ncclRecv", [&] {
+      return EPL_FIND(Nccl, ncclRecv)(bytes.data(), bytes.size(), ncclUint8,
+                                      peer, group, stream);
+    });
   });
 }
 

@@ -17,8 +17,13 @@ public:
   /// Gives every member the bytes of the first.
   using Broadcast = std::function<void(std::span<std::byte>)>;
 
+  /// One for messages has few channels, each of which costs buffers, and never
+  /// holds the host inside NCCL.
+  enum class Use : uint8_t { Collectives, Messages };
+
   /// All members must construct it together, and close it together.
-  NcclCommunicator(Gpu &gpu, int rank, int size, const Broadcast &broadcast);
+  NcclCommunicator(Gpu &gpu, int rank, int size, const Broadcast &broadcast,
+                   Use use = Use::Collectives);
   NcclCommunicator(const NcclCommunicator &) = delete;
   NcclCommunicator &operator=(const NcclCommunicator &) = delete;
   ~NcclCommunicator() override { abort(); }
@@ -43,15 +48,18 @@ public:
   Ticket startReceive(int peer, std::span<std::byte> bytes);
 
   bool advance() override { return false; }
-  /// Makes it so for all that the compute stream is given from now on.
-  bool isDone(Ticket ticket) const override;
+  bool isDone(Ticket ticket) const override { return gpu.hasReached(ticket); }
 
 private:
+  /// Makes a call of NCCL's, and sees it through if NCCL returns early.
+  template <typename Invoke>
+  void complete(const char *call, Invoke invoke);
   template <typename Start>
   Ticket afterCompute(Start start);
 
   Gpu &gpu;
   CUstream stream;
+  bool isBlocking;
   ncclComm *group = nullptr;
 };
 

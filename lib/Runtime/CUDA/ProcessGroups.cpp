@@ -13,77 +13,51 @@ namespace {
 /// The highest that every MPI allows.
 constexpr int idTag = 32767;
 
-using Tags = std::set<int>;
-
-/// The tags of a stage's sends to a peer, or of its receives, in their order.
-template <typename Op>
-std::vector<int> tagsOf(const Stage &stage, int peer) {
-  std::vector<int> tags;
-  for (const auto &[name, function] : stage.functions)
-    for (const ScheduleEntry &entry : function.schedule)
-      for (size_t i = entry.begin; i < entry.end; ++i)
-        if (const auto *op = std::get_if<Op>(&function.instructions[i].op);
-            op != nullptr && op->stage == peer)
-          tags.push_back(op->tag);
-  return tags;
-}
-
-/// NCCL has no tags: it pairs sends and receives by their order. So the tags
-/// from one stage to another are divided into lanes, within each of which both
-/// ends keep the same order. Most pipelines need one lane each way.
-std::vector<Tags> lanesOf(const Program &program, int from, int to) {
-  std::vector<int> sent = tagsOf<SendOp>(program.stages[from], to);
-  std::vector<int> received = tagsOf<ReceiveOp>(program.stages[to], from);
-  std::vector<Tags> lanes;
-  for (int tag : Tags(sent.begin(), sent.end())) {
-    auto lane = std::ranges::find_if(lanes, [&](const Tags &others) {
-      auto within = [&](std::vector<int> tags) {
-        std::erase_if(tags, [&](int each) {
-          return each != tag && !others.contains(each);
-        });
-        return tags;
-      };
-      return within(sent) == within(received);
-    });
-    (lane == lanes.end() ? lanes.emplace_back() : *lane).insert(tag);
+/// The ranks of one replica that send to each other, as senders and receivers.
+std::set<std::pair<int, int>> routesOf(const Program &program, int replica) {
+  std::set<std::pair<int, int>> routes;
+  for (int from = 0; from < std::ssize(program.stages); ++from) {
+    const Stage &stage = program.stages[from];
+    std::set<int> targets;
+    for (const auto &[name, function] : stage.functions)
+      for (const Instruction &instruction : function.instructions)
+        if (const auto *send = std::get_if<SendOp>(&instruction.op))
+          targets.insert(send->stage);
+    for (int to : targets)
+      for (int place = 0; place < program.stages[to].tensorParallelSize;
+           ++place)
+        routes.emplace(
+            program.rankAt({replica, from, place % stage.tensorParallelSize}),
+            program.rankAt({replica, to, place}));
   }
-  return lanes;
+  return routes;
 }
 
-/// Each lane between two ranks is a communicator, in which the sender comes
-/// first. A send holds its stream until it is received, and so holds up no
-/// other lane.
-class LaneMessenger final : public Messenger {
+/// NCCL has no tags, and pairs sends with receives by their order. Both ends
+/// keep the one of Execution/LaunchOrder.h.
+class PairMessenger final : public Messenger {
 public:
-  explicit LaneMessenger(Gpu &gpu) : gpu(gpu) {}
+  explicit PairMessenger(const Gpu &gpu) : gpu(gpu) {}
 
-  void add(int peer, const Tags &tags,
-           std::unique_ptr<NcclCommunicator> communicator) {
-    for (int tag : tags)
-      (communicator->rank() == 0 ? outgoing : incoming)[{peer, tag}] =
-          communicator.get();
-    owned.push_back(std::move(communicator));
-  }
-
-  Ticket startSend(int rank, int tag,
+  Ticket startSend(int rank, int /*tag*/,
                    std::span<const std::byte> bytes) override {
-    return outgoing.at({rank, tag})->startSend(1, bytes);
+    NcclCommunicator &pair = *pairs.at(rank);
+    return pair.startSend(1 - pair.rank(), bytes);
   }
-  Ticket startReceive(int rank, int tag, std::span<std::byte> bytes) override {
-    return incoming.at({rank, tag})->startReceive(0, bytes);
+  Ticket startReceive(int rank, int /*tag*/,
+                      std::span<std::byte> bytes) override {
+    NcclCommunicator &pair = *pairs.at(rank);
+    return pair.startReceive(1 - pair.rank(), bytes);
   }
   void flush() override {}
   bool advance() override { return false; }
-  bool isDone(Ticket ticket) const override {
-    gpu.streamWait(gpu.compute(), ticket);
-    return true;
-  }
+  bool isDone(Ticket ticket) const override { return gpu.hasReached(ticket); }
+
+  /// By peer.
+  std::map<int, std::unique_ptr<NcclCommunicator>> pairs;
 
 private:
-  Gpu &gpu;
-  std::vector<std::unique_ptr<NcclCommunicator>> owned;
-  /// By peer and tag.
-  std::map<std::pair<int, int>, NcclCommunicator *> outgoing, incoming;
+  const Gpu &gpu;
 };
 
 } // namespace
@@ -95,11 +69,11 @@ ProcessGroups::ProcessGroups(Gpu &gpu, const Program &program, Network &host,
   if (program.ranks() > 1)
     watchdog.emplace(host.describe(host.rank()), 2 * timeoutSeconds);
   gpu.watch = [this, timeoutSeconds](double seconds) {
-    pulse();
     try {
+      pulse();
       for (const NcclCommunicator *communicator : communicators)
         communicator->checkHealth();
-      if (!communicators.empty() && seconds > timeoutSeconds)
+      if (this->program.ranks() > 1 && seconds > timeoutSeconds)
         throw LostRank(concat(this->host.describe(this->host.rank()),
                               " has waited ", timeoutSeconds,
                               " s for its GPU, so its NCCL transfers are "
@@ -120,6 +94,7 @@ ProcessGroups::ProcessGroups(Gpu &gpu, const Program &program, Network &host,
 
 ProcessGroups::~ProcessGroups() {
   gpu.watch = nullptr;
+  gpu.dropGraphs();
   // After a failure the other ranks may never come.
   if (std::uncaught_exceptions() > 0) {
     abortAll();
@@ -137,6 +112,7 @@ ProcessGroups::~ProcessGroups() {
 
 // All at once, since each abort waits for the other communicators' kernels too.
 void ProcessGroups::abortAll() {
+  gpu.dropGraphs();
   std::vector<std::jthread> threads;
   for (NcclCommunicator *communicator : std::exchange(communicators, {}))
     threads.emplace_back(&NcclCommunicator::abort, communicator);
@@ -172,50 +148,39 @@ std::unique_ptr<Communicator> ProcessGroups::connectAxis(Axis axis) {
 }
 
 std::unique_ptr<NcclCommunicator> ProcessGroups::connectPair(int peer,
-                                                             bool sends) {
-  auto communicator = std::make_unique<NcclCommunicator>(
-      gpu, sends ? 0 : 1, 2, [this, peer, sends](std::span<std::byte> bytes) {
-        Messenger &messenger = host.messenger();
-        host.wait(messenger, sends
-                                 ? messenger.startSend(peer, idTag, bytes)
+                                                             bool isFirst) {
+  auto shareId = [&](std::span<std::byte> bytes) {
+    Messenger &messenger = host.messenger();
+    host.wait(messenger, isFirst ? messenger.startSend(peer, idTag, bytes)
                                  : messenger.startReceive(peer, idTag, bytes));
-        // NCCL holds the host next, so an answer must show that the id arrived.
-        std::byte answer{};
-        host.wait(messenger,
-                  sends ? messenger.startReceive(peer, idTag, {&answer, 1})
-                        : messenger.startSend(peer, idTag, {&answer, 1}));
-        messenger.flush();
-      });
+    // The host waits for NCCL next, so an answer must show that the id arrived.
+    std::byte answer{};
+    host.wait(messenger, isFirst
+                             ? messenger.startReceive(peer, idTag, {&answer, 1})
+                             : messenger.startSend(peer, idTag, {&answer, 1}));
+    messenger.flush();
+  };
+  auto communicator = std::make_unique<NcclCommunicator>(
+      gpu, isFirst ? 0 : 1, 2, shareId, NcclCommunicator::Use::Messages);
   communicators.push_back(communicator.get());
-  // NCCL connects two ranks at their first message, and holds the host until
-  // both are there. Within a step, that could deadlock.
-  Memory memory = gpu.allocate(1);
-  std::span byte(memory.get(), 1);
-  gpu.synchronize(sends ? communicator->startSend(1, byte)
-                        : communicator->startReceive(0, byte));
   return communicator;
 }
 
 std::unique_ptr<Messenger> ProcessGroups::connectStages() {
-  auto messenger = std::make_unique<LaneMessenger>(gpu);
-  auto [replica, stage, position] = host.place();
+  auto messenger = std::make_unique<PairMessenger>(gpu);
   int own = program.rankAt(host.place());
-  for (int from = 0; from < std::ssize(program.stages); ++from) {
-    for (int to = 0; to < std::ssize(program.stages); ++to) {
-      if (from != stage && to != stage)
-        continue;
-      for (const Tags &lane : lanesOf(program, from, to)) {
-        for (int place = 0; place < program.stages[to].tensorParallelSize;
-             ++place) {
-          int taker = program.rankAt({replica, to, place});
-          int giver = program.rankAt(
-              {replica, from, place % program.stages[from].tensorParallelSize});
-          int peer = giver == own ? taker : giver;
-          if (giver == own || taker == own)
-            messenger->add(peer, lane, connectPair(peer, giver == own));
-        }
-      }
-    }
+  Memory memory = gpu.allocate(1);
+  std::span byte(memory.get(), 1);
+  for (auto [sender, receiver] : routesOf(program, host.place().replica)) {
+    if (sender != own && receiver != own)
+      continue;
+    int peer = sender == own ? receiver : sender;
+    if (!messenger->pairs.contains(peer))
+      messenger->pairs[peer] = connectPair(peer, own < peer);
+    // NCCL connects each direction, and takes its buffers, at the first
+    // message.
+    gpu.synchronize(sender == own ? messenger->startSend(peer, 0, byte)
+                                  : messenger->startReceive(peer, 0, byte));
   }
   return messenger;
 }

@@ -1,5 +1,5 @@
-// A rank's NCCL communicators: one for each mesh axis that it uses, and those
-// to the ranks of other stages.
+// A rank's NCCL communicators: one for each mesh axis that it uses, and one
+// for each rank of another stage with which it exchanges messages.
 
 #ifndef EPL_RUNTIME_CUDA_PROCESSGROUPS_H
 #define EPL_RUNTIME_CUDA_PROCESSGROUPS_H
@@ -26,7 +26,7 @@ private:
   void abortAll();
   std::unique_ptr<Communicator> connectAxis(Axis axis);
   std::unique_ptr<Messenger> connectStages();
-  std::unique_ptr<NcclCommunicator> connectPair(int peer, bool sends);
+  std::unique_ptr<NcclCommunicator> connectPair(int peer, bool isFirst);
 
   Gpu &gpu;
   const Program &program;

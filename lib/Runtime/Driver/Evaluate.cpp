@@ -16,6 +16,7 @@ evaluateAll(Runner &runner, Task &task, int64_t step, Log &log,
   Session &session = runner.session;
   MetricAccumulator accumulator(runner, task.program.reporting.totals);
   std::unique_ptr<BatchFeed> feed = task.openPass(session.network.place());
+  runner.prefetchFrom(*feed);
   int64_t batches = 0;
   while (const Batch *batch = feed->next()) {
     runner.run(*batch);

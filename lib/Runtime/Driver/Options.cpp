@@ -196,7 +196,7 @@ void addLongRunFlags(CLI::App &train, Options &options) {
 void checkCombinations(const Options &options) {
   using enum ScheduleOptions::Kind;
   if (options.commandName.empty())
-    fail("name a command: train, evaluate or predict; see --help");
+    fail("name a command: train, evaluate, predict or check; see --help");
   if (std::ranges::count(options.weights, "") > 0)
     fail("--weights takes a file name, and got an empty one");
   const ScheduleOptions &schedule = options.schedule;
@@ -334,6 +334,13 @@ Options parseOptions(const Program &program,
                   "Copy these columns of the data into the output")
       ->type_name("NAME");
 
+  app.add_subcommand("check", "Compare each library call with a plain "
+                              "reference, on this machine's device")
+      ->callback([&options] {
+        options.command = Command::Check;
+        options.commandName = "check";
+      });
+
   // CLI11 takes them last first.
   std::vector<std::string> reversed(
       arguments.rbegin(), arguments.rend() - (arguments.empty() ? 0 : 1));
@@ -346,6 +353,8 @@ Options parseOptions(const Program &program,
     fail(error.what(), "; see --help");
   }
   checkCombinations(options);
+  if (options.command == Command::Check)
+    return options;
   checkSource(*app.get_subcommands().front(), options);
   options.sharedArguments = describeSharedFlags(*app.get_subcommands().front());
   return options;

@@ -40,6 +40,7 @@ void predict(Session &session, Log &log) {
   }
   Progress progress("batch", job.task.batchesInPass());
   std::unique_ptr<BatchFeed> feed = job.task.openPass(session.network.place());
+  runner.prefetchFrom(*feed);
   int64_t batches = 0;
   int64_t examples = 0;
   while (const Batch *batch = feed->next()) {

@@ -3,6 +3,7 @@
 
 #include "epl/Runtime/Run.h"
 
+#include "Check/Check.h"
 #include "Collectives/World.h"
 #include "Driver/Agreement.h"
 #include "Driver/Commands.h"
@@ -65,6 +66,10 @@ private:
     if (!options.help.empty()) {
       if (launcher.rank == 0)
         std::fputs(options.help.c_str(), stdout);
+      return 0;
+    }
+    if (options.command == Command::Check) {
+      checkProgram(program);
       return 0;
     }
     launcher.check(program.ranks());

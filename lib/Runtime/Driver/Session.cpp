@@ -11,6 +11,13 @@
 
 namespace epl::runtime {
 
+static bool replaysSteps(const Job &job) {
+  const Options &options = job.options;
+  // NCCL inside a graph has not yet run on a real GPU.
+  return options.cudaGraphs.value_or(job.program.ranks() == 1) &&
+         !options.profile && !options.trace;
+}
+
 Session::Session(Job &job, Network &network)
     : job(job), network(network),
       device(createDevice(job.program, network, job.options.timeout)) {
@@ -20,7 +27,7 @@ Session::Session(Job &job, Network &network)
     resumed =
         checkpoints
             .emplace(job.program, network, *options.checkpointDir, isTraining)
-            .restore(*device);
+            .restore(*device, job.constants);
   seed = options.seed.value_or(resumed ? resumed->seed : 0);
   if (resumed && isTraining && seed != resumed->seed)
     fail("the checkpoints in ", quote(*options.checkpointDir),
@@ -43,7 +50,8 @@ Runner::Runner(Session &session, const Task &task, const std::string &name)
     : session(session),
       function(task.program.stages[session.network.place().stage].functions.at(
           name)),
-      executor(task.program, name, *session.device, session.network) {
+      executor(task.program, name, *session.device, session.network,
+               replaysSteps(session.job)) {
   values.seed = session.seed;
   for (const Tensor &input : function.inputs)
     columns.push_back(
@@ -58,6 +66,18 @@ Runner::Runner(Session &session, const Task &task, const std::string &name)
         function, options.trace ? eventsInAll / session.network.size() : 0);
 }
 
+void Runner::prefetchFrom(BatchFeed &source) {
+  feed = executor.queue().takesInputsEarly() ? &source : nullptr;
+  prefetched = nullptr;
+}
+
+void Runner::stage(const Batch &batch) {
+  inputs.clear();
+  for (size_t column : columns)
+    inputs.emplace_back(batch.columns[column]);
+  executor.queue().stageInputs(inputs);
+}
+
 void Runner::run(const Batch &batch, int64_t step,
                  std::span<const double> learningRates) {
   values.step = step;
@@ -65,12 +85,16 @@ void Runner::run(const Batch &batch, int64_t step,
       step != 0 ? learningRates : session.job.program.learningRates;
   values.firstExample = batch.firstExample;
   values.validRows = batch.validRows;
-  for (size_t i = 0; i < columns.size(); ++i)
-    session.device->write(function.inputs[i].offset, batch.columns[columns[i]]);
+  if (&batch != prefetched)
+    stage(batch);
   pulse();
   if (profile)
     profile->charge(Profile::Phase::Input);
-  executor.run(values, profile.get());
+  executor.submit(values, profile.get());
+  prefetched = feed != nullptr ? feed->peek() : nullptr;
+  if (prefetched != nullptr)
+    stage(*prefetched);
+  executor.finish();
 }
 
 void Runner::endBatch() {

@@ -37,6 +37,10 @@ public:
   Runner(Session &session, const Task &task)
       : Runner(session, task, task.function) {}
 
+  /// From now on, the batches come from this feed, and a device that can takes
+  /// the next one during each run.
+  void prefetchFrom(BatchFeed &source);
+
   /// `step` is 0 outside training.
   void run(const Batch &batch, int64_t step = 0,
            std::span<const double> learningRates = {});
@@ -61,12 +65,18 @@ public:
   Session &session;
 
 private:
+  void stage(const Batch &batch);
+
   const Function &function;
   Executor executor;
   std::unique_ptr<Profile> profile;
   StepValues values;
   /// For each of the function's inputs, its column of a batch.
   std::vector<size_t> columns;
+  std::vector<StepQueue::Bytes> inputs;
+  BatchFeed *feed = nullptr;
+  /// The batch that the device has already, for the next run.
+  const Batch *prefetched = nullptr;
   std::vector<std::byte> gathered;
 };
 

@@ -124,6 +124,7 @@ private:
              point.isShuffled ? std::optional(point.seed) : std::nullopt,
          .start = point.position,
          .batchesDone = point.step});
+    runner.prefetchFrom(*feed);
     stopwatch.lap();
     while (const Batch *batch = feed->next()) {
       runStep(*batch);

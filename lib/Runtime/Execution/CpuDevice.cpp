@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <deque>
 #include <omp.h>
 #include <sys/mman.h>
 
@@ -111,6 +112,39 @@ std::optional<int64_t> firstOutside(const std::byte *data,
   return std::nullopt;
 }
 
+class CpuStepQueue final : public StepQueue {
+public:
+  CpuStepQueue(Device &device, const Function &function)
+      : device(device), function(function) {}
+
+  void stageInputs(std::span<const Bytes> inputs) override {
+    for (size_t i = 0; i < inputs.size(); ++i)
+      device.write(function.inputs[i].offset, inputs[i]);
+  }
+
+  void submit(std::span<const uint64_t> values,
+              const std::function<void()> &issue) override {
+    scalars = values;
+    issue();
+  }
+
+  void storeScalar(size_t index, int64_t offset, int64_t bytes) override {
+    device.write(offset, std::as_bytes(scalars.subspan(index)).first(bytes));
+  }
+
+  std::optional<int64_t> findBadIndex(const CheckIndicesOp &op,
+                                      int64_t offset) override {
+    return op.type == ElementType::I32
+               ? firstOutside<int32_t>(device.address(offset), op)
+               : firstOutside<int64_t>(device.address(offset), op);
+  }
+
+private:
+  Device &device;
+  const Function &function;
+  std::span<const uint64_t> scalars;
+};
+
 class CpuDevice final : public Device {
 public:
   explicit CpuDevice(int64_t arenaBytes) : arena(arenaBytes) {}
@@ -133,11 +167,9 @@ public:
     return std::make_unique<CallLaunch>(op, arena.data(), scratch);
   }
 
-  std::optional<int64_t> findBadIndex(const CheckIndicesOp &op,
-                                      int64_t offset) override {
-    return op.type == ElementType::I32
-               ? firstOutside<int32_t>(address(offset), op)
-               : firstOutside<int64_t>(address(offset), op);
+  StepQueue &addQueue(const Function &function, size_t /*scalarCount*/,
+                      bool /*replays*/) override {
+    return queues.emplace_back(*this, function);
   }
 
   uint64_t startCopy(int64_t source, int64_t target, int64_t bytes) override {
@@ -148,6 +180,7 @@ public:
 private:
   Pages arena;
   Scratch scratch;
+  std::deque<CpuStepQueue> queues;
 };
 
 } // namespace

@@ -5,6 +5,7 @@
 #include "Support/Messages.h"
 #include "epl/Support/Random.h"
 
+#include <bit>
 #include <numeric>
 #include <utility>
 
@@ -13,11 +14,6 @@ namespace {
 
 std::string prefixOf(const Instruction &instruction) {
   return instruction.location.empty() ? "" : instruction.location + ": ";
-}
-
-template <typename T>
-void store(Device &device, int64_t offset, T value) {
-  device.write(offset, std::as_bytes(std::span(&value, 1)));
 }
 
 template <typename T>
@@ -76,124 +72,161 @@ std::string StepValues::describe() const {
 }
 
 Executor::Executor(const Program &program, const std::string &name,
-                   Device &device, Network &network)
+                   Device &device, Network &network, bool replays)
     : program(program),
       function(program.stages[network.place().stage].functions.at(name)),
-      device(device),
-      network(device.network() != nullptr ? *device.network() : network),
+      device(device), hasStreams(device.network() != nullptr),
+      network(hasStreams ? *device.network() : network),
       launches(function.slotCount), occupants(function.slotCount),
       tickets(function.eventCount) {
   for (const ScheduleEntry &entry : function.schedule)
-    prepare(entry);
+    if (runs(entry))
+      prepare(entry);
+  scalars.resize(scalarUses.size());
+  steps = &device.addQueue(function, scalars.size(), replays);
+  if (hasStreams)
+    plannedSends = std::move(planSends(program, name)[network.place().stage]);
+}
+
+bool Executor::runs(const ScheduleEntry &entry) const {
+  return function.shares.empty() ||
+         entry.microBatch < function.shares[network.place().replica];
 }
 
 void Executor::prepare(const ScheduleEntry &entry) {
   std::vector<std::unique_ptr<Launch>> &inSlot = launches[entry.slot];
   inSlot.resize(function.instructions.size());
-  for (size_t i = entry.begin; i < entry.end; ++i)
-    if (!inSlot[i])
-      inSlot[i] = prepareLaunch(function.instructions[i], function.frame,
-                                entry.slot, device);
+  for (size_t i = entry.begin; i < entry.end; ++i) {
+    const Instruction &instruction = function.instructions[i];
+    if (const auto *scalar = std::get_if<ScalarOp>(&instruction.op))
+      scalarUses.push_back({scalar, entry.microBatch});
+    else if (!inSlot[i])
+      inSlot[i] =
+          prepareLaunch(instruction, function.frame, entry.slot, device);
+  }
 }
 
-void Executor::run(const StepValues &values, Profile *profile) {
-  for (const ScheduleEntry &entry : function.schedule) {
-    if (!function.shares.empty() &&
-        entry.microBatch >= function.shares[network.place().replica])
-      continue;
-    if (std::exchange(occupants[entry.slot], entry.microBatch) !=
-        entry.microBatch)
-      finishSends(entry.slot, profile);
-    runEntry(entry, values, profile);
+uint64_t Executor::bitsOf(const ScalarUse &use) const {
+  const ScalarOp &op = *use.op;
+  switch (op.kind) {
+  case ScalarOp::Kind::Step:
+    return values.step;
+  case ScalarOp::Kind::LearningRate:
+    return std::bit_cast<uint32_t>(
+        static_cast<float>(values.learningRates[op.index]));
+  case ScalarOp::Kind::Key:
+    return random::streamKey(values.seed, values.step, op.index);
+  case ScalarOp::Kind::ValidRows:
+    return values.validRows;
+  case ScalarOp::Kind::Rank:
+    break;
   }
-  finishSends(std::nullopt, profile);
-  if (std::optional<BadIndex> bad = device.finish())
+  int replica = network.place().replica;
+  std::array<int64_t, 4> places{replica, network.place().position,
+                                use.microBatch, replica};
+  // The replicas take runs of all micro-batches, whoever's rows those are.
+  if (std::span shares = function.shares; !shares.empty()) {
+    int64_t each = std::reduce(shares.begin(), shares.end()) / program.replicas;
+    int64_t number =
+        std::reduce(shares.begin(), shares.begin() + replica, use.microBatch);
+    places[2] = number % each;
+    places[3] = number / each;
+  }
+  return places[op.index];
+}
+
+void Executor::submit(const StepValues &stepValues, Profile *stepProfile) {
+  values = stepValues;
+  profile = stepProfile;
+  for (size_t i = 0; i < scalars.size(); ++i)
+    scalars[i] = bitsOf(scalarUses[i]);
+  steps->submit(scalars, [this] { issue(); });
+}
+
+void Executor::finish() {
+  if (std::optional<BadIndex> bad = steps->finish())
     for (const Instruction &instruction : function.instructions)
       if (std::get_if<CheckIndicesOp>(&instruction.op) == bad->check)
         failOnIndex(instruction, bad->value, values);
+  if (profile != nullptr)
+    profile->endRun();
 }
 
-void Executor::runEntry(const ScheduleEntry &entry, const StepValues &values,
-                        Profile *profile) {
-  for (size_t i = entry.begin; i < entry.end; ++i) {
+void Executor::issue() {
+  position = 0;
+  nextScalar = nextSend = 0;
+  if (profile != nullptr)
+    profile->beginRun(steps->timer());
+  for (const ScheduleEntry &entry : function.schedule) {
+    if (!runs(entry)) {
+      position += static_cast<int64_t>(entry.end - entry.begin);
+      startPlannedSends(position - 1);
+      continue;
+    }
+    if (std::exchange(occupants[entry.slot], entry.microBatch) !=
+        entry.microBatch)
+      finishSends(entry.slot);
+    runEntry(entry);
+  }
+  finishSends(std::nullopt);
+}
+
+void Executor::runEntry(const ScheduleEntry &entry) {
+  for (size_t i = entry.begin; i < entry.end; ++i, ++position) {
     if (Launch *launch = launches[entry.slot][i].get()) {
       // Only these take long enough to keep another rank waiting.
-      if (runningCollectives > 0 || !sends.empty()) {
+      if (!hasStreams && (runningCollectives > 0 || !sends.empty())) {
         network.progress();
         if (profile != nullptr)
           profile->charge(Profile::Phase::Transfers);
       }
       launch->run();
     } else {
-      execute(function.instructions[i], entry, values);
+      execute(function.instructions[i], entry);
+      startPlannedSends(position);
     }
-    if (profile != nullptr) {
-      device.synchronize();
+    if (profile != nullptr)
       profile->chargeInstruction(i, entry.microBatch);
-    }
   }
 }
 
 void Executor::execute(const Instruction &instruction,
-                       const ScheduleEntry &entry, const StepValues &values) {
+                       const ScheduleEntry &entry) {
   const auto *op = &instruction.op;
   if (const auto *scalar = std::get_if<ScalarOp>(op)) {
-    storeScalar(*scalar, entry, values);
+    steps->storeScalar(nextScalar++,
+                       function.frame.relocate(scalar->offset, entry.slot),
+                       scalar->kind == ScalarOp::Kind::LearningRate ? 4 : 8);
   } else if (const auto *check = std::get_if<CheckIndicesOp>(op)) {
-    if (std::optional<int64_t> bad = device.findBadIndex(
+    if (std::optional<int64_t> bad = steps->findBadIndex(
             *check, function.frame.relocate(check->offset, entry.slot)))
       failOnIndex(instruction, *bad, values);
   } else if (const auto *collective = std::get_if<CollectiveOp>(op)) {
     tickets[collective->event] = startCollective(*collective, entry.slot);
     ++runningCollectives;
-  } else if (const auto *wait = std::get_if<WaitOp>(op)) {
-    if (wait->axis) {
-      network.wait(network.along(*wait->axis), tickets[wait->event]);
+  } else if (const auto *awaited = std::get_if<WaitOp>(op)) {
+    if (awaited->axis) {
+      wait(network.along(*awaited->axis), tickets[awaited->event]);
       --runningCollectives;
     } else {
-      device.awaitCopy(tickets[wait->event]);
+      device.streamWait(tickets[awaited->event]);
     }
   } else if (const auto *copy = std::get_if<CopyOp>(op)) {
     tickets[copy->event] = device.startCopy(
         function.frame.relocate(copy->source, entry.slot),
         function.frame.relocate(copy->offset, entry.slot), copy->bytes);
-  } else if (const auto *send = std::get_if<SendOp>(op)) {
-    startSend(*send, entry.slot);
-  } else {
-    receive(std::get<ReceiveOp>(*op), entry.slot);
+  } else if (const auto *message = std::get_if<ReceiveOp>(op)) {
+    receive(*message, entry.slot);
+  } else if (!hasStreams) {
+    startSend(std::get<SendOp>(*op), entry.slot);
   }
 }
 
-void Executor::storeScalar(const ScalarOp &op, const ScheduleEntry &entry,
-                           const StepValues &values) {
-  int64_t offset = function.frame.relocate(op.offset, entry.slot);
-  switch (op.kind) {
-  case ScalarOp::Kind::Step:
-    return store(device, offset, values.step);
-  case ScalarOp::Kind::LearningRate:
-    return store(device, offset,
-                 static_cast<float>(values.learningRates[op.index]));
-  case ScalarOp::Kind::Key:
-    return store(device, offset,
-                 random::streamKey(values.seed, values.step, op.index));
-  case ScalarOp::Kind::Rank: {
-    int replica = network.place().replica;
-    std::array<int64_t, 4> places{replica, network.place().position,
-                                  entry.microBatch, replica};
-    // The replicas take runs of all micro-batches, whoever's rows those are.
-    if (std::span shares = function.shares; !shares.empty()) {
-      int64_t each =
-          std::reduce(shares.begin(), shares.end()) / program.replicas;
-      int64_t number = std::reduce(shares.begin(), shares.begin() + replica,
-                                   entry.microBatch);
-      places[2] = number % each;
-      places[3] = number / each;
-    }
-    return store(device, offset, places[op.index]);
-  }
-  case ScalarOp::Kind::ValidRows:
-    return store(device, offset, values.validRows);
-  }
+void Executor::wait(Transport &transport, Ticket ticket) {
+  if (hasStreams)
+    device.streamWait(ticket);
+  else
+    network.wait(transport, ticket);
 }
 
 std::byte *Executor::address(int64_t offset, int64_t slot) const {
@@ -217,9 +250,8 @@ Ticket Executor::startCollective(const CollectiveOp &op, int64_t slot) {
 }
 
 void Executor::startSend(const SendOp &op, int64_t slot) {
-  auto [replica, stage, position] = network.place();
-  for (int taker = position;
-       taker < program.stages[op.stage].tensorParallelSize;
+  auto [replica, stage, own] = network.place();
+  for (int taker = own; taker < program.stages[op.stage].tensorParallelSize;
        taker += program.stages[stage].tensorParallelSize) {
     Ticket ticket = network.messenger().startSend(
         program.rankAt({replica, op.stage, taker}), op.tag,
@@ -230,24 +262,34 @@ void Executor::startSend(const SendOp &op, int64_t slot) {
   }
 }
 
+void Executor::startPlannedSends(int64_t upTo) {
+  for (; nextSend < plannedSends.size() &&
+         plannedSends[nextSend].position <= upTo;
+       ++nextSend)
+    if (const PlannedSend &send = plannedSends[nextSend]; runs(*send.entry))
+      startSend(*send.op, send.entry->slot);
+}
+
 void Executor::receive(const ReceiveOp &op, int64_t slot) {
   const Place &place = network.place();
   int giver = program.rankAt(
       {place.replica, op.stage,
        place.position % program.stages[op.stage].tensorParallelSize});
   Messenger &messenger = network.messenger();
-  network.wait(messenger, messenger.startReceive(
-                              giver, op.tag,
-                              std::span(address(op.offset, slot), op.bytes)));
+  Ticket ticket = messenger.startReceive(
+      giver, op.tag, std::span(address(op.offset, slot), op.bytes));
+  // Started after the wait, they would wait for this message too.
+  startPlannedSends(position);
+  wait(messenger, ticket);
 }
 
-void Executor::finishSends(std::optional<int64_t> slot, Profile *profile) {
+void Executor::finishSends(std::optional<int64_t> slot) {
   auto isDue = [&](const RunningSend &send) {
     return !slot || send.slot == slot;
   };
   for (const RunningSend &send : sends)
     if (isDue(send))
-      network.wait(network.messenger(), send.ticket);
+      wait(network.messenger(), send.ticket);
   if (std::erase_if(sends, isDue) > 0 && profile != nullptr)
     profile->charge(Profile::Phase::Sends);
 }

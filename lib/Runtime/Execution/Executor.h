@@ -4,6 +4,7 @@
 #define EPL_RUNTIME_EXECUTION_EXECUTOR_H
 
 #include "Collectives/Network.h"
+#include "Execution/LaunchOrder.h"
 #include "Execution/Profile.h"
 #include "epl/Runtime/Device.h"
 
@@ -25,12 +26,22 @@ struct StepValues {
 
 class Executor {
 public:
-  /// Prepares the function of that name, in the stage of this rank.
+  /// Prepares the function of that name, in the stage of this rank. With
+  /// `replays`, a GPU runs it as a CUDA graph, and it cannot be profiled.
   Executor(const Program &program, const std::string &name, Device &device,
-           Network &network);
+           Network &network, bool replays = false);
 
-  /// Allocates nothing after its first run. `profile` may be null.
-  void run(const StepValues &values, Profile *profile);
+  StepQueue &queue() const { return *steps; }
+
+  /// Starts a run on the inputs that the queue was last given. It allocates
+  /// nothing after the first. `profile` may be null.
+  void submit(const StepValues &values, Profile *profile);
+  /// Waits for that run.
+  void finish();
+  void run(const StepValues &values, Profile *profile) {
+    submit(values, profile);
+    finish();
+  }
 
   /// An output of one element, as the last run left it.
   double readScalar(const Output &output) const;
@@ -42,24 +53,35 @@ private:
     std::optional<int64_t> slot;
   };
 
+  struct ScalarUse {
+    const ScalarOp *op;
+    int64_t microBatch;
+  };
+
+  /// With unequal shares, a replica leaves some micro-batches out.
+  bool runs(const ScheduleEntry &entry) const;
   void prepare(const ScheduleEntry &entry);
-  void runEntry(const ScheduleEntry &entry, const StepValues &values,
-                Profile *profile);
-  void execute(const Instruction &instruction, const ScheduleEntry &entry,
-               const StepValues &values);
-  void storeScalar(const ScalarOp &op, const ScheduleEntry &entry,
-                   const StepValues &values);
+  uint64_t bitsOf(const ScalarUse &use) const;
+  void issue();
+  void runEntry(const ScheduleEntry &entry);
+  void execute(const Instruction &instruction, const ScheduleEntry &entry);
   Ticket startCollective(const CollectiveOp &op, int64_t slot);
   void startSend(const SendOp &op, int64_t slot);
+  /// Those planned for up to that position.
+  void startPlannedSends(int64_t upTo);
   void receive(const ReceiveOp &op, int64_t slot);
   /// Those from one slot, or all of them.
-  void finishSends(std::optional<int64_t> slot, Profile *profile);
+  void finishSends(std::optional<int64_t> slot);
+  void wait(Transport &transport, Ticket ticket);
   std::byte *address(int64_t offset, int64_t slot) const;
 
   const Program &program;
   const Function &function;
   Device &device;
+  /// Whether transfers run in the device's streams, as NCCL's do.
+  bool hasStreams;
   Network &network;
+  StepQueue *steps = nullptr;
   /// By slot and instruction; null unless it is a kernel or a call that runs
   /// there.
   std::vector<std::vector<std::unique_ptr<Launch>>> launches;
@@ -67,6 +89,17 @@ private:
   std::vector<int64_t> occupants;
   /// By event.
   std::vector<Ticket> tickets;
+  /// In the order in which a run stores them.
+  std::vector<ScalarUse> scalarUses;
+  std::vector<uint64_t> scalars;
+  /// Only with streams; otherwise a send starts where it stands.
+  std::vector<PlannedSend> plannedSends;
+
+  // Of the run that is under way.
+  StepValues values;
+  Profile *profile = nullptr;
+  int64_t position = 0;
+  size_t nextScalar = 0, nextSend = 0;
   int runningCollectives = 0;
   std::vector<RunningSend> sends;
 };

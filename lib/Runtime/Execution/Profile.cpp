@@ -8,7 +8,9 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <numeric>
 #include <set>
+#include <utility>
 
 namespace epl::runtime {
 namespace {
@@ -148,6 +150,41 @@ std::string render(const Table &table, const char *heading, double steps,
 Profile::Profile(const Function &function, size_t maxEvents)
     : function(function), instructionSeconds(function.instructions.size()) {
   events.reserve(maxEvents);
+}
+
+void Profile::book(const Event &event) {
+  size_t instructions = instructionSeconds.size();
+  (event.index < instructions ? instructionSeconds[event.index]
+                              : phaseSeconds[event.index - instructions]) +=
+      event.seconds;
+  if (events.size() < events.capacity())
+    events.push_back(event);
+}
+
+void Profile::chargeInstruction(size_t index, int64_t microBatch) {
+  if (timer == nullptr)
+    return book({index, microBatch, stopwatch.lap()});
+  timer->mark();
+  untimed.push_back({index, microBatch, 0});
+}
+
+void Profile::beginRun(DeviceTimer *deviceTimer) {
+  timer = deviceTimer;
+  if (timer != nullptr)
+    timer->mark();
+}
+
+void Profile::endRun() {
+  if (timer == nullptr)
+    return;
+  double elapsed = stopwatch.lap();
+  std::span intervals = std::exchange(timer, nullptr)->takeIntervals();
+  double idle = elapsed - std::reduce(intervals.begin(), intervals.end());
+  book({instructionSeconds.size() + static_cast<size_t>(Phase::Input), 0,
+        std::max(idle, 0.0)});
+  for (size_t i = 0; i < untimed.size(); ++i)
+    book({untimed[i].index, untimed[i].microBatch, intervals[i]});
+  untimed.clear();
 }
 
 std::string Profile::traceEvents(int rank) const {

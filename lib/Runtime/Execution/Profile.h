@@ -4,7 +4,7 @@
 #define EPL_RUNTIME_EXECUTION_PROFILE_H
 
 #include "Support/Stopwatch.h"
-#include "epl/Runtime/Program.h"
+#include "epl/Runtime/Device.h"
 
 #include <array>
 
@@ -20,13 +20,17 @@ public:
   /// It also keeps the first `maxEvents` charges, for a trace.
   Profile(const Function &function, size_t maxEvents = 0);
 
-  void chargeInstruction(size_t index, int64_t microBatch) {
-    instructionSeconds[index] += lap(index, microBatch);
-  }
+  void chargeInstruction(size_t index, int64_t microBatch);
   void charge(Phase phase) {
-    auto index = static_cast<size_t>(phase);
-    phaseSeconds[index] += lap(instructionSeconds.size() + index, 0);
+    chargeInstruction(instructionSeconds.size() + static_cast<size_t>(phase),
+                      0);
   }
+
+  /// With a timer, the charges up to `endRun` take the device's time.
+  void beginRun(DeviceTimer *deviceTimer);
+  /// For when the device has finished. The time in which it did not run counts
+  /// as input.
+  void endRun();
 
   /// The first step, which also faults memory in, is forgotten.
   void endStep();
@@ -45,17 +49,15 @@ private:
     double seconds;
   };
 
-  double lap(size_t index, int64_t microBatch) {
-    double seconds = stopwatch.lap();
-    if (events.size() < events.capacity())
-      events.push_back({index, microBatch, seconds});
-    return seconds;
-  }
+  void book(const Event &event);
 
   /// By the wall clock, which hosts have roughly in common.
   std::chrono::system_clock::time_point start =
       std::chrono::system_clock::now();
   std::vector<Event> events;
+  DeviceTimer *timer = nullptr;
+  /// The charges whose seconds the timer has yet to tell.
+  std::vector<Event> untimed;
   const Function &function;
   Stopwatch stopwatch;
   std::vector<double> instructionSeconds;

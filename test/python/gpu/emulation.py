@@ -4,6 +4,7 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+import pytest
 from numerics.cases.table import Table
 from numerics.networks.reference import assert_close
 
@@ -39,16 +40,41 @@ class Compiled:
         assert_close(saved, {name: self.expected[name] for name in saved}, tolerance, floor=0.1)
 
 
-def perceptron():
+def compiled_perceptron(options, *flags, steps=2, **shape):
+    @pytest.fixture(scope="module")
+    def fixture(tmp_path_factory):
+        return Compiled(perceptron(steps, **shape), tmp_path_factory.mktemp("perceptron"), options, flags, steps)
+
+    return fixture
+
+
+def error_of(job, *flags):
+    with pytest.raises(tools.ToolError) as caught:
+        job.train(*flags)
+    assert caught.value.returncode == 1
+    [line] = [line for line in caught.value.stderr.splitlines() if not line.startswith(("note:", "step "))]
+    return line
+
+
+def steps_in(trace):
+    """What a rank did between one wait for its GPU and the next, from its first step to its last."""
+    parts = trace.rpartition("A")[2].split("S")
+    launching = [i for i, part in enumerate(parts) if "K" in part or "G" in part]
+    return parts[launching[0] : launching[-1] + 1]
+
+
+def perceptron(batches=2, layers=2, dropout=0.0):
     """Square weights, so that a product with a wrong transpose still has the right sizes."""
     rng = np.random.default_rng(0)
     model = Model()
     g = model.function("train")
-    x = g.input("x", rng.normal(size=(32, 16)).astype(np.float32), rows=16)
-    labels = g.input("label", rng.integers(0, 16, 32), rows=16)
-    for name in ("first", "second"):
-        weight = g.weight(name, rng.normal(size=(16, 16)).astype(np.float32) / 4)
+    x = g.input("x", rng.normal(size=(16 * batches, 16)).astype(np.float32), rows=16)
+    labels = g.input("label", rng.integers(0, 16, 16 * batches), rows=16)
+    for layer in range(layers):
+        weight = g.weight(f"layer{layer}", rng.normal(size=(16, 16)).astype(np.float32) / 4)
         x = g.norm("layer", g.unary("tanh", g.contract("bi,io->bo", x, weight)), 1)[0]
+    if dropout:
+        x = g.dropout(x, dropout, 0)
     g.output("loss", g.reduce("mean", g.cross_entropy(x, labels)[0]))
     model.optimizer("sgd", lr=0.5, momentum=0.9)
     return model

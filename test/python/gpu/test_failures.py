@@ -6,29 +6,12 @@ import os
 
 import pytest
 
-from gpu.emulation import Compiled, convolution, perceptron
+from gpu.emulation import Compiled, compiled_perceptron, convolution, error_of, perceptron
 from support import tools
 
-
-def compiled(options, *flags):
-    @pytest.fixture(scope="module")
-    def fixture(tmp_path_factory):
-        return Compiled(perceptron(), tmp_path_factory.mktemp("perceptron"), options, flags, steps=2)
-
-    return fixture
-
-
-single = compiled("", "--arch=sm_80,sm_90")
-offloaded = compiled("offload.level=v0")
-pair = compiled("devices=2 cluster.run_visible_devices=5,3")
-
-
-def error_of(job, *flags):
-    with pytest.raises(tools.ToolError) as caught:
-        job.train(*flags)
-    assert caught.value.returncode == 1
-    [line] = [line for line in caught.value.stderr.splitlines() if not line.startswith(("note:", "step "))]
-    return line
+single = compiled_perceptron("", "--arch=sm_80,sm_90")
+offloaded = compiled_perceptron("offload.level=v0")
+pair = compiled_perceptron("devices=2 cluster.run_visible_devices=5,3")
 
 
 @pytest.mark.parametrize("name", ["single", "offloaded", "pair"])
@@ -36,7 +19,7 @@ def test_they_pass_without_a_fault(request, name, order):
     request.getfixturevalue(name).check()
 
 
-# Streams count from the compute stream: then to the GPU, to the host, and NCCL's.
+# Streams count from the compute stream: then to the GPU, to the host, the input's, and NCCL's.
 @pytest.mark.parametrize(
     ("name", "fault", "order"),
     [
@@ -45,8 +28,10 @@ def test_they_pass_without_a_fault(request, name, order):
         ("single", "wait-1-0", "reverse"),
         ("offloaded", "wait-0-2", "forward"),
         ("offloaded", "wait-2-0", "reverse"),
-        ("pair", "wait-0-3", "forward"),
-        ("pair", "wait-3-0", "reverse"),
+        ("single", "wait-0-3", "forward"),
+        ("single", "wait-3-0", "reverse"),
+        ("pair", "wait-0-4", "forward"),
+        ("pair", "wait-4-0", "reverse"),
     ],
 )
 def test_a_swapped_transpose_or_a_missing_wait_shows(request, monkeypatch, name, fault, order):

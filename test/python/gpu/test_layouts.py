@@ -12,6 +12,7 @@ from numerics.networks.layers import RandomNetwork
 from numerics.networks.plans import SCHEDULES, random_plan
 from numerics.networks.reference import Reference
 
+from gpu.emulation import steps_in
 from support import tools
 
 LEAN = "gradient_checkpoint.type=auto zero.level=v1 amp.level=O1"
@@ -50,10 +51,9 @@ def test_gpt2_trains_like_pytorch_and_the_host_waits_once_a_step(gpt2, layout, t
     traces = [path.read_text() for path in tmp_path.glob("trace.*")]
     assert len(traces) == int((re.findall(r"devices=(\d+)", options) or [1])[0])
     for trace in traces:
-        # After the last allocation, only the end of a step comes between kernels.
-        steps = [work for work in trace.rpartition("A")[2].split("S") if work.count("K") > 3]
+        steps = steps_in(trace)
         assert len(steps) == STEPS
-        assert ("H" in steps[-1]) == ("offload" in options)
+        assert ("H" in steps[0]) == ("offload" in options)
 
 
 @pytest.mark.parametrize("seed", seeds(2))

@@ -41,7 +41,8 @@ protected:
     int rank = child == 0 ? 1 : 0;
     useGpu(rank);
     ncclComm_t group = nullptr;
-    ncclCommInitRank(&group, 2, id, rank);
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    ncclCommInitRankConfig(&group, 2, id, rank, &config);
     start(group, rank);
     ncclResult_t state = ncclSuccess;
     while (state == ncclSuccess && query(stream) == CUDA_ERROR_NOT_READY)
