@@ -7,14 +7,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-import torch
-from kit.jobs import JOBS, REHEARSAL, Job
-
 import epl
+
+# The kit's files import each other as they do on the GPU's machine.
+sys.path.insert(0, str(Path(__file__).resolve().parent / "kit"))
+from jobs import JOBS, REHEARSAL, Job
 
 HERE = Path(__file__).resolve().parent
 NCCL_CHECK = HERE.parents[1] / "build" / "gpu" / "nccl-check"
-MAX_MIB = 50
 
 
 def call(folder: Path, *command: str) -> None:
@@ -24,10 +24,8 @@ def call(folder: Path, *command: str) -> None:
 
 def bundle(job: Job, arch: str, folder: Path) -> Path:
     epl.init()
-    # The kit's script makes the weights, so none are needed here.
-    with torch.device("meta"):
-        model = job.make()
-        batch = model.examples(job.batch_size)
+    model = job.make().train()
+    batch = model.examples(job.batch_size)
     epl.export(model, batch, job.optimizer(model), folder, clip_norm=job.clip_norm)
     call(folder, "epl-opt", "model.mlir", f"--parallelize={job.options}", "-o", "parallel.mlir")
     flags = ["--target=cuda", f"--arch={arch}", "--mcpu=x86-64-v3", "--bundle=bundle"]
@@ -42,8 +40,8 @@ def fill(kit: Path, jobs: dict[str, Job], arch: str) -> None:
         with tempfile.TemporaryDirectory() as folder:
             made = bundle(job, arch, Path(folder))
             shutil.copy(made / "model", kit / name)
-            # One rank needs no MPI.
-            shutil.copytree(made / "lib", kit / "lib", dirs_exist_ok=True)
+            for part in ["lib", "mpi"] if job.has_several_ranks else ["lib"]:
+                shutil.copytree(made / part, kit / part, dirs_exist_ok=True)
     call(kit, "llvm-strip", NCCL_CHECK.name, *jobs, *map(str, (kit / "lib").glob("libstdc++*")))
 
 
@@ -51,6 +49,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="tools/dev gpu-kit", description=__doc__)
     parser.add_argument("folder", type=Path, help="a new folder")
     parser.add_argument("--arch", default="sm_80,sm_90", help="as for epl-translate")
+    parser.add_argument("--only", nargs="+", metavar="NAME", choices=JOBS, default=JOBS, help="%(choices)s")
     parser.add_argument("--rehearsal", action="store_true", help="tiny jobs, to try the script under the emulator")
     options = parser.parse_args()
     kit = options.folder.resolve()
@@ -61,10 +60,8 @@ def main() -> None:
     kit.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=kit.parent) as scratch:
         partial = Path(scratch) / "kit"
-        fill(partial, REHEARSAL if options.rehearsal else JOBS, options.arch)
+        fill(partial, REHEARSAL if options.rehearsal else {name: JOBS[name] for name in options.only}, options.arch)
         size = sum(path.stat().st_size for path in partial.rglob("*")) / 2**20
-        if size >= MAX_MIB:
-            sys.exit(f"error: the kit takes {size:.0f} MiB, and should stay under {MAX_MIB}")
         partial.rename(kit)
     print(f"{kit} takes {size:.0f} MiB. Copy it to a machine with a GPU, and there: python {kit.name}/run.py")
 

@@ -3,6 +3,7 @@
 #include "Support/Messages.h"
 
 #include <cstdlib>
+#include <unistd.h>
 #include <utility>
 
 namespace epl::runtime::cuda {
@@ -29,6 +30,13 @@ void prepareEnvironment(const Program &program) {
                  "since streams that share a queue cannot overlap");
   if (program.ranks() == 1)
     return;
+  // NCCL refuses two ranks on one GPU, unless it takes them for two hosts.
+  if (const char *shares = std::getenv("EPL_SHARE_GPU");
+      shares != nullptr && std::string_view(shares) == "1") {
+    setenv("NCCL_HOSTID", concat("epl-", getpid()).c_str(), /*replace=*/1);
+    setenv("NCCL_SOCKET_IFNAME", "lo", /*replace=*/1);
+    setenv("NCCL_IB_DISABLE", "1", /*replace=*/1);
+  }
   // NCCL then takes its buffers as it starts, before the check of memory.
   setenv("NCCL_RUNTIME_CONNECT", "0", /*replace=*/0);
 

@@ -1,5 +1,9 @@
 // Replays a schedule's messages. The ranks of a stage run one program, so they
 // meet in its collectives in one order, and one of them stands for all.
+//
+// A replay that ends also proves that NCCL's rule of one launch order can be
+// kept: the sequence of its receives is such an order. The runtime finds one in
+// the same way, in Execution/LaunchOrder.cpp.
 
 #include "epl/Transforms/PipelineSchedule.h"
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import published
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -39,12 +40,6 @@ class Gpt2(nn.Module):
         text = torch.randint(len(self.words), (count, len(self.places) + 1))
         return {"tokens": text[:, :-1].contiguous(), "labels": text[:, 1:].contiguous()}
 
-    def flops_per_example(self) -> int:
-        """Forward and backward, with attention counted in full, as the PaLM paper's MFU does."""
-        length, width = self.places.shape
-        weights = sum(weight.numel() for weight in self.parameters()) - self.places.numel()
-        return length * (6 * weights + 12 * (len(self.layers) - 1) * width * length)
-
 
 class Convnet(nn.Sequential):
     def __init__(self) -> None:
@@ -62,10 +57,16 @@ class Convnet(nn.Sequential):
 
 @dataclass(frozen=True)
 class Job:
-    make: Callable[[], Gpt2 | Convnet]
+    make: Callable[[], nn.Module]
     batch_size: int
     options: str = ""
     is_timed: bool = False
+    # For the executable's `train`.
+    flags: tuple[str, ...] = ()
+
+    @property
+    def has_several_ranks(self) -> bool:
+        return "devices=" in self.options
 
     @property
     def clip_norm(self) -> float | None:
@@ -84,6 +85,8 @@ def small_gpt2() -> Gpt2:
 
 
 BF16 = "amp.level=O1 amp.dtype=bf16"
+PIPELINE = "pipeline.num_stages=2 pipeline.num_micro_batch=4"
+GRAPHS = ("--cuda-graphs",)
 JOBS = {
     "gpt2-f32": Job(small_gpt2, 2),
     "gpt2-bf16": Job(small_gpt2, 2, BF16),
@@ -91,10 +94,22 @@ JOBS = {
     "gpt2-offload": Job(small_gpt2, 2, "offload.level=v0 pipeline.num_micro_batch=2"),
     "convnet-f32": Job(Convnet, 8),
     "convnet-bf16": Job(Convnet, 8, BF16),
-    # The vocabulary of 50,257 is padded to a multiple of 64, for both sides, as is usual.
-    "gpt2-124m": Job(lambda: Gpt2(layers=12, width=768, vocabulary=50304, length=1024), 16, BF16, is_timed=True),
+    # Several ranks, which share the one GPU.
+    "gpt2-data": Job(small_gpt2, 2, "devices=2"),
+    "gpt2-zero": Job(small_gpt2, 2, "devices=2 zero.level=v2"),
+    "gpt2-split": Job(small_gpt2, 2, f"devices=2 split.device_count=2 {BF16}"),
+    "gpt2-pipeline": Job(small_gpt2, 4, f"devices=2 {PIPELINE}"),
+    "gpt2-pipeline-data": Job(small_gpt2, 8, f"devices=4 {PIPELINE}"),
+    "gpt2-data-graphs": Job(small_gpt2, 2, "devices=2", flags=GRAPHS),
+    "gpt2-pipeline-graphs": Job(small_gpt2, 4, f"devices=2 {PIPELINE}", flags=GRAPHS),
+    "gpt2": Job(published.gpt2, 16, BF16, is_timed=True),
+    "bert": Job(lambda: published.Bert(128), 128, BF16, is_timed=True),
+    "vit": Job(published.vit, 128, BF16, is_timed=True),
+    "resnet50": Job(published.resnet50, 128, BF16, is_timed=True),
+    "llama": Job(published.llama, 4, BF16, is_timed=True),
 }
+TINY = {"vocab_size": 32, "hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 1}
 REHEARSAL = {
-    "convnet-f32": JOBS["convnet-f32"],
-    "gpt2-tiny": Job(lambda: Gpt2(layers=1, width=64, vocabulary=32, length=8), 2, BF16, is_timed=True),
+    "convnet-pipeline-graphs": Job(Convnet, 4, f"devices=2 {PIPELINE}", flags=GRAPHS),
+    "bert-tiny": Job(lambda: published.Bert(8, max_position_embeddings=8, **TINY), 2, BF16, is_timed=True),
 }

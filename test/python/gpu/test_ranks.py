@@ -36,7 +36,7 @@ def wrapper(assignments):
         ("CUDA_VISIBLE_DEVICES=$((r / 2 * 2)),$((r / 2 * 2 + 1))", "012", False),
         ("CUDA_VISIBLE_DEVICES=$((2 * r)),$((2 * r + 1)) SLURM_GPUS_PER_TASK=2 SLURM_LOCALID=$r", "024", True),
         ("CUDA_VISIBLE_DEVICES=$r SLURM_GPUS_PER_TASK=1 SLURM_LOCALID=$r", "012", True),
-        ("CUDA_VISIBLE_DEVICES=5 NCCL_HOSTID=$r", "555", False),
+        ("CUDA_VISIBLE_DEVICES=5 EPL_SHARE_GPU=1", "555", False),
     ],
 )
 def test_each_rank_takes_a_free_gpu_of_those_it_sees(three, tmp_path, assignments, gpus, warns):

@@ -15,4 +15,5 @@ def test_the_kit_passes_its_rehearsal(tmp_path):
     tools.run(sys.executable, ROOT / "test/gpu/make_kit.py", tmp_path / "kit", "--rehearsal")
     output = tools.run(sys.executable, tmp_path / "kit/run.py", "--rehearsal")
     assert output.count("ok   ") == 3
+    assert output.count("checks passed") == 2
     assert "times as fast" in output
