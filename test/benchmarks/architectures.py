@@ -39,9 +39,12 @@ MAX_WEIGHTS = 30_000_000
 TOLERANCE = 2e-3
 
 
+def names_of(kind):
+    return getattr(modeling_auto, f"MODEL_FOR_{KINDS[kind][0]}_MAPPING_NAMES")
+
+
 def architectures():
-    tables = {kind: getattr(modeling_auto, f"MODEL_FOR_{name}_MAPPING_NAMES") for kind, (name, _) in KINDS.items()}
-    return [f"{kind}/{model_type}" for kind, table in tables.items() for model_type in table]
+    return [f"{kind}/{model_type}" for kind in KINDS for model_type in names_of(kind)]
 
 
 def make_batch(kind, config, step):
@@ -67,6 +70,10 @@ def make_model(kind, config):
     if any(type(each).__name__.endswith("Experts") for each in model.modules()):
         with contextlib.suppress(ValueError):
             model.set_experts_implementation("batched_mm")
+    for weight in model.parameters():
+        # A router of zeros ties all experts, and PyTorch does not say which of those `topk` takes.
+        if weight.dim() > 1 and not weight.any():
+            torch.nn.init.normal_(weight, std=0.02)
     for module in model.modules():
         if isinstance(module, torch.nn.modules.dropout._DropoutNd):
             module.p = 0.0
@@ -119,6 +126,8 @@ def error_of(start, got, expected):
 def prepare(kind, model_type, resizes):
     torch.manual_seed(0)
     config = tiny_config(model_type, resizes)
+    if isinstance(classes := names_of(kind)[model_type], tuple):
+        config.architectures = [classes[0]]
     if model_type == "reformer":
         config.is_decoder = kind == "causal"
     model = make_model(kind, config)

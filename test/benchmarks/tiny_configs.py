@@ -25,6 +25,8 @@ SIZES = {
     r"num_kv_shared_layers|num_nextn_predict_layers": 0,
     r"image_size": IMAGE,
 }
+# These have no usable default.
+NEEDED = ("head_dim", "vocab_size", "num_experts_per_tok", "n_group", "topk_group", "n_routed_experts")
 RANDOM = r"\w*(drop|jitter|noise)\w*"
 
 # What the rules above get wrong.
@@ -33,14 +35,22 @@ EXCEPTIONS = {
     "big_bird": {"attention_type": "original_full"},
     "bigbird_pegasus": {"attention_type": "original_full"},
     "codegen": {"rotary_dim": 4},
+    "dots1": {"n_shared_experts": 1},
+    "efficientnet": {"width_coefficient": 0.25, "depth_coefficient": 0.25, "hidden_dim": 320},
+    "esm": {"pad_token_id": 1},
     "esmc": {"num_key_value_heads": 4},
     "falcon_h1": {"mamba_d_ssm": 64, "mamba_d_head": 16},
     "funnel": {"block_sizes": [1, 1], "block_repeats": [1, 1]},
     "gpt_neo": {"attention_types": [[["global", "local"], 1]], "window_size": 4},
-    "granitemoehybrid": {"mamba_d_head": 16},
+    "granitemoehybrid": {"mamba_d_head": 16, "layer_types": ["mamba", "attention"]},
     "jamba": {"attn_layer_period": 2, "attn_layer_offset": 1},
+    "lfm2_moe": {"layer_types": ["conv", "full_attention"]},
     "mamba2": {"head_dim": 16},
     "mobilebert": {"embedding_size": 16},
+    "mobilevitv2": {"width_multiplier": 0.25, "image_size": 64},
+    "nemotron": {"num_key_value_heads": 2},
+    "nemotron_h": {"use_cache": False},
+    "neomme": {"head_dim": 16},
     "recurrent_gemma": {"block_types": ["recurrent", "attention"]},
     "reformer": {"axial_pos_embds": False, "attn_layers": ["local"] * 2, "local_attn_chunk_length": 4},
     "textnet": {"image_size": [IMAGE, IMAGE]},
@@ -73,7 +83,7 @@ def _shrunk(config, resizes):
             settings[name] = min(size, value)
         elif name == "per_layer_config":
             settings[name] = None
-        elif value is None and name == "head_dim":
+        elif value is None and name in NEEDED:
             settings[name] = size
         elif isinstance(value, list | tuple) and value:
             settings[name] = _shortened(name, list(value), layers if layers and layers > LAYERS else None)

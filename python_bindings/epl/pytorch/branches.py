@@ -17,12 +17,17 @@ from ..errors import ExportError, located
 from .calls import current_location
 from .checks import EXPECT
 from .libraries import advice_for
+from .logging_only import only_logs
 from .tracing import Trace, is_random, untraced
 
 Tensor = torch.Tensor
 aten = torch.ops.aten
 
-_REDRAWS = 16
+# These ask whether a sample is valid, which is no matter of chance.
+_VALIDATIONS = {aten._is_all_true, aten.isnan, aten.isinf, aten.isfinite}
+# Functions that take sizes: from their first argument on, and after a tensor.
+_FACTORIES = {"arange", "zeros", "ones", "empty"}
+_SIZED = {"view", "reshape", "expand", "repeat", "narrow", "split", "pad", "as_strided", "new_zeros", "new_ones"}
 # Whether a low draw makes the comparison true.
 _ORDERINGS: dict[object, bool] = {aten.lt: True, aten.le: True, aten.gt: False, aten.ge: False}
 _COMPARISONS = {"eq", "ne", "lt", "le", "gt", "ge"}
@@ -71,6 +76,10 @@ class Branches:
             return self._item(args[0])
         if func in _CONVERSIONS:
             return self._convert(args[0], _CONVERSIONS[func])
+        if (result := self._with_sizes(func, args, kwargs)) is not NotImplemented:
+            return result
+        if func in (torch.repeat_interleave, Tensor.repeat_interleave) and len(args) > 1:
+            return self._repeat(*args, **kwargs)
         if func is Tensor.__getitem__:
             return self._select(args[0], args[1])
         if func in (torch.masked_select, Tensor.masked_select):
@@ -87,12 +96,16 @@ class Branches:
         """A bool, or NotImplemented if the example cannot tell."""
         if tensor.numel() != 1:
             return NotImplemented
+        if only_logs(current_location()):
+            return False
         condition = tensor if tensor.dtype == torch.bool and self._trace.node_of(tensor) else tensor != 0
         node, ancestry = self._ancestry(condition)
         if (settled := self._settle_draw(node, ancestry)) is not None:
             return settled
-        if (value := self._value(node, ancestry, bool)) is None:
+        if (real := self._trace.evaluate(ancestry, node)) is None:
             return NotImplemented
+        with untraced():
+            value = bool(real)
         self._expect(
             condition if value else ~condition,
             f"this condition is {not value}, but the model was compiled for the example batch, where it was {value}; "
@@ -104,11 +117,6 @@ class Branches:
         node = self._trace.node_of(tensor) or self._trace.node_of(tensor.clone())
         assert node
         return node, self._trace.ancestry(node)
-
-    def _value(self, node: Node, ancestry: list[Node], convert: Callable[[Tensor], Any]) -> Any:
-        real = self._trace.evaluate(ancestry, node)
-        with untraced():
-            return None if real is None else convert(real)
 
     def _varies(self, ancestry: list[Node]) -> bool:
         return any(node in self._varying or is_random(node) for node in ancestry)
@@ -123,16 +131,15 @@ class Branches:
         is_uniform = [each.target for each in draws] == [aten.rand.default] and self._is_copy(node.args[0], draws[0])
         if is_uniform and isinstance(rate, int | float) and not 0 < rate < 1:
             return low_is_true == (rate >= 1)
-        is_lottery = low_is_true is not None and all(each.meta["val"].numel() == 1 for each in draws)
-        if is_lottery or len({self._value(node, ancestry, bool) for _ in range(_REDRAWS)}) > 1:
-            raise ExportError(
-                located(
-                    current_location(),
-                    "a branch depends on a random number, but a compiled step always runs the same operations; "
-                    f"{_setting_of(rate)}compute both sides and choose with torch.where",
-                )
+        if any(getattr(each.target, "overloadpacket", None) in _VALIDATIONS for each in ancestry):
+            return None
+        raise ExportError(
+            located(
+                current_location(),
+                "a branch depends on a random number, but a compiled step always runs the same operations; "
+                f"{_setting_of(rate)}compute both sides and choose with torch.where",
             )
-        return None
+        )
 
     @staticmethod
     def _is_copy(node: object, source: Node) -> bool:
@@ -157,6 +164,39 @@ class Branches:
                 is_number=True,
             )
         return value
+
+    def _with_sizes(self, func: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """PyTorch takes a size or a slice's bound from a scalar tensor without asking Python."""
+        name, changed = getattr(func, "__name__", ""), False
+
+        def size(entry: Any) -> Any:
+            nonlocal changed
+            if not isinstance(entry, Tensor) or entry.dim() or entry.is_floating_point():
+                return entry
+            number = self._convert(entry, int)
+            changed |= number is not NotImplemented
+            return entry if number is NotImplemented else number
+
+        def bounds(part: slice) -> slice:
+            return slice(size(part.start), size(part.stop), size(part.step))
+
+        if name in ("__getitem__", "__setitem__"):
+            args = [args[0], pytree.tree_map_only(slice, bounds, args[1]), *args[2:]]
+        elif name in _FACTORIES or name in _SIZED:
+            first = int(name in _SIZED)
+            rest, kwargs = pytree.tree_map(size, (args[first:], kwargs))
+            args = [*args[:first], *rest]
+        return func(*args, **kwargs) if changed else NotImplemented
+
+    def _repeat(self, x: Tensor, repeats: object, dim: int | None = None, output_size: object = None) -> Any:
+        counts = self._convert(repeats, Tensor.tolist) if isinstance(repeats, Tensor) else NotImplemented
+        if counts is NotImplemented:
+            return NotImplemented
+        if not isinstance(counts, list) or len(counts) == 1:
+            return x.repeat_interleave(counts[0] if isinstance(counts, list) else counts, dim)
+        x, dim = (x.flatten(), 0) if dim is None else (x, dim)
+        places = [place for place, count in zip(range(x.shape[dim]), counts, strict=True) for _ in range(count)]
+        return x.index_select(dim, torch.tensor(places))
 
     def _item(self, tensor: Tensor) -> Any:
         if tensor.dtype == torch.bool or tensor.numel() != 1:

@@ -51,7 +51,7 @@ class _Probed(BaseException):
 
 
 @contextmanager
-def _in_mode(model: torch.nn.Module, training: bool) -> Iterator[None]:
+def in_mode(model: torch.nn.Module, training: bool) -> Iterator[None]:
     """A model that is already training stays as it is, so that parts put in eval mode on purpose remain so."""
     modes = [(module, module.training) for module in model.modules()]
     try:
@@ -94,7 +94,7 @@ def _export(
     root.run = forward
     try:
         with (
-            _in_mode(job.model, training),
+            in_mode(job.model, training),
             _with_global_hooks({name: type(table)() for name, table in hooks.items()}),
             torch.random.fork_rng(devices=[]),
             torch.enable_grad(),
@@ -121,6 +121,7 @@ def capture(job: Job, batch: Tensors, training: bool) -> Capture:
         watch = Watch(job.model)
         try:
             traced = step.run(columns, watch)
+            job.asks_if_traced |= watch.asks_if_traced
             has_state = bool(watch.draws or watch.has_hidden_state or watch.changes())
         finally:
             watch.restore()

@@ -14,6 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from ..graph.arithmetic import detach
 from ..graph.shapes import expand
 from ..graph.value import Value, constant, unsupported
+from .complex import Complex, Pair, formula_of
 from .dtypes import HALVES, can_compute_in, convert, round_to, type_of
 from .lowerings import LOWERINGS, Unsupported, WithUpdates, lowering_arguments
 from .variables import Variable, View
@@ -66,6 +67,8 @@ class Dispatcher:
     def apply(self, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any], examples: Any) -> Any:
         """The results, with a variable for each tensor of `examples`."""
         tensors = leaves(examples, torch.Tensor)
+        if leaves((args, kwargs), Complex) or any(example.is_complex() for example in tensors):
+            return self._apply_complex(op, args, kwargs, examples)
         for example in tensors:
             if not can_compute_in(example.dtype):
                 raise Unsupported(f"it computes in {example.dtype}; use float32")
@@ -74,6 +77,21 @@ class Dispatcher:
         if op._schema.is_mutable:
             return self._apply_in_place(op, args, kwargs, examples)
         return self._apply_functional(op, args, kwargs, examples)
+
+    def _apply_complex(self, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any], examples: Any) -> Any:
+        def parts(each: Variable) -> object:
+            if isinstance(each, Complex):
+                return Pair(steps.stand_in(each.real), steps.stand_in(each.imaginary))
+            return steps.stand_in(each)
+
+        formula, steps = formula_of(op, examples), _Steps(self)
+        with self._fake_mode, torch._C._AutoDispatchBelowAutograd():
+            args, kwargs = pytree.tree_map_only(Variable, parts, (args, kwargs))
+            with steps:
+                result = formula(*args, **kwargs)
+        if isinstance(result, Pair):
+            return Complex(examples, steps.variable_of(result.real), steps.variable_of(result.imaginary))
+        return None if result is None else steps.variable_of(result)
 
     def _apply_functional(self, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any], examples: Any) -> Any:
         if op is aten.as_strided.default:

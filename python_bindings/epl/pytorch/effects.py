@@ -15,12 +15,12 @@ def _follows_update(value: Value) -> bool:
 
 def writes(
     changed: Mapping[Stored, Variable],
-    in_forward: Collection[Variable],
+    after_use: Collection[Variable],
     in_hooks: Collection[Variable],
     buffers: Collection[int],
     has_update: bool,
 ) -> list[Node]:
-    """`in_forward` and `in_hooks` are the variables that those wrote into, and `buffers` the ids of the model's.
+    """`after_use` and `in_hooks` are the variables that were written there, and `buffers` the ids of the model's.
 
     `has_update` tells that the trained weights' variables went through the optimizer's step, for its later hooks.
     """
@@ -28,8 +28,11 @@ def writes(
     for stored, variable in changed.items():
         value = variable.read()
         location = value.node.location
-        if stored.trained and variable in in_forward:
-            raise ExportError(located(location, f"forward changes '{stored.name}', which the optimizer also trains"))
+        if stored.trained and variable in after_use:
+            reason = (
+                f"forward changes '{stored.name}', which the optimizer also trains, after using it; change it first"
+            )
+            raise ExportError(located(location, reason))
         if variable in in_hooks and not stored.is_weight and id(stored.tensor) not in buffers:
             reason = "a hook changes a tensor outside the model, which nothing could read back; make it a buffer"
             raise ExportError(located(location, reason))

@@ -20,6 +20,7 @@ from ..graph.value import Case, Node, Symbol, needed_nodes
 from .capture import capture
 from .divisors import mark_fixed_divisors
 from .dtypes import ELEMENTS
+from .eager import compare_with_eager
 from .hooks import refuse_node_hooks
 from .libraries import forget_callers, with_advice
 from .optimizers import Group, read_groups
@@ -104,6 +105,8 @@ def _export(
     mark_fixed_divisors(functions["evaluate"], len(next(iter(evaluated.values()))), doubled)
     nodes = needed_nodes(node for effects in functions.values() for node in effects)
     _refuse_unsupported(nodes)
+    if job.asks_if_traced:
+        compare_with_eager(job, evaluated)
     parameters = _choose_parameters(state, nodes)
     text = _print_model(
         calling_line(),

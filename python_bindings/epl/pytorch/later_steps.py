@@ -3,12 +3,9 @@
 It traces further steps, some with counters run far ahead and generators at their extremes, and compares the graphs.
 """
 
-import ast
 import contextlib
 import io
-import linecache
 import random
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -18,12 +15,13 @@ import torch
 from ..errors import ExportError, Location, located
 from .calls import current_location
 from .fingerprints import Fingerprint
+from .logging_only import only_logs
 from .python_state import Change, Draw, Watch, assign, generator_state, set_generator_state
 
 _FAR = 1_000_003
 _LONG = 1009
+_UNIFORM = {"random", "uniform", "rand", "random_sample"}
 _ARITHMETIC = "add sub mul truediv floordiv mod pow and or xor lshift rshift"
-_LOGGING = re.compile(r"print|log|debug|info|warn|warning|add_scalars?|write")
 
 # The states of a Mersenne Twister whose next 624 outputs are all tiny, and all 2**32 - 1.
 _LOWEST, _HIGHEST = [0x102244C9] * 624, [0x12DD9BB3] * 624
@@ -54,23 +52,6 @@ def _tracked(number: Any, decisions: list[Location | None]) -> Any:
     methods: dict[str, Any] = {name: calculating(name) for name in names}
     methods |= {f"__{name}__": deciding(f"__{name}__") for name in ("eq", "ne", "lt", "le", "gt", "ge", "bool")}
     return type(base.__name__, (base,), methods | {"__hash__": base.__hash__})(number)
-
-
-def _only_logs(place: Location | None) -> bool:
-    """Whether the place is in the condition of an `if` that only prints or logs."""
-
-    def logs(statement: ast.stmt) -> bool:
-        if not (isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call)):
-            return isinstance(statement, ast.Pass)
-        function = statement.value.func
-        return bool(_LOGGING.fullmatch(getattr(function, "attr", getattr(function, "id", ""))))
-
-    return place is not None and any(
-        isinstance(node, ast.If)
-        and node.test.lineno <= place.line <= (node.test.end_lineno or 0)
-        and all(map(logs, node.body + node.orelse))
-        for node in ast.walk(ast.parse("".join(linecache.getlines(place.file))))
-    )
 
 
 def _changed(place: Location | None, changes: list[Change]) -> ExportError:
@@ -146,7 +127,7 @@ class _Probes:
             return isinstance(value, int | float | np.number) and not isinstance(value, bool)
 
         counters = [change for change in changes if is_number(change.old) and is_number(change.new)]
-        growing = [each for each in changes if isinstance(each.owner, list) and each.key is None and each.owner]
+        growing = [each for each in changes if isinstance(each.owner, list | np.ndarray) and each.key is None]
         if not counters and not growing:
             return
         decisions: list[Location | None] = []
@@ -154,17 +135,24 @@ class _Probes:
             assign(each.owner, each.key, _tracked(np.asarray(each.new).item(), decisions))
         self._probe(lambda place: _changed(place, counters + growing))
         for place in dict.fromkeys(decisions):
-            if not _only_logs(place):
+            if not only_logs(place):
                 raise _changed(place, counters)
         for each in counters:
             assign(each.owner, each.key, each.new + (each.new - each.old) * _FAR)
         for each in growing:
-            each.owner.extend(each.owner[-1:] * _LONG)
+            if isinstance(each.owner, list):
+                each.owner.extend(each.owner[-1:] * _LONG)
+            elif each.owner.dtype.kind in "iuf":
+                old, new = (np.frombuffer(contents[None], each.owner.dtype) for contents in (each.old, each.new))
+                each.owner += ((new - old) * np.array(_FAR).astype(old.dtype)).reshape(each.owner.shape)
         self._probe(lambda place: _changed(place, counters + growing))
 
     def _check_draw(self, draw: Draw) -> None:
         self._undo.callback(set_generator_state, draw.generator, generator_state(draw.generator))
-        if not (extremes := _extremes(draw)):
+        if draw.methods[0] == "seed":
+            return self._probe(lambda place: _drawn(draw))
+        # Whatever a uniform number is compared with, one of its extremes lies on each side. A choice has no such order.
+        if not (extremes := _extremes(draw)) or not _UNIFORM.issuperset(draw.methods):
             raise _drawn(draw)
         for state in [None, *extremes]:
             set_generator_state(draw.generator, state)

@@ -1,7 +1,9 @@
 """Watches traced code for what lasts beyond it and is no tensor of the model: Python's values and its generators."""
 
 import dis
+import functools
 import gc
+import importlib
 import itertools
 import os
 import random
@@ -12,7 +14,7 @@ import types
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -24,11 +26,16 @@ from .libraries import is_generated, is_library
 
 _DEPTH = 5
 _LARGEST = 100_000
-_UNWATCHED = tuple(os.path.dirname(file) + os.sep for file in (torch.__file__, os.path.dirname(__file__), np.__file__))
+# PyTorch's tracer calls SymPy, which draws random numbers of its own.
+_UNWATCHED = (
+    os.path.dirname(os.path.dirname(__file__)) + os.sep,
+    *(os.path.dirname(package.__file__ or "") + os.sep for package in (torch, np, importlib.import_module("sympy"))),
+)
 _STANDARD = sysconfig.get_path("stdlib")
 _GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
 _CLOCKS = (time.time, time.time_ns, time.monotonic, time.perf_counter, os.urandom)
 _PLAIN = (int, float, str, bytes, np.number, type(None))
+_CACHED = functools._lru_cache_wrapper
 _MISSING = object()
 
 
@@ -55,6 +62,7 @@ class Draw:
     generator: Any
     location: Location | None
     state: Any
+    methods: list[str] = field(default_factory=list)  # Of every use.
 
 
 @dataclass
@@ -112,7 +120,9 @@ class Watch:
         self.seeding: Location | None = None
         # A clock, or an iterator: it gives another value each time, and cannot be put back.
         self.has_hidden_state = False
+        self.asks_if_traced = False
         self._saved: dict[int, tuple[str, Any, dict[Any, Any]]] = {}
+        self._caches: dict[Any, int] = {}
         self._started: set[types.CodeType] = set()
         for name, module in model.named_modules():
             self._save(f"{name}." if name else "self.", vars(module), _DEPTH)
@@ -173,8 +183,14 @@ class Watch:
         if issubclass(type(owner), _GENERATORS):
             if not any(draw.generator is owner for draw in self.draws):
                 self.draws.append(Draw(owner, current_location(), generator_state(owner)))
+            draw = next(draw for draw in self.draws if draw.generator is owner)
+            draw.methods.append(getattr(function, "__name__", ""))
+        elif type(function) is _CACHED:
+            self._caches.setdefault(function, function.cache_info().currsize)
         elif function is torch.manual_seed or function is torch.Generator.manual_seed:
             self.seeding = current_location()
+        elif function is torch.compiler.is_compiling or function is torch.compiler.is_exporting:
+            self.asks_if_traced = True
         elif any(function is clock for clock in _CLOCKS):
             self.has_hidden_state = True
         return None
@@ -222,6 +238,10 @@ class Watch:
                 owner.update(change.old) if isinstance(owner, set) else owner.extend(change.old.values())
         for draw in self.draws:
             set_generator_state(draw.generator, draw.state)
+        # A cache of the user's may now hold the tracer's tensors.
+        for cache, size in self._caches.items():
+            if cache.cache_info().currsize != size and _is_users(cache):
+                cache.cache_clear()
 
 
 def _name(prefix: str, key: object) -> str:

@@ -9,6 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from .tracing import patched
+
 _SCALED = ("addcmul", "addcdiv")
 _RENAMED = {"maximum": "clamp_min", "minimum": "clamp_max"}
 
@@ -70,6 +72,21 @@ def rewrite(func: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any
         if isinstance(arguments.get("momentum"), _Cumulative):
             return _averaging_batch_norm(arguments)
     return NotImplemented
+
+
+@contextmanager
+def skipping_idle_moves() -> Iterator[None]:
+    """`module.to(x.device)` in `forward` mostly changes nothing, but the tracer could not swap the parameters."""
+    apply = torch.nn.Module._apply
+
+    def apply_if_needed(module: torch.nn.Module, convert: Callable[..., torch.Tensor], recurse: bool = True) -> Any:
+        tensors = [*module.parameters(recurse), *module.buffers(recurse)]
+        if all(convert(each).dtype == each.dtype for each in tensors):
+            return module
+        return apply(module, convert, recurse)  # type: ignore[no-untyped-call]
+
+    with patched(torch.nn.Module, "_apply", apply_if_needed):
+        yield
 
 
 @contextmanager

@@ -19,6 +19,7 @@ class Stored:
     aliases: list[str] = field(default_factory=list)
     trained: bool = False
     written: bool = False
+    changes_in_eval: bool = False
 
     @property
     def type(self) -> Type:

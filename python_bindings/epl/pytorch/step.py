@@ -19,7 +19,7 @@ from .functions import refusal, tracing_backwards
 from .hooks import Hooks, refuse_node_hooks
 from .origins import Annotations
 from .python_state import Watch
-from .rewrites import marking_cumulative_norms, rewrite
+from .rewrites import marking_cumulative_norms, rewrite, skipping_idle_moves
 from .state import State
 from .tracing import Trace, is_random, patched
 
@@ -35,6 +35,7 @@ class Job:
     optimizer: torch.optim.Optimizer
     state: State
     annotations: Annotations
+    asks_if_traced: bool = False
 
 
 @dataclass
@@ -86,7 +87,7 @@ def _tensors(name: str, entry: object) -> Iterator[tuple[str, torch.Tensor]]:
             yield from _tensors(f"{name}.{key}" if name else str(key), each)
 
 
-def _named_outputs(returned: object) -> dict[str, torch.Tensor]:
+def named_outputs(returned: object) -> dict[str, torch.Tensor]:
     if isinstance(returned, torch.Tensor):
         returned = {"loss": returned}
     if not isinstance(returned, Mapping):
@@ -133,6 +134,7 @@ class Step:
                 torch.fx.traceback.preserve_node_meta(),
                 job.annotations.following(),
                 following_autocast(),
+                skipping_idle_moves(),
                 patched(FakeTensor, "__bool__", lambda tensor: self._truth(tensor)),
                 recorder,
             ):
@@ -144,7 +146,7 @@ class Step:
                     forward.enter_context(each)
                 if watch:
                     forward.enter_context(watch.watching())
-                outputs = _named_outputs(job.model(**columns, **job.keywords))
+                outputs = named_outputs(job.model(**columns, **job.keywords))
             collected.check_apart_from(outputs)
             outputs = {name: output.clone() for name, output in outputs.items() if name == "loss" or not training}
             traced = Traced(outputs | collected.tensors, collected.kinds)

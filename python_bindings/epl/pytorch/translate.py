@@ -18,6 +18,7 @@ from . import hook_notes
 from .calls import Call, call_of
 from .capture import Capture
 from .checks import Check, attach
+from .complex import Complex
 from .dispatch import DATA_DEPENDENT, Dispatcher, is_data_dependent, leaves
 from .dtypes import HALVES, can_compute_in, type_of
 from .effects import keep_exact_products, writes, zero_gradients
@@ -36,6 +37,10 @@ class _Unknown(Variable):
     """A result of which even the type is unsupported. What is computed from it is no further error."""
 
 
+def _has_gradient(variable: Variable) -> bool:
+    return variable.read().node.differentiable
+
+
 class _Walker:
     def __init__(self, dispatcher: Dispatcher) -> None:
         self._dispatcher = dispatcher
@@ -43,8 +48,9 @@ class _Walker:
         self._in_hooks = self.has_update = False
         self.effects: list[Node] = []
         self.checks: list[Check] = []
-        # The tensors that `forward`, or a hook, writes into.
-        self.written_in_forward: set[Variable] = set()
+        # The tensors that a hook writes into, and those that `forward` does when the backward pass may need them.
+        self._used: set[Variable] = set()
+        self.written_after_use: set[Variable] = set()
         self.written_in_hooks: set[Variable] = set()
 
     def run(self, module: torch.fx.GraphModule, inputs: Sequence[Any]) -> Any:
@@ -92,11 +98,18 @@ class _Walker:
             if op in NOTES:
                 self.effects += [each.read().node for each in leaves(args, _Unknown)]
             return self._fail(None, (args, kwargs), examples)
+        if name == "_add_batch_dim":
+            raise ExportError(located(self._call.location, "torch.vmap is not supported; write it with broadcasting"))
         if op in NOTES:
             return self._read_note(op, args)
         if isinstance(op, OpOverload) and op._schema.is_mutable and op is not torch.ops.aten.embedding_renorm_.default:
-            written = self.written_in_hooks if self._in_hooks else self.written_in_forward
-            written.update(each.root() for each in leaves(kwargs.get("out", args[:1]), Variable))
+            written = {each.root() for each in leaves(kwargs.get("out", args[:1]), Variable)}
+            if self._in_hooks:
+                self.written_in_hooks |= written
+            else:
+                self.written_after_use |= written & self._used
+        if isinstance(op, OpOverload) and not op.is_view and self._call.grad_enabled:
+            self._used.update(each.root() for each in leaves((args, kwargs), Variable) if _has_gradient(each))
         try:
             if is_data_dependent(examples):
                 raise Unsupported(DATA_DEPENDENT)
@@ -113,7 +126,7 @@ class _Walker:
 
     def _fail(self, reason: str | None, arguments: object, examples: object) -> Any:
         """Results that carry the error, so that the walk goes on and finds the others."""
-        operands = [variable.read() for variable in leaves(arguments, Variable)]
+        operands = [(each.real if isinstance(each, Complex) else each).read() for each in leaves(arguments, Variable)]
 
         def result(example: Any) -> Variable:
             if isinstance(example, torch.Tensor) and can_compute_in(example.dtype) and not is_data_dependent(example):
@@ -129,6 +142,16 @@ def _stored_tensor(captured: Capture, target: str) -> torch.Tensor:
     except AttributeError:
         tensor = captured.program.constants[target]
     return tensor
+
+
+def _complex_constant(name: str, tensor: torch.Tensor, example: FakeTensor, state: State) -> Complex:
+    def part(suffix: str, numbers: torch.Tensor) -> Variable:
+        stored = state.find_or_add(f"{name}.{suffix}", numbers)
+        with example.fake_mode:
+            real = torch.empty(example.shape, device=example.device)
+        return Variable(real, make("epl.read", [], *stored.type, parameter=Symbol(stored.name)))
+
+    return Complex(example, part("real", tensor.real), part("imag", tensor.imag))
 
 
 def _output(name: str, value: Value, rows: int) -> Node:
@@ -158,6 +181,9 @@ def translate(captured: Capture, batch: Mapping[str, torch.Tensor], state: State
             # A number that PyTorch wrapped, as in `x[mask] = 0`.
             inputs.append(Variable(example, splat(tensor.item(), *type_of(example))))
             continue
+        if isinstance(example, FakeTensor) and tensor.is_complex():
+            inputs.append(_complex_constant(spec.target.removeprefix("model."), tensor, example, state))
+            continue
         stored = state.find_or_add(spec.target.removeprefix("model."), tensor)
         if stored not in variables:
             value = make("epl.read", [], *stored.type, parameter=Symbol(stored.name))
@@ -184,10 +210,11 @@ def translate(captured: Capture, batch: Mapping[str, torch.Tensor], state: State
     effects = walker.effects
     if training:
         buffers = set(map(id, captured.root.buffers()))
-        effects += writes(changed, walker.written_in_forward, walker.written_in_hooks, buffers, walker.has_update)
+        effects += writes(changed, walker.written_after_use, walker.written_in_hooks, buffers, walker.has_update)
         reached = [value for stored, value in before.items() if stored.trained and stored.name in captured.reached]
         effects += zero_gradients(outputs["loss"], reached, effects)
     for stored, variable in changed.items() if not training else ():
+        stored.changes_in_eval = True
         message = f"forward changes '{stored.name}' in eval mode, but evaluation keeps no change between batches"
         warnings.warn(located(variable.read().node.location, message), stacklevel=3)
     entries = state.entries()

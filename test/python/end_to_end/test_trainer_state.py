@@ -128,6 +128,21 @@ def test_training_goes_on_after_a_batch_without_labels(make):
     assert got[1:] == losses(make()[2], [BATCH])
 
 
+class Branching(torch.nn.Linear):
+    def forward(self, x):
+        y = super().forward(x)
+        return {"loss": y.square().mean() if y.abs().max() < 100 else y.sum(), "y": y}
+
+
+def test_a_branch_that_goes_the_other_way_ends_the_run_at_its_line():
+    epl.init(epl.Config({"devices": 2, "pipeline.num_micro_batch": 2}))
+    model, x = Branching(4, 2), BATCH["x"]
+    trainer = epl.compile(model, {"x": x}, torch.optim.SGD(model.parameters(), 0.1), cache=False, threads=1)
+    torch.testing.assert_close(trainer.predict({"x": x[:3]}, progress=False)["y"], model(x)["y"][:3])
+    with pytest.raises(epl.RunError, match=r"test_trainer_state\.py:\d+.* in step 2, this condition is False"):
+        losses(trainer, [{"x": x}, {"x": x * 1e6}])
+
+
 def test_a_bf16_model_trains_and_is_saved_as_it_came(tmp_path):
     torch.manual_seed(0)
     epl.init()

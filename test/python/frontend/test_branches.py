@@ -20,6 +20,8 @@ def on_constants(self, x):
     steps = torch.zeros(4)
     steps[1:] += torch.arange(3)
     count = int(steps.sum()) if steps.max() > 1 and not torch.equal(steps, -steps) else 1
+    sizes = steps.long()
+    x = x.repeat_interleave(sizes + 1, 1)[:, : sizes.sum() + 1] * torch.arange(sizes.max() * 2)
     return self.dense(x[:, steps >= 0])[:, :count].sum() * steps[steps > 0].prod().item()
 
 
@@ -41,6 +43,16 @@ def test_a_branch_on_the_data_is_checked_in_each_step(tmp_path):
     for function in ("train", "evaluate"):
         with pytest.raises(ToolError, match=rf"test_branches.py:{line}:\d+: error: this condition is False, but"):
             run(tmp_path, {"x": -x}, function)
+
+
+def logging(self, x):
+    if x.sum().item() > 0:
+        print("positive")
+    return self.dense(x).sum()
+
+
+def test_a_branch_that_only_logs_is_not_checked(tmp_path):
+    assert "nn.in_range" not in export(Job(logging), tmp_path)
 
 
 def with_numbers(self, x):
@@ -79,7 +91,20 @@ def counted(self, x):
     return (self.dense(x)[0] * (torch.bincount(places, minlength=4)[:3] + x.histc(3, -1, 1))).sum()
 
 
+def rotating(self, x):
+    pairs = torch.view_as_complex(self.wide.to(x.device)(x).reshape(6, 2, 2))
+    turns = self.turns[:2].view(1, 2) * torch.polar(x[:, :2].abs(), x[:, 2:]).conj() + 1j
+    return (torch.view_as_real(pairs * turns).flatten(1) * x).sum()
+
+
+def clipping_first(self, x):
+    self.dense.weight.data.clamp_(-0.2, 0.2)
+    return self.dense(x).square().mean()
+
+
 ORDINARY = {
+    "clipped_weight": lambda: Job(clipping_first),
+    "complex": lambda: Job(rotating, wide=nn.Linear(4, 4), turns=torch.polar(torch.ones(3), torch.rand(3))),
     "item": lambda: Job(with_numbers),
     "distribution": lambda: Job(with_a_distribution),
     "full_mask": lambda: Job(with_a_full_mask),

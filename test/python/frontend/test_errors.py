@@ -4,6 +4,7 @@ import inspect
 
 import pytest
 import torch
+import torch.nn.functional as F
 from small_jobs import Job, export, sgd
 from torch import nn
 
@@ -52,8 +53,10 @@ BAD_CODE = {
     "branch": (branch, "a branch depends on a random number"),
     "mask": (lambda y: y[y > 0].exp(), "index.Tensor is not supported: a shape or a Python number depends on the data"),
     "size": (lambda y: y[: int(y.argmax())], "depends on the data"),
-    "complex": (lambda y: y.cfloat().exp().abs(), "it computes in torch.complex64; use float32"),
+    "complex": (lambda y: y.cfloat().exp().abs(), "complex numbers can only be made, moved, added and multiplied"),
     "masked_assignment": (masked_assignment, "a mask can only assign one value"),
+    "frequency": (lambda y: F.embedding_bag(y.long(), y, scale_grad_by_freq=True), "scale_grad_by_freq must be False"),
+    "vmap": (lambda y: torch.vmap(torch.tanh)(y), "torch.vmap is not supported"),
     "wide_range": (lambda y: y * torch.randint(2**30, ()), "at most 2**24 integers"),
     "indirect": (lambda y: y[:3].matrix_exp(), "matrix_exp.default is not supported: it needs aten.linalg_matrix_exp"),
     "empty": (lambda y: y[:, :0].prod(1), "an empty tensor is not supported here"),
@@ -89,9 +92,9 @@ def sharing_memory():
 
 
 def clipping_in_forward(self, x):
-    with torch.no_grad():
-        self.dense.weight.clamp_(-1, 1)
-    return self.dense(x).sum()
+    y = self.dense(x)
+    self.dense.weight.data.clamp_(-1, 1)
+    return y.sum()
 
 
 def growing(self, x):
@@ -100,6 +103,9 @@ def growing(self, x):
 
 
 BAD_MODELS = {
+    "asks whether it is being traced, and its output 'loss' then differs by 100.0%": lambda: Job(
+        lambda self, x: self.dense(x).sum() * (2 if torch.compiler.is_compiling() else 1)
+    ),
     "the buffer 'queue' changes from torch.float32 (1, 4) to torch.float32 (7, 4)": lambda: Job(
         growing, queue=nn.Buffer(torch.ones(1, 4))
     ),

@@ -1,5 +1,6 @@
 """Python's own values in `forward`: refused if a later step would compute something else, and allowed otherwise."""
 
+import functools
 import inspect
 import itertools
 import math
@@ -61,6 +62,15 @@ def rarely(self, y):
     return -y if random.random() < 1e-6 else y  # here
 
 
+def choosing(self, y):
+    return -y if random.randint(0, 1000) == 77 else y  # here
+
+
+def in_an_array(self, y):
+    self.counts += 1
+    return y * float(self.counts[0] > 9)  # here
+
+
 def masking(self, y):
     return y * torch.from_numpy(np.random.rand(3) < 0.999)  # here
 
@@ -93,6 +103,15 @@ def caching_a_constant(self, y):
     return y * self.cache
 
 
+@functools.cache
+def table(size):
+    return torch.arange(size)
+
+
+def with_a_cached_function(self, y):
+    return y * table(3)
+
+
 def keeping_the_last(self, y):
     self.last = y
     return y
@@ -108,13 +127,15 @@ def with_a_fixed_seed(self, y):
 
 def job(function):
     state = {"calls": 0, "seen": [], "cache": None, "last": 0.0, "ticks": itertools.count(1)}
-    state["generator"] = np.random.default_rng(0)
+    state |= {"generator": np.random.default_rng(0), "counts": np.zeros(2)}
     return Job(lambda self, x: function(self, self.dense(x)).square().mean(), **state)
 
 
 CHANGING = [warming_up, much_later, now_and_then, in_stairs, in_a_global, from_an_iterator, carrying_a_tensor]
-DRAWING = [rarely, masking, with_a_generator, with_a_fresh_generator]
-REFUSED = dict.fromkeys([*CHANGING, caching_a_weight], "keep it in a buffer") | {seeding: "seeds PyTorch's generator"}
+DRAWING = [rarely, choosing, masking, with_a_generator, with_a_fresh_generator]
+REFUSED = dict.fromkeys([*CHANGING, in_an_array, caching_a_weight], "keep it in a buffer") | {
+    seeding: "seeds PyTorch's generator"
+}
 REFUSED |= dict.fromkeys(DRAWING, "draw it with torch.rand")
 
 
@@ -130,7 +151,8 @@ def test_what_changes_a_later_step_is_refused_at_its_line(function, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "function", [counting, caching_a_constant, keeping_the_last, at_a_rate_of_zero, with_a_fixed_seed]
+    "function",
+    [counting, caching_a_constant, with_a_cached_function, keeping_the_last, at_a_rate_of_zero, with_a_fixed_seed],
 )
 def test_what_changes_nothing_is_allowed(function, tmp_path):
     model = job(function)

@@ -10,7 +10,7 @@ from ...graph.writes import add_into, write_into
 from .elementwise import divide
 from .indexing import crop, embedding, progression, take_along
 from .reductions import product
-from .registry import axis_of, lowers
+from .registry import Unsupported, axis_of, lowers
 
 
 def _neutral(kind: str, x: Value) -> Value:
@@ -89,6 +89,8 @@ def _embedding_bag(
     with_last: bool,
     padding: int | None,
 ) -> list[Value]:
+    if by_frequency:
+        raise Unsupported("scale_grad_by_freq must be False; an Embedding and a sum take it")
     bags = out.shape[0]
     length = index.size // bags
     # Bags of one length, as a matrix of indices gives them, keep their rows apart.
