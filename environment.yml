@@ -23,6 +23,8 @@ dependencies:
   - cli11=2.7
   - nlohmann_json=3.12
   - libprotobuf=7.35
+  - libarrow=25.0
+  - libparquet=25.0
   # Python frontend
   - python=3.12
   - nanobind=2.12
@@ -40,10 +42,14 @@ dependencies:
   - mypy=1.20
   - torchvision=0.28
   - transformers=5.17
+  - accelerate=1.13
+  - pyarrow-core=25.0
   - scikit-learn=1.9
   - pip
-  # conda-forge lacks these, or builds them with another Protobuf than its PyTorch.
+  # conda-forge lacks these, lags behind, or builds them with another Protobuf than its PyTorch.
   - pip:
       - expecttest==0.3.*  # PyTorch's test samples import it.
+      - nvidia-cudnn-frontend==1.35.*  # Headers for the CUDA runtime.
       - onnx==1.24.*
+      - peft==0.22.*
       - tensorboard==2.22.*

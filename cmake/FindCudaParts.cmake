@@ -30,6 +30,13 @@ if(EPL_HAS_CUDA)
   endif()
 endif()
 
+# NVIDIA ships cuDNN's frontend as a Python package. Without it, EPL's own kernels take all attention.
+file(GLOB python_headers "$ENV{CONDA_PREFIX}/lib/python3*/site-packages/include")
+find_path(EPL_CUDNN_FRONTEND_DIR cudnn_frontend.h HINTS ${python_headers} ${folders})
+if(NOT EPL_CUDNN_FRONTEND_DIR)
+  message(STATUS "No cudnn_frontend.h, so no attention by cuDNN")
+endif()
+
 if(EPL_HAS_CUDA)
   add_library(epl_cuda_headers INTERFACE)
   list(REMOVE_DUPLICATES folders)

@@ -5,6 +5,14 @@
 
 include "PassBase.td"
 
+def PrepareAttention : EPL_Pass<"nn-prepare-attention"> {
+  let summary = "Give attention its grouped keys unrepeated, and its segments as i64";
+}
+
+def SelectAttention : EPL_Pass<"cuda-select-attention"> {
+  let summary = "Choose cuDNN, the fused kernels or matmuls for each attention, and size its workspace";
+}
+
 def SplitReductions : EPL_Pass<"nn-split-reductions"> {
   let summary = "Do long reductions in two stages, of which the first is parallel";
   let description = [{

@@ -42,6 +42,10 @@ FailureOr<exec::ProgramOp> lowerToProgram(ModuleOp module) {
   passes.enableVerifier(false);
   // Composites have given their gradients; fusion does the rest of their job.
   passes.addPass(createDecompose({nn::KeptUntil::Fusion}));
+  // Needs the sum over a group of heads in one stage.
+  passes.addPass(createPrepareAttention());
+  if (targetOf(module).isGpu)
+    passes.addPass(createSelectAttention());
   passes.addPass(createSplitReductions());
   // Fusion decides from the number of a value's users, so it must see them all.
   passes.addPass(createCSEPass());

@@ -2,6 +2,7 @@
 
 #include "Frame.h"
 
+#include "epl/Dialect/NN/AttentionBand.h"
 #include "epl/Support/Random.h"
 
 #include <limits>
@@ -37,7 +38,11 @@ struct Attention {
       : query(frame[op.getQuery()]), key(frame[op.getKey()]),
         value(frame[op.getValue()]), queryLength(query.shape()[2]),
         keyLength(key.shape()[2]), scale(op.getScale().convertToDouble()),
-        causal(op.getCausal()) {
+        band(nn::bandOf(op)) {
+    if (op.getKeySegments()) {
+      querySegments = &frame[op.getQuerySegments()];
+      keySegments = &frame[op.getKeySegments()];
+    }
     if (op.getBias())
       bias = &frame[op.getBias()];
     if (std::optional<APFloat> dropout = op.getDropout()) {
@@ -51,14 +56,23 @@ struct Attention {
 
   /// The row of key and value j in the head of query q.
   int64_t keyRow(int64_t q, int64_t j) const {
-    return q / queryLength * keyLength + j;
+    int64_t group = query.shape()[1] / key.shape()[1];
+    return q / queryLength / group * keyLength + j;
+  }
+
+  bool isVisible(int64_t q, int64_t j) const {
+    return band.contains(q % queryLength, j) &&
+           (!keySegments ||
+            querySegments->integers[q] ==
+                keySegments->integers[q / queryLength * keyLength + j]);
   }
 
   std::vector<double> scores(int64_t q) const {
     std::vector<double> result(keyLength, hidden);
-    for (int64_t j = 0; j < keyLength && (!causal || j <= q % queryLength); ++j)
-      result[j] = scale * dot(row(query, q), row(key, keyRow(q, j))) +
-                  (bias ? row(*bias, q)[j] : 0);
+    for (int64_t j = 0; j < keyLength; ++j)
+      if (isVisible(q, j))
+        result[j] = scale * dot(row(query, q), row(key, keyRow(q, j))) +
+                    (bias ? row(*bias, q)[j] : 0);
     return result;
   }
 
@@ -79,7 +93,9 @@ struct Attention {
   int64_t queryLength;
   int64_t keyLength;
   double scale;
-  bool causal;
+  nn::Band band;
+  const Tensor *querySegments = nullptr;
+  const Tensor *keySegments = nullptr;
   const Tensor *bias = nullptr;
   const Tensor *positions = nullptr;
   uint64_t randomKey = 0;

@@ -74,6 +74,8 @@ llvm::ArrayRef<ConfigKey> configKeys() {
      "The GPUs that a host's ranks take, in order, such as 0,2."},
     {"batch_norm.statistics", Choice, "global", {"global", "local"}, Honoured,
      "Train batch norms on the whole batch, or on each shard and micro-batch alone."},
+    {"attention.cudnn", Flag, "true", {}, Honoured,
+     "On a GPU, give cuDNN the attention that suits it. With false, EPL's own kernels take all."},
     {"auto.auto_parallel", Flag, "false", {}, Honoured,
      "Let the planner choose the fastest layout that fits, keeping the keys that are given."},
     {"io.slicing", Flag, "true", {}, Noticed,

@@ -2,13 +2,29 @@
 
 #include "Backend.h"
 
+#include "epl/Support/AttentionTiles.h"
 #include "llvm/Support/FormatVariadic.h"
 
 using namespace llvm;
 
 namespace epl::codegen::cuda {
 
-StringSet<> runtimeKernelsOf(exec::ProgramOp program, int arch) {
+static void addAttentionKernels(exec::CallOp call, StringSet<> &needed) {
+  auto typeOf = [&](size_t input) {
+    return cast<mlir::MemRefType>(call.getInputs()[input].getType());
+  };
+  StringRef algorithm = call.getOptions().getAs<mlir::StringAttr>("algorithm");
+  std::string element = formatv("{0}", typeOf(0).getElementType());
+  if (algorithm == "unfused")
+    needed.insert(element);
+  if (algorithm == "fused")
+    needed.insert(
+        element + "x" +
+        std::to_string(attention::fusedWidth(typeOf(0).getShape().back(),
+                                             typeOf(2).getShape().back())));
+}
+
+StringSet<> runtimeKernelsOf(exec::ProgramOp program, int) {
   StringSet<> needed{"eplStore", "eplCheckIndices"};
   program->walk([&](exec::CallOp call) {
     StringRef routine = call.getRoutine();
@@ -16,13 +32,8 @@ StringSet<> runtimeKernelsOf(exec::ProgramOp program, int arch) {
       needed.insert_range(ArrayRef<StringRef>{"eplPool", "eplPoolGrad"});
     else if (routine != "matmul")
       needed.insert("eplCopy");
-    if (!routine.starts_with("attention"))
-      return;
-    auto query = cast<mlir::MemRefType>(call.getInputs().front().getType());
-    std::string element = formatv("{0}", query.getElementType());
-    needed.insert(element);
-    if (arch >= 80)
-      needed.insert(element + "x" + std::to_string(query.getShape().back()));
+    if (routine.starts_with("attention"))
+      addAttentionKernels(call, needed);
   });
   return needed;
 }

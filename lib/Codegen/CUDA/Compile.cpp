@@ -126,6 +126,10 @@ public:
     if (Error error = prepare(config))
       return fail(std::move(error));
     selectCuda(module);
+    module->setAttr("exec.archs",
+                    mlir::DenseI64ArrayAttr::get(
+                        module.getContext(),
+                        SmallVector<int64_t>(archs.begin(), archs.end())));
     mlir::FailureOr<exec::ProgramOp> program = lowerToProgram(module);
     if (failed(program) || failed(checkMemoryLimit(*program, config)))
       return failure();

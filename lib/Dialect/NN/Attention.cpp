@@ -1,6 +1,7 @@
 // Attention and its gradient.
 
 #include "Checks.h"
+#include "epl/Dialect/NN/AttentionBand.h"
 #include "epl/Dialect/NN/MathBuilder.h"
 
 #include <cmath>
@@ -10,14 +11,33 @@ using namespace mlir;
 namespace epl::nn {
 
 template <typename Op>
+static LogicalResult verifyMask(Op op) {
+  Value ofQueries = op.getQuerySegments(), ofKeys = op.getKeySegments();
+  if (!ofQueries != !ofKeys ||
+      (ofKeys && elementTypeOf(ofQueries) != elementTypeOf(ofKeys)))
+    return op.emitOpError("needs segments of one type for queries and keys");
+  constexpr int64_t maxReach = int64_t{1} << 48;
+  for (IntegerAttr reach : {op.getWindowLeftAttr(), op.getWindowRightAttr()})
+    if (reach && (reach.getInt() < -maxReach || reach.getInt() > maxReach))
+      return op.emitOpError()
+             << "needs a window from -2^48 to 2^48, not " << reach.getInt();
+  return success();
+}
+
+template <typename Op>
 static LogicalResult verifyAttention(Op op, Value output) {
   if (rankOf(op.getQuery()) != 4 || rankOf(op.getKey()) != 4 ||
       rankOf(op.getValue()) != 4)
     return op.emitOpError("needs a query, key and value of rank 4");
   ArrayRef<int64_t> query = shapeOf(op.getQuery());
   int64_t keys = shapeOf(op.getKey())[2], width = shapeOf(op.getValue())[3];
+  int64_t keyHeads = shapeOf(op.getValue())[1];
+  if (query[1] % keyHeads != 0)
+    return op.emitOpError() << "needs the value's " << keyHeads
+                            << " heads to divide the query's " << query[1];
   auto check = [&](StringRef what, Value tensor, ArrayRef<int64_t> rest) {
-    Shape expected(query.take_front(2));
+    bool isGrouped = what == "key" || what == "value";
+    Shape expected{query[0], isGrouped ? keyHeads : query[1]};
     llvm::append_range(expected, rest);
     return !tensor || succeeded(checkShape(op, what, tensor, expected));
   };
@@ -26,7 +46,10 @@ static LogicalResult verifyAttention(Op op, Value output) {
       !check("result", output, {query[2], width}) ||
       !check("lse", op.getLse(), query[2]) ||
       !check("bias", op.getBias(), {query[2], keys}) ||
-      !check("positions", op.getPositions(), {}))
+      !check("positions", op.getPositions(), {}) ||
+      !check("query segments", op.getQuerySegments(), query[2]) ||
+      !check("key segments", op.getKeySegments(), keys) ||
+      failed(verifyMask(op)))
     return failure();
   if (!op.getScale().isFinite())
     return op.emitOpError("needs a finite scale");
@@ -37,18 +60,26 @@ static LogicalResult verifyAttention(Op op, Value output) {
   return rate ? checkRate(op, *rate) : success();
 }
 
-/// Each example and head is a problem of its own.
+/// Each example, and each head of the key with its group of the query's, is a
+/// problem of its own.
 static IndexFactors headFactors(Operation *op) {
   IndexFactors rule(op);
-  for (int64_t dim : {0, 1}) {
+  auto sitesOver = [&](int64_t dim, int64_t size) {
     SmallVector<IndexFactors::Site> sites;
     for (auto [index, operand] : llvm::enumerate(op->getOperands()))
-      if (rankOf(operand) > 0)
+      if (rankOf(operand) > 0 && shapeOf(operand)[dim] > size)
         sites.push_back(operandDim(index, dim));
-    for (unsigned result = 0; result < op->getNumResults(); ++result)
-      sites.push_back(resultDim(dim, result));
-    rule.add(FactorKind::Parallel, sites);
-  }
+    for (auto [index, result] : llvm::enumerate(op->getResults()))
+      if (shapeOf(result)[dim] > size)
+        sites.push_back(resultDim(dim, index));
+    return sites;
+  };
+  int64_t heads = shapeOf(op->getOperand(0))[1];
+  int64_t keyHeads = shapeOf(op->getOperand(1))[1];
+  rule.add(FactorKind::Parallel, sitesOver(0, 0));
+  rule.add(FactorKind::Parallel, keyHeads, sitesOver(1, 0));
+  if (heads > keyHeads)
+    rule.add(FactorKind::Whole, heads / keyHeads, sitesOver(1, keyHeads));
   return rule;
 }
 
@@ -90,16 +121,50 @@ Value AttentionOp::buildGradient(MathBuilder &b, unsigned operand, Value grad) {
 
 KeptUntil AttentionOp::getKeptUntil() { return KeptUntil::End; }
 
+/// Gives grouped keys or values a head for each of the query's.
+static Value repeatHeads(MathBuilder &b, Value tensor, int64_t heads) {
+  ArrayRef<int64_t> shape = shapeOf(tensor);
+  if (shape[1] == heads)
+    return tensor;
+  Value repeated = b.broadcast(
+      tensor, {shape[0], shape[1], heads / shape[1], shape[2], shape[3]},
+      {0, 1, 3, 4});
+  return b.reshape(repeated, {shape[0], heads, shape[2], shape[3]});
+}
+
+static Value hideMasked(MathBuilder &b, AttentionOp op, Value scores) {
+  ArrayRef<int64_t> shape = shapeOf(scores);
+  auto hide = [&](Predicate predicate, Value ofKey, Value ofQuery) {
+    scores = b.select(b.compare(predicate, ofKey, ofQuery), -HUGE_VAL, scores);
+  };
+  auto hideBeyond = [&](Predicate predicate, int64_t distance) {
+    Value row = b.indexAlong(shape, 2), column = b.indexAlong(shape, 3);
+    hide(predicate, column,
+         distance == 0 ? row : b.add(row, static_cast<double>(distance)));
+  };
+  Band band = bandOf(op), whole = Band::whole(shape[2], shape[3]);
+  if (band.high < whole.high)
+    hideBeyond(Predicate::GT, band.high);
+  if (band.low > whole.low)
+    hideBeyond(Predicate::LT, band.low);
+  if (op.getKeySegments()) {
+    Value ofQuery = b.broadcastAlong(op.getQuerySegments(), scores, 3);
+    hide(Predicate::NE, b.broadcastAlong(op.getKeySegments(), scores, 2),
+         ofQuery);
+  }
+  return scores;
+}
+
 SmallVector<Value> AttentionOp::decompose(MathBuilder &b) {
-  Value scores = b.contract({"bhtd", "bhsd", "bhts"}, getQuery(), getKey());
+  int64_t heads = shapeOf(getQuery())[1];
+  Value key = repeatHeads(b, getKey(), heads);
+  Value value = repeatHeads(b, getValue(), heads);
+  Value scores = b.contract({"bhtd", "bhsd", "bhts"}, getQuery(), key);
   scores = b.mul(scores, getScale().convertToDouble());
   ArrayRef<int64_t> shape = shapeOf(scores);
   if (getBias())
     scores = b.add(scores, getBias());
-  if (getCausal()) {
-    Value row = b.indexAlong(shape, 2), column = b.indexAlong(shape, 3);
-    scores = b.select(b.compare(Predicate::GT, column, row), -HUGE_VAL, scores);
-  }
+  scores = hideMasked(b, *this, scores);
 
   auto spread = [&](Value rows) { return b.broadcastAlong(rows, scores, 3); };
   Value most = b.unary<DetachOp>(b.reduce(Reduction::Max, scores, 3));
@@ -118,7 +183,7 @@ SmallVector<Value> AttentionOp::decompose(MathBuilder &b) {
     weights =
         b.dropout(weights, rate->convertToDouble(), getRandomKey(), positions);
   }
-  return {b.contract({"bhts", "bhse", "bhte"}, weights, getValue()),
+  return {b.contract({"bhts", "bhse", "bhte"}, weights, value),
           b.add(shift, b.log(total))};
 }
 

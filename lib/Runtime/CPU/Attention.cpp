@@ -2,7 +2,7 @@
 
 #include "Attention.h"
 
-#include <nlohmann/json.hpp>
+#include "epl/Runtime/AttentionOptions.h"
 
 #include <algorithm>
 
@@ -20,41 +20,57 @@ HeadTensor::HeadTensor(const View &view, const std::vector<int64_t> &shape) {
 }
 
 AttentionLibraryCall::AttentionLibraryCall(const Call &call, size_t fixedInputs,
-                                           size_t outputs)
-    : hasBias(call.attributes.at("has_bias").get<bool>()) {
-  commonRule.scale = call.attributes.at("scale").get<float>();
-  commonRule.causal = call.attributes.at("causal").get<bool>();
-  commonRule.dropout = call.attributes.at("dropout").get<float>();
-  bool hasDropout = commonRule.dropout > 0;
-  call.requireCounts(fixedInputs + (hasBias ? 1 : 0) + (hasDropout ? 2 : 0),
-                     outputs);
-
+                                           size_t outputs) {
   const std::vector<View> &inputs = call.inputs;
-  require(inputs[0].shape.size() == 4 && inputs[2].shape.size() == 4,
+  require(inputs.size() >= 3 && inputs[0].shape.size() == 4 &&
+              inputs[2].shape.size() == 4,
           "q, k and v must have four dimensions");
   batchSize = inputs[0].shape[0];
   heads = inputs[0].shape[1];
+  require(heads % inputs[2].shape[1] == 0,
+          "the heads of k and v must divide those of q");
+  group = heads / inputs[2].shape[1];
   headCount = batchSize * heads;
   queryCount = inputs[0].shape[2];
   keyWidth = inputs[0].shape[3];
   keyCount = commonRule.keyCount = inputs[2].shape[2];
   valueWidth = inputs[2].shape[3];
+
+  AttentionOptions options(call.attributes, fixedInputs, queryCount, keyCount);
+  call.requireCounts(options.inputCount, outputs);
+  commonRule.scale = options.scale;
+  commonRule.dropout = options.dropout;
+  commonRule.low = options.low;
+  commonRule.high = options.high;
   q = HeadTensor(inputs[0], perHead({queryCount, keyWidth}));
-  k = HeadTensor(inputs[1], perHead({keyCount, keyWidth}));
-  v = HeadTensor(inputs[2], perHead({keyCount, valueWidth}));
-  if (hasBias) {
-    bias = HeadTensor(inputs[fixedInputs], perHead({queryCount, keyCount}));
-    commonRule.biasStride = bias.stride();
+  k = HeadTensor(inputs[1], perKeyHead(keyWidth));
+  v = HeadTensor(inputs[2], perKeyHead(valueWidth));
+  if (options.bias) {
+    bias.emplace(inputs[*options.bias], perHead({queryCount, keyCount}));
+    commonRule.biasStride = bias->stride();
   }
-  if (hasDropout) {
-    randomKey = inputs.end()[-2];
-    positions = inputs.back();
+  if (options.randomKey) {
+    randomKey = inputs[*options.randomKey];
+    positions = inputs[*options.randomKey + 1];
     require(positions.shape == perHead({}), "positions must be [B, H]");
   }
+  if (options.segments) {
+    auto segmentsOf = [&](const View &view, int64_t count) {
+      HeadTensor segments(view, perHead({count}));
+      require(view.type == ElementType::I64 &&
+                  (count == 1 || segments.stride() == 1),
+              "segments must be i64, with a unit stride");
+      return segments;
+    };
+    querySegments = segmentsOf(inputs[*options.segments], queryCount);
+    keySegments = segmentsOf(inputs[*options.segments + 1], keyCount);
+  }
+  blockList = workspace.add<ScoreBlock>(divideUp(queryCount, maxBlockRows));
+}
 
-  int64_t blockCount = divideUp(queryCount, maxBlockRows);
-  parts = std::clamp<int64_t>(threads / headCount, 1, blockCount);
-  blockList = workspace.add<ScoreBlock>(blockCount);
+int64_t AttentionLibraryCall::partsFor(int64_t heads) const {
+  return std::clamp<int64_t>(threads / heads, 1,
+                             divideUp(queryCount, maxBlockRows));
 }
 
 std::vector<int64_t>
@@ -66,11 +82,15 @@ AttentionLibraryCall::perHead(std::initializer_list<int64_t> sizes) const {
 
 AttentionLibraryCall::Task AttentionLibraryCall::plan(std::byte *arena,
                                                       std::byte *local,
-                                                      int64_t index) const {
-  int64_t head = index / parts;
+                                                      int64_t head,
+                                                      int64_t part) const {
   ScoreRule rule = commonRule;
-  if (hasBias)
-    rule.bias = bias.row(arena, head, 0);
+  if (bias)
+    rule.bias = bias->row(arena, head, 0);
+  if (keySegments) {
+    rule.querySegments = querySegments->row<int64_t>(arena, head, 0);
+    rule.keySegments = keySegments->row<int64_t>(arena, head, 0);
+  }
   if (rule.dropout > 0) {
     rule.randomKey = *at<uint64_t>(arena, randomKey.offset);
     int64_t place = head / heads * positions.strides[0] +
@@ -83,7 +103,7 @@ AttentionLibraryCall::Task AttentionLibraryCall::plan(std::byte *arena,
   auto *blocks = at<ScoreBlock>(local, blockList);
   size_t count = 0;
   Range keys{keyCount, 0};
-  for (int64_t first = index % parts * maxBlockRows; first < queryCount;
+  for (int64_t first = part * maxBlockRows; first < queryCount;
        first += parts * maxBlockRows) {
     ScoreBlock block = findScoreBlock(
         rule, {first, std::min(first + maxBlockRows, queryCount)});
@@ -92,7 +112,8 @@ AttentionLibraryCall::Task AttentionLibraryCall::plan(std::byte *arena,
       keys = {std::min(keys.begin, block.keys.begin),
               std::max(keys.end, block.keys.end)};
   }
-  return {head, rule, {blocks, count}, keys.empty() ? Range{} : keys};
+  return {
+      head, head / group, rule, {blocks, count}, keys.empty() ? Range{} : keys};
 }
 
 } // namespace epl::runtime::cpu

@@ -8,6 +8,7 @@
 #include "AttentionScores.h"
 #include "LibraryCalls.h"
 
+#include <optional>
 #include <span>
 
 namespace epl::runtime::cpu {
@@ -19,8 +20,9 @@ public:
   HeadTensor(const View &view, const std::vector<int64_t> &shape);
 
   /// `head` counts through the whole batch.
-  float *row(std::byte *arena, int64_t head, int64_t index) const {
-    return at(arena, offset) + head / heads * batchStride +
+  template <typename Element = float>
+  Element *row(std::byte *arena, int64_t head, int64_t index) const {
+    return at<Element>(arena, offset) + head / heads * batchStride +
            head % heads * headStride + index * rowStride;
   }
 
@@ -44,19 +46,28 @@ protected:
 
   /// The work of one thread on one head.
   struct Task {
-    int64_t head;
+    int64_t head, keyHead;
     ScoreRule rule;
     std::span<const ScoreBlock> blocks;
     Range keys; // those that any block needs
   };
 
-  /// Plans task `index` of `headCount * parts`, in the workspace at `local`.
-  Task plan(std::byte *arena, std::byte *local, int64_t index) const;
+  /// Plans one of a head's `parts`, in the workspace at `local`.
+  Task plan(std::byte *arena, std::byte *local, int64_t head,
+            int64_t part) const;
+
+  /// How many parts each of so many heads needs to keep the threads busy.
+  int64_t partsFor(int64_t heads) const;
 
   /// The shape [B, H, sizes...].
   std::vector<int64_t> perHead(std::initializer_list<int64_t> sizes) const;
+  /// The shape of keys or values of this width.
+  std::vector<int64_t> perKeyHead(int64_t width) const {
+    return {batchSize, heads / group, keyCount, width};
+  }
 
   int64_t headCount = 0; // in the whole batch
+  int64_t group = 1;     // how many of them share a head of keys and values
   int64_t queryCount = 0;
   int64_t keyCount = 0;
   int64_t keyWidth = 0;
@@ -71,8 +82,7 @@ private:
   int64_t batchSize = 0;
   int64_t heads = 0;
   ScoreRule commonRule;
-  bool hasBias = false;
-  HeadTensor bias;
+  std::optional<HeadTensor> bias, querySegments, keySegments;
   View randomKey, positions;
   int64_t blockList = 0;
 };

@@ -16,12 +16,14 @@ public:
         keysAt(workspace.add(keyWidth * roundUp(keyCount, panelWidth))),
         valuesAt(workspace.add(keyCount * paddedValueWidth)),
         scoresAt(workspace.add(maxBlockRows * roundUp(keyCount, panelWidth))),
-        resultAt(workspace.add(maxBlockRows * paddedValueWidth)) {}
+        resultAt(workspace.add(maxBlockRows * paddedValueWidth)) {
+    parts = partsFor(headCount);
+  }
 
   void run(std::byte *arena, std::byte *scratch) override {
     parallelFor(threads, headCount * parts, [&](int64_t index, int thread) {
       std::byte *local = scratch + thread * workspace.bytes();
-      attend(arena, local, plan(arena, local, index));
+      attend(arena, local, plan(arena, local, index / parts, index % parts));
     });
   }
 
@@ -30,10 +32,10 @@ private:
     int64_t firstKey = task.keys.begin;
     auto keysTransposed = Panels::packed(at(local, keysAt), keyWidth);
     auto values = Panels::packed(at(local, valuesAt), keyCount);
-    packTransposed(k.row(arena, task.head, firstKey), k.stride(),
+    packTransposed(k.row(arena, task.keyHead, firstKey), k.stride(),
                    task.keys.size(), keyWidth,
                    keysTransposed.from(0, firstKey));
-    pack(v.row(arena, task.head, firstKey), v.stride(), task.keys.size(),
+    pack(v.row(arena, task.keyHead, firstKey), v.stride(), task.keys.size(),
          valueWidth, values.from(firstKey, 0));
 
     float *scores = at(local, scoresAt);

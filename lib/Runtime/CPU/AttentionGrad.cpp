@@ -16,20 +16,26 @@ public:
         lse(call.inputs[4], perHead({queryCount})),
         outGrad(call.inputs[5], perHead({queryCount, valueWidth})),
         dq(call.outputs[0], perHead({queryCount, keyWidth})),
-        dk(call.outputs[1], perHead({keyCount, keyWidth})),
-        dv(call.outputs[2], perHead({keyCount, valueWidth})) {}
+        dk(call.outputs[1], perKeyHead(keyWidth)),
+        dv(call.outputs[2], perKeyHead(valueWidth)) {
+    parts = partsFor(keyHeadCount);
+  }
 
   void run(std::byte *arena, std::byte *scratch) override {
-    parallelFor(threads, headCount * parts, [&](int64_t index, int thread) {
+    parallelFor(threads, keyHeadCount * parts, [&](int64_t index, int thread) {
       // The parts of a head keep their workspaces until they are summed.
       std::byte *local =
           scratch + (parts == 1 ? thread : index) * workspace.bytes();
-      differentiate(arena, local, plan(arena, local, index));
+      std::fill_n(at(local, sumsAt), sumCount, 0.0F);
+      for (int64_t member = 0; member < group; ++member)
+        differentiate(
+            arena, local,
+            plan(arena, local, index / parts * group + member, index % parts));
       if (parts == 1)
         storeSums(arena, local, index);
     });
     if (parts > 1)
-      parallelFor(threads, headCount, [&](int64_t head, int) {
+      parallelFor(threads, keyHeadCount, [&](int64_t head, int) {
         std::byte *first = scratch + head * parts * workspace.bytes();
         float *sums = at(first, sumsAt);
         for (int64_t part = 1; part < parts; ++part)
@@ -59,7 +65,7 @@ private:
   void differentiate(std::byte *arena, std::byte *local,
                      const Task &task) const {
     int64_t firstKey = task.keys.begin;
-    const float *keyRows = k.row(arena, task.head, firstKey);
+    const float *keyRows = k.row(arena, task.keyHead, firstKey);
     auto keys = Panels::packed(at(local, keysAt), keyCount);
     auto keysTransposed = Panels::packed(at(local, keysTransposedAt), keyWidth);
     auto valuesTransposed = Panels::packed(at(local, valuesAt), valueWidth);
@@ -67,10 +73,9 @@ private:
          keys.from(firstKey, 0));
     packTransposed(keyRows, k.stride(), task.keys.size(), keyWidth,
                    keysTransposed.from(0, firstKey));
-    packTransposed(v.row(arena, task.head, firstKey), v.stride(),
+    packTransposed(v.row(arena, task.keyHead, firstKey), v.stride(),
                    task.keys.size(), valueWidth,
                    valuesTransposed.from(0, firstKey));
-    std::fill_n(at(local, sumsAt), sumCount, 0.0F);
 
     float *scores = at(local, scoresAt);
     float *gradients = at(local, gradientsAt);
@@ -113,6 +118,7 @@ private:
   }
 
   HeadTensor lse, outGrad, dq, dk, dv;
+  int64_t keyHeadCount = headCount / group;
   int64_t paddedKeyCount = roundUp(keyCount, panelWidth);
   int64_t paddedKeyWidth = roundUp(keyWidth, panelWidth);
   int64_t paddedValueWidth = roundUp(valueWidth, panelWidth);

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <span>
 
 namespace epl::runtime::cpu {
 namespace {
@@ -16,20 +17,39 @@ constexpr float infinity = std::numeric_limits<float>::infinity();
 /// key just as well, provided that its row has one with an ordinary bias.
 constexpr float maskingBias = -1e38F;
 
-int64_t keyLimit(const ScoreRule &rule, int64_t query) {
-  return rule.causal ? std::min(query + 1, rule.keyCount) : rule.keyCount;
+/// Those of `keys` that lie in the band of any of `queries`.
+Range keysInBand(const ScoreRule &rule, Range queries, Range keys) {
+  return {std::max(keys.begin, queries.begin + rule.low),
+          std::min(keys.end, queries.end + rule.high)};
 }
 
-/// Drops from both ends of [0, end) the keys whose bias is at most `floor`.
+/// Drops from both ends the keys that are in none of the queries' segments.
+/// Returns whether segments hide anything in the rest.
+bool trimToSegments(const ScoreRule &rule, Range queries, Range &keys) {
+  auto [least, most] = std::ranges::minmax(
+      std::span(rule.querySegments + queries.begin, queries.size()));
+  auto isForeign = [&](int64_t segment) {
+    return segment < least || segment > most;
+  };
+  while (!keys.empty() && isForeign(rule.keySegments[keys.begin]))
+    ++keys.begin;
+  while (!keys.empty() && isForeign(rule.keySegments[keys.end - 1]))
+    --keys.end;
+  return !keys.empty() &&
+         (least != most || std::any_of(rule.keySegments + keys.begin,
+                                       rule.keySegments + keys.end, isForeign));
+}
+
+/// Drops from both ends the keys whose bias is at most `floor`.
 template <int Lanes>
-EPL_INLINE inline Range trimKeys(const float *bias, int64_t end, float floor) {
+EPL_INLINE inline Range trimKeys(const float *bias, Range keys, float floor) {
   auto allHidden = [=](int64_t first, int64_t count) EPL_INLINE {
     Floats<Lanes> shown{};
     for (int64_t key = first; key < first + count; key += Lanes)
       shown = load<Lanes>(bias + key) <= floor ? shown : splat<Lanes>(1);
     return maxOfLanes<Lanes>(shown) == 0;
   };
-  int64_t begin = 0;
+  auto [begin, end] = keys;
   while (begin < end && bias[begin] <= floor)
     begin += begin + Lanes <= end && allHidden(begin, Lanes) ? Lanes : 1;
   constexpr int64_t leap = int64_t{4} * Lanes;
@@ -42,13 +62,31 @@ EPL_INLINE inline Range trimKeys(const float *bias, int64_t end, float floor) {
   return {begin, end};
 }
 
+/// Hides the keys of other segments in a row, and returns its maximum.
+template <int Lanes>
+EPL_INLINE inline float maskSegments(const ScoreRule &rule, ScoreBlock block,
+                                     int64_t query, float *row) {
+  int64_t own = rule.querySegments[query], count = block.keys.size();
+  const int64_t *segments = rule.keySegments + block.keys.begin;
+  for (int64_t key = 0; key < count; ++key)
+    row[key] = segments[key] == own ? row[key] : -infinity;
+  auto largest = splat<Lanes>(-infinity);
+  for (int64_t key = 0; key < count; key += Lanes) {
+    auto score = load<Lanes>(row + key);
+    largest = score > largest ? score : largest;
+  }
+  return maxOfLanes<Lanes>(largest);
+}
+
 /// Scales and masks one row in place, and returns its maximum.
 template <int Lanes>
 EPL_INLINE inline float maskRow(const ScoreRule &rule, ScoreBlock block,
                                 int64_t query, float *row) {
   int64_t width = block.width();
-  int64_t count = std::min(keyLimit(rule, query), block.keys.end);
-  count = std::max<int64_t>(count - block.keys.begin, 0);
+  Range shown =
+      keysInBand(rule, {query, query + 1}, {block.firstShown, block.keys.end});
+  int64_t skipped = shown.begin - block.keys.begin;
+  int64_t count = shown.end - block.keys.begin;
   const float *bias =
       rule.bias ? rule.bias + query * rule.biasStride + block.keys.begin
                 : nullptr;
@@ -66,14 +104,20 @@ EPL_INLINE inline float maskRow(const ScoreRule &rule, ScoreBlock block,
       std::copy(bias + key, bias + readable, tail);
       score += load<Lanes>(tail);
     }
-    score = laneIndices<Lanes>() < static_cast<int32_t>(count - key) ? score
-                                                                     : hidden;
+    if (key < skipped)
+      score = laneIndices<Lanes>() < static_cast<int32_t>(skipped - key)
+                  ? hidden
+                  : score;
+    if (key + Lanes > count)
+      score = laneIndices<Lanes>() < static_cast<int32_t>(count - key) ? score
+                                                                       : hidden;
     store(row + key, score);
     largest = score > largest ? score : largest;
   }
   for (; key < width; key += Lanes)
     store(row + key, hidden);
-  return maxOfLanes<Lanes>(largest);
+  return block.mixesSegments ? maskSegments<Lanes>(rule, block, query, row)
+                             : maxOfLanes<Lanes>(largest);
 }
 
 /// Replaces a row by exp(row - shift), and returns its sum.
@@ -121,27 +165,43 @@ private:
 
 int64_t ScoreBlock::width() const { return roundUp(keys.size(), maxLanes); }
 
-ScoreBlock findScoreBlock(const ScoreRule &rule, Range queries) {
-  if (rule.bias == nullptr)
-    return {queries, {0, keyLimit(rule, queries.end - 1)}};
-  bool rowsAgree = rule.biasStride == 0 && !rule.causal;
+/// The keys that the bias leaves to any of the queries.
+static Range trimToBias(const ScoreRule &rule, Range queries, Range candidates,
+                        bool mixesSegments) {
+  bool rowsAgree = rule.biasStride == 0 &&
+                   queries.end - 1 + rule.low <= candidates.begin &&
+                   queries.begin + rule.high >= candidates.end - 1;
   int64_t distinct = rowsAgree ? 1 : queries.size();
+  // Segments may hide the keys with an ordinary bias.
+  float floor = mixesSegments ? -infinity : maskingBias;
   Range keys{rule.keyCount, 0};
   vectorise([&]<int Lanes>() EPL_INLINE {
     for (int64_t query = queries.begin; query < queries.begin + distinct;
          ++query) {
       const float *bias = rule.bias + query * rule.biasStride;
-      Range shown = trimKeys<Lanes>(bias, keyLimit(rule, query), maskingBias);
+      Range own = keysInBand(rule, {query, query + 1}, candidates);
+      Range shown = trimKeys<Lanes>(bias, own, floor);
       if (shown.empty())
-        shown = trimKeys<Lanes>(bias, keyLimit(rule, query), -infinity);
+        shown = trimKeys<Lanes>(bias, own, -infinity);
       if (!shown.empty())
         keys = {std::min(keys.begin, shown.begin),
                 std::max(keys.end, shown.end)};
     }
   });
+  return keys;
+}
+
+ScoreBlock findScoreBlock(const ScoreRule &rule, Range queries) {
+  Range keys = keysInBand(rule, queries, {0, rule.keyCount});
+  bool mixesSegments = rule.keySegments && trimToSegments(rule, queries, keys);
+  if (rule.bias)
+    keys = trimToBias(rule, queries, keys, mixesSegments);
   if (keys.empty())
     return {queries, {}};
-  return {queries, {keys.begin / maxLanes * maxLanes, keys.end}};
+  return {queries,
+          {keys.begin / maxLanes * maxLanes, keys.end},
+          keys.begin,
+          mixesSegments};
 }
 
 void applySoftmax(const ScoreRule &rule, ScoreBlock block, float *scores,

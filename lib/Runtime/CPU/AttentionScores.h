@@ -11,7 +11,10 @@ namespace epl::runtime::cpu {
 struct ScoreRule {
   int64_t keyCount = 0;
   float scale = 1;
-  bool causal = false;
+  /// Key j is visible to query i only where low <= j - i <= high, and where
+  /// their segments, if any, are equal.
+  int64_t low = 0, high = 0;
+  const int64_t *querySegments = nullptr, *keySegments = nullptr;
   const float *bias = nullptr;
   int64_t biasStride = 0;
   float dropout = 0;
@@ -26,7 +29,10 @@ inline constexpr int64_t maxBlockRows = 32;
 /// Some queries, and the keys outside which their probabilities are all zero.
 struct ScoreBlock {
   Range queries;
-  Range keys; // begins at a multiple of maxLanes
+  Range keys;             // begins at a multiple of maxLanes
+  int64_t firstShown = 0; // the keys before it only fill the first vector
+  /// Whether segments hide any score from `firstShown` on.
+  bool mixesSegments = false;
 
   /// The length of a row in memory.
   int64_t width() const;

@@ -115,7 +115,7 @@ public:
       : stage(program.stages[host.place().stage]),
         code({eplManifest, eplKernels, eplConstants}),
         gpu(chooseGpu(program, host, code.visibleDevices)),
-        handles{gpu, code.allowsTf32, code.ptxArch >= 80},
+        handles{gpu, code.allowsTf32},
         toGpu(gpu.newUrgentStream()), toHost(gpu.newUrgentStream()),
         queueContext{gpu, *this, gpu.newUrgentStream()}, staging(gpu, toGpu),
         gpuBytes(stage.arenaBytes - stage.hostBytes) {

@@ -4,27 +4,15 @@
 // tiles of the other side's rows through shared memory. The gradient takes two
 // kernels, one that owns queries and one that owns keys, so that no sum needs
 // atomics.
-//
-// The layouts are those of the PTX manual's mma.m16n8k16. With g = lane / 4 and
-// t = lane % 4, a thread holds columns 2t and 2t + 1 of rows g and g + 8 in
-// each part of 16 rows by 8 columns.
 
-#include "KernelSupport.h"
-
-#include <type_traits>
+#include "FusedAttentionWarp.h"
 
 #define KERNEL                                                                 \
   extern "C" __attribute__((global, launch_bounds(blockThreads))) void
-#define UNROLLED(name, count)                                                  \
-  _Pragma("unroll") for (int name = 0; name < (count); ++name)
 
 using namespace epl::runtime::cuda;
 
 namespace {
-
-/// A warp's 16 rows of f32. Element [j][e] of a thread is in its row `e / 2`.
-template <int columns>
-using Sums = float[columns / 8][4];
 
 /// Divides by nothing that is 0.
 DEVICE float shareOf(float total) { return total == 0 ? 1 : 1 / total; }
@@ -33,271 +21,193 @@ DEVICE float exponential(float x) {
   return __nvvm_ex2_approx_ftz_f(x * 1.44269504F);
 }
 
-template <typename Element, int width, bool ownsKeys>
-class Warp {
+/// The mask, the bias and dropout, as one warp sees them in one head. A whole
+/// block must construct it.
+template <typename Own>
+class Mask {
 public:
-  static constexpr int tileRows = 4096 / width;
-  /// The same 16 rows as pairs of 16-bit floats: the A of a matmul.
-  using Factor = uint32_t[width / 16][4];
-  using Scores = Sums<tileRows>;
-  /// The padding spreads the rows of a load over all banks.
-  using Tile = Element[tileRows][width + 8];
+  using Scores = typename Own::Scores;
 
-  DEVICE explicit Warp(const FusedArguments &a)
-      : a(a), rule(a.rule), lane(threadInBlock() % 32),
-        ownCount(ownsKeys ? rule.allKeys : rule.allRows),
-        otherCount(ownsKeys ? rule.allRows : rule.allKeys) {
-    uint32_t blocks = (ownCount + fusedRows - 1) / fusedRows;
-    uint32_t block = __nvvm_read_ptx_sreg_ctaid_x();
-    pair = block / blocks;
-    batch = pair / rule.heads;
-    head = pair % rule.heads;
-    // Under a causal mask, the blocks with the most work then start first.
-    firstOwn =
-        fusedRows * (ownsKeys ? block % blocks : blocks - 1 - block % blocks);
-    firstRow = firstOwn + threadInBlock() / 32 * 16 + lane / 4;
+  DEVICE explicit Mask(const Own &warp) : warp(warp), rule(warp.rule) {
+    int32_t firstOwn = pinned(warp.firstOwn);
+    int32_t lastOwn = lesser(firstOwn + fusedRows, warp.ownCount) - 1;
+    span = {greater(firstOwn + low(), 0),
+            lesser(lastOwn + high() + 1, warp.otherCount), false};
+    if (rule.keySegments.data)
+      trimToSegments(firstOwn, lastOwn);
   }
 
-  DEVICE int32_t ownRow(int half) const { return firstRow + 8 * half; }
-  DEVICE int32_t column(int j, int e) const {
-    return 8 * j + lane % 4 * 2 + e % 2;
-  }
-
-  template <typename T>
-  DEVICE T *rowOf(const Rows &rows, int32_t row) const {
-    return static_cast<T *>(rows.data) + offsetIn(rows, batch, head, row);
-  }
-
-  DEVICE RowSummary &summaryOf(int32_t query) const {
-    int32_t padded = (rule.allRows + fusedRows - 1) / fusedRows * fusedRows;
-    return a.summaries[int64_t{pair} * padded + query];
-  }
-
-  /// Rows past the end repeat the last.
-  DEVICE void load(Factor &factor, const Rows &rows) const {
-    UNROLLED (half, 2) {
-      auto *row = rowOf<Element>(rows, lesser(ownRow(half), ownCount - 1));
-      UNROLLED (j, width / 8)
-        factor[j / 2][j % 2 * 2 + half] =
-            *reinterpret_cast<uint32_t *>(row + column(j, 0));
-    }
-  }
-
-  DEVICE void store(const Rows &rows, const Sums<width> &sums, int half,
-                    float factor) const {
-    if (ownRow(half) >= ownCount)
-      return;
-    auto *row = rowOf<Element>(rows, ownRow(half));
-    UNROLLED (j, width / 8)
-      *reinterpret_cast<uint32_t *>(row + column(j, 0)) =
-          pack(sums[j][2 * half] * factor, sums[j][2 * half + 1] * factor);
-  }
-
-  /// Calls `visit` with the first row of each pair of tiles that is not all
-  /// hidden, while the next pair is on its way.
-  template <typename Visit>
-  DEVICE void stream(const Rows &first, const Rows &second, Visit visit) const {
-    __attribute__((shared, aligned(16))) static Tile tiles[2][2];
-    int32_t start = rule.causal && ownsKeys ? firstOwn : 0;
-    int32_t end = rule.causal && !ownsKeys
-                      ? lesser(otherCount, firstOwn + fusedRows)
-                      : otherCount;
-    auto fetch = [&](int32_t row, int side) {
-      if (row < end) {
-        startCopy(tiles[side][0], first, row);
-        startCopy(tiles[side][1], second, row);
-      }
-    };
-    fetch(start, 0);
-    for (int32_t row = start, side = 0; row < end; row += tileRows, side ^= 1) {
-      asm volatile("cp.async.wait_all;" ::: "memory");
-      __syncthreads();
-      fetch(row + tileRows, side ^ 1);
-      visit(row, tiles[side][0], tiles[side][1]);
-    }
-  }
-
-  /// scores = factor tile^T
-  DEVICE void multiplyAcross(Scores &scores, const Factor &factor,
-                             const Tile &tile) const {
-    UNROLLED (j, tileRows / 8) {
-      UNROLLED (e, 4)
-        scores[j][e] = 0;
-      UNROLLED (k, width / 32) {
-        uint32_t b[4];
-        loadMatrices<false>(b, &tile[8 * j + lane % 8][32 * k + lane / 8 * 8]);
-        multiplyAdd(scores[j], factor[2 * k], b[0], b[1]);
-        multiplyAdd(scores[j], factor[2 * k + 1], b[2], b[3]);
-      }
-    }
-  }
-
-  /// sums += weights tile
-  DEVICE void addWeighted(Sums<width> &sums, const Scores &weights,
-                          const Tile &tile) const {
-    UNROLLED (k, tileRows / 16) {
-      uint32_t factor[4];
-      UNROLLED (i, 4) {
-        const float *two = &weights[2 * k + i / 2][i % 2 * 2];
-        factor[i] = pack(two[0], two[1]);
-      }
-      UNROLLED (j, width / 16) {
-        uint32_t b[4];
-        loadMatrices<true>(b,
-                           &tile[16 * k + lane % 16][16 * j + lane / 16 * 8]);
-        multiplyAdd(sums[2 * j], factor, b[0], b[1]);
-        multiplyAdd(sums[2 * j + 1], factor, b[2], b[3]);
-      }
-    }
-  }
-
-  /// Calls `visit` with the place, the query and the key of each score.
-  template <typename Visit>
-  DEVICE void forEachScore(int32_t tileStart, Visit visit) const {
-    UNROLLED (j, tileRows / 8)
-      UNROLLED (e, 4) {
-        int32_t own = ownRow(e / 2), other = tileStart + column(j, e);
-        visit(j, e, ownsKeys ? other : own, ownsKeys ? own : other);
-      }
-  }
-
-  /// Scales the matmuls, adds the bias, and hides what must be hidden.
-  DEVICE void applyRule(Scores &scores, int32_t tileStart) const {
-    forEachScore(tileStart,
-                 [&](int j, int e, int, int) { scores[j][e] *= rule.scale; });
+  /// Scales the matmuls, adds the bias, and hides what must be hidden. A tile
+  /// that the mask leaves whole takes neither of the last two branches.
+  DEVICE void apply(Scores &scores, int32_t tileStart) const {
+    warp.forEachScore([&](int j, int e) { scores[j][e] *= rule.scale; });
     if (rule.bias.data)
-      forEachScore(tileStart, [&](int j, int e, int32_t query, int32_t key) {
-        if (query < rule.allRows && key < rule.allKeys)
-          scores[j][e] += rowOf<float>(rule.bias, query)[key];
-      });
-    bool isOnDiagonal =
-        rule.causal && tileStart / fusedRows * fusedRows == firstOwn;
-    if (isOnDiagonal || tileStart + tileRows > otherCount)
-      forEachScore(tileStart, [&](int j, int e, int32_t query, int32_t key) {
-        if ((ownsKeys ? query : key) >= otherCount ||
-            (rule.causal && key > query))
-          scores[j][e] = -infinity;
-      });
+      addBias(scores, tileStart);
+    int32_t firstOfWarp = warp.ownRow(0) - warp.lane / 4;
+    if (tileStart < beginFor(firstOfWarp + 15) ||
+        tileStart + Own::tileRows > endFor(firstOfWarp))
+      hideBeyondEdges(scores, tileStart);
+    if (span.mixesSegments)
+      hideOtherSegments(scores, tileStart);
   }
 
   /// A bit for each score that dropout drops.
   DEVICE uint32_t drawDropped(int32_t tileStart) const {
     uint32_t dropped = 0;
-    if (rule.dropout == 0)
+    if (rule.dropBelow == 0)
       return dropped;
-    uint64_t first = *rowOf<int64_t>(rule.positions, 0) * rule.allRows;
-    forEachScore(tileStart, [&](int j, int e, int32_t query, int32_t key) {
-      uint64_t position = (first + query) * rule.allKeys + key;
-      if (keptShare(*rule.key, position, rule.dropout) == 0)
-        dropped |= 1U << (4 * j + e);
-    });
+    int32_t own = warp.ownRow(0), other = tileStart + warp.column(0, 0);
+    uint64_t key = *rule.key, keys = static_cast<uint32_t>(rule.allKeys);
+    uint64_t row =
+        *warp.template rowOf<int64_t>(rule.positions, 0) * rule.allRows +
+        (Own::ownsKeys ? other : own);
+    uint64_t first = row * keys + (Own::ownsKeys ? own : other);
+    uint64_t down = Own::ownsKeys ? 1 : keys, across = Own::ownsKeys ? keys : 1;
+    ROLLED (j, Own::tileRows / 8) {
+      uint32_t four = 0;
+      UNROLLED (e, 4)
+        if (isDropped(rule, key, first + e / 2 * 8 * down + e % 2 * across))
+          four |= 1U << e;
+      dropped |= four << 4 * j;
+      first += 8 * across;
+    }
     return dropped;
   }
 
   DEVICE void drop(Scores &values, uint32_t dropped) const {
-    if (rule.dropout == 0)
+    if (rule.dropBelow == 0)
       return;
-    float share = 1 / (1 - rule.dropout);
-    UNROLLED (j, tileRows / 8)
-      UNROLLED (e, 4)
-        values[j][e] *= (dropped >> (4 * j + e) & 1) != 0 ? 0 : share;
+    warp.forEachScore([&](int j, int e) {
+      values[j][e] *= (dropped >> (4 * j + e) & 1) != 0 ? 0 : rule.keptGain;
+    });
   }
 
-  static DEVICE float unpack(uint32_t pair, int half) {
-    return __builtin_bit_cast(Element,
-                              static_cast<uint16_t>(pair >> 16 * half));
-  }
-
-  const FusedArguments &a;
-  const ScoreRule &rule;
-  const int32_t lane, ownCount, otherCount;
+  Span span;
 
 private:
-  static constexpr bool isHalf = std::is_same_v<Element, _Float16>;
-
-  static DEVICE int32_t lesser(int32_t x, int32_t y) { return x < y ? x : y; }
-
-  static DEVICE auto *inShared(const Element *address) {
-    return (const __attribute__((address_space(3))) void *)address;
+  /// The band, as the other side's row minus the own row.
+  DEVICE int32_t low() const { return Own::ownsKeys ? -rule.high : rule.low; }
+  DEVICE int32_t high() const { return Own::ownsKeys ? -rule.low : rule.high; }
+  DEVICE int32_t beginFor(int32_t own) const {
+    return greater(span.begin, own + low());
+  }
+  DEVICE int32_t endFor(int32_t own) const {
+    return lesser(span.end, own + high() + 1);
   }
 
-  static DEVICE uint32_t pack(float low, float high) {
-    uint32_t pair;
-    if constexpr (isHalf)
-      asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-    else
-      asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-    return pair;
+  DEVICE const int64_t *segmentsOf(bool isOfKeys) const {
+    return warp.template rowOf<int64_t>(
+        isOfKeys ? rule.keySegments : rule.querySegments, 0);
   }
 
-  /// Rows past the end repeat the last.
-  DEVICE void startCopy(Tile &tile, const Rows &rows, int32_t start) const {
-    constexpr int perRow = width / 8, rowsAtOnce = blockThreads / perRow;
-    UNROLLED (round, tileRows / rowsAtOnce) {
-      int32_t row = round * rowsAtOnce + threadInBlock() / perRow;
-      int32_t at = threadInBlock() % perRow * 8;
-      asm volatile(
-          "cp.async.cg.shared.global [%0], [%1], 16;"
-          :
-          : "l"(inShared(&tile[row][at])),
-            "l"(rowOf<Element>(rows, lesser(start + row, otherCount - 1)) + at)
-          : "memory");
+  /// Drops from both ends of the span the rows that are in none of the own
+  /// rows' segments.
+  DEVICE void trimToSegments(int32_t firstOwn, int32_t lastOwn) {
+    struct Bounds {
+      int64_t least, most;
+    };
+    const int64_t *own = segmentsOf(Own::ownsKeys);
+    int64_t one = own[lesser(firstOwn + warp.lane, lastOwn)];
+    int64_t two = own[lesser(firstOwn + warp.lane + 32, lastOwn)];
+    Bounds bounds = combineAcross(
+        32, Bounds{lesser(one, two), greater(one, two)},
+        [](Bounds x, Bounds y) {
+          return Bounds{lesser(x.least, y.least), greater(x.most, y.most)};
+        });
+
+    struct Found {
+      int32_t begin, end, count;
+    };
+    auto merge = [](Found x, Found y) {
+      return Found{lesser(x.begin, y.begin), greater(x.end, y.end),
+                   x.count + y.count};
+    };
+    const int64_t *other = segmentsOf(!Own::ownsKeys);
+    Found found{span.end, span.begin, 0};
+    for (int32_t row = span.begin + threadInBlock(); row < span.end;
+         row += blockThreads)
+      if (int64_t segment = other[row];
+          segment >= bounds.least && segment <= bounds.most)
+        found = merge(found, {row, row + 1, 1});
+
+    __attribute__((shared)) static Found byWarp[blockThreads / 32];
+    found = combineAcross(32, found, merge);
+    if (warp.lane == 0)
+      byWarp[threadInBlock() / 32] = found;
+    __syncthreads();
+    found = merge(merge(byWarp[0], byWarp[1]), merge(byWarp[2], byWarp[3]));
+    span = {found.begin, found.end,
+            bounds.least != bounds.most ||
+                found.count != found.end - found.begin};
+  }
+
+  DEVICE void hideBeyondEdges(Scores &scores, int32_t tileStart) const {
+    int32_t first = tileStart + warp.column(0, 0);
+    int32_t firstOwn = warp.ownRow(0);
+    warp.forEachScore([&](int j, int e) {
+      int32_t own = firstOwn + e / 2 * 8, across = 8 * j + e % 2;
+      if (across < beginFor(own) - first || across >= endFor(own) - first)
+        scores[j][e] = -infinity;
+    });
+  }
+
+  DEVICE void hideOtherSegments(Scores &scores, int32_t tileStart) const {
+    const int64_t *own = segmentsOf(Own::ownsKeys),
+                  *other = segmentsOf(!Own::ownsKeys);
+    int64_t segments[2];
+    UNROLLED (half, 2)
+      segments[half] = own[lesser(warp.ownRow(half), warp.ownCount - 1)];
+    uint32_t hidden = 0;
+    ROLLED (j, Own::tileRows / 8)
+      UNROLLED (e, 4)
+        if (segments[e / 2] !=
+            other[lesser(tileStart + warp.column(j, e), warp.otherCount - 1)])
+          hidden |= 1U << (4 * j + e);
+    warp.forEachScore([&](int j, int e) {
+      if ((hidden >> (4 * j + e) & 1) != 0)
+        scores[j][e] = -infinity;
+    });
+  }
+
+  DEVICE void addBias(Scores &scores, int32_t tileStart) const {
+    int32_t own = warp.ownRow(0), other = pinned(tileStart + warp.column(0, 0));
+    int64_t down = Own::ownsKeys ? 1 : rule.bias.rowStride;
+    int64_t across = Own::ownsKeys ? rule.bias.rowStride : 1;
+    const float *first =
+        warp.template rowOf<float>(rule.bias, 0) + own * down + other * across;
+    UNROLLED (j, Own::tileRows / 8) {
+      UNROLLED (e, 4)
+        if (own + e / 2 * 8 < warp.ownCount &&
+            other + 8 * j + e % 2 < warp.otherCount)
+          scores[j][e] += first[e / 2 * 8 * down + e % 2 * across];
+      first += 8 * across;
     }
   }
 
-  /// Four matrices of 8 by 8. Lane i names row i % 8 of matrix i / 8.
-  template <bool transposes>
-  static DEVICE void loadMatrices(uint32_t (&b)[4], const Element *row) {
-#define LOAD_MATRICES(modifier)                                                \
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4" modifier                        \
-               ".shared.b16 {%0, %1, %2, %3}, [%4];"                           \
-               : "=r"(b[0]), "=r"(b[1]), "=r"(b[2]), "=r"(b[3])                \
-               : "l"(inShared(row))                                            \
-               : "memory")
-    if constexpr (transposes)
-      LOAD_MATRICES(".trans");
-    else
-      LOAD_MATRICES("");
-  }
-
-  static DEVICE void multiplyAdd(float (&c)[4], const uint32_t (&a)[4],
-                                 uint32_t b0, uint32_t b1) {
-#define MULTIPLY_ADD(type)                                                     \
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 "  \
-               "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "                \
-               "{%0, %1, %2, %3};"                                             \
-               : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                \
-               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
-    if constexpr (isHalf)
-      MULTIPLY_ADD("f16");
-    else
-      MULTIPLY_ADD("bf16");
-  }
-
-  /// `pair` counts through the batch and its heads.
-  uint32_t pair;
-  int32_t batch, head, firstOwn, firstRow;
+  const Own &warp;
+  const ScoreRule &rule;
 };
 
 /// Each row keeps its largest score so far, and rescales its sums as that
 /// grows.
 template <typename Element, int width>
 DEVICE void attend(const FusedArguments &a) {
-  using Own = Warp<Element, width, /*ownsKeys=*/false>;
+  using Own = Warp<Element, width, FusedKernel::Attend>;
   Own warp(a);
+  Mask<Own> mask(warp);
   typename Own::Factor queries;
-  warp.load(queries, a.q);
-  Sums<width> out{};
+  warp.load(queries, a.q, a.keyWidth);
+  typename Own::Sums out{};
   float most[2] = {-infinity, -infinity}, total[2] = {};
   // A row with every key hidden then gives zeros, and an lse of 0.
   auto finite = [](float x) { return x == -infinity ? 0 : x; };
 
-  warp.stream(a.k, a.v, [&](int32_t start, auto &keys, auto &values) {
+  warp.stream(mask.span, a.k, a.v, [&](int32_t start, auto keys, auto values) {
     typename Own::Scores scores;
     warp.multiplyAcross(scores, queries, keys);
-    warp.applyRule(scores, start);
+    mask.apply(scores, start);
     float grown[2] = {most[0], most[1]};
-    warp.forEachScore(start, [&](int j, int e, int, int) {
+    warp.forEachScore([&](int j, int e) {
       grown[e / 2] = __builtin_fmaxf(grown[e / 2], scores[j][e]);
     });
     UNROLLED (half, 2) {
@@ -305,21 +215,21 @@ DEVICE void attend(const FusedArguments &a) {
       float decay = exponential(most[half] - finite(grown[half]));
       most[half] = grown[half];
       total[half] *= decay;
-      UNROLLED (j, width / 8)
+      UNROLLED (j, Own::partWidth / 8)
         UNROLLED (e, 2)
           out[j][2 * half + e] *= decay;
     }
-    warp.forEachScore(start, [&](int j, int e, int, int) {
+    warp.forEachScore([&](int j, int e) {
       scores[j][e] = exponential(scores[j][e] - finite(most[e / 2]));
       total[e / 2] += scores[j][e];
     });
-    warp.drop(scores, warp.drawDropped(start));
+    mask.drop(scores, mask.drawDropped(start));
     warp.addWeighted(out, scores, values);
   });
 
   UNROLLED (half, 2) {
     float share = shareOf(sumAcross(4, total[half]));
-    warp.store(a.out, out, half, share);
+    warp.store(a.out, a.valueWidth, out, half, share);
     if (warp.lane % 4 == 0 && warp.ownRow(half) < warp.ownCount)
       *warp.template rowOf<float>(a.rule.lse, warp.ownRow(half)) =
           finite(most[half]) - __nv_logf(share);
@@ -329,12 +239,12 @@ DEVICE void attend(const FusedArguments &a) {
 /// It also leaves each query's summary for `keyGrad`.
 template <typename Element, int width>
 DEVICE void queryGrad(const FusedArguments &a) {
-  using Own = Warp<Element, width, /*ownsKeys=*/false>;
+  using Own = Warp<Element, width, FusedKernel::QueryGrad>;
   Own warp(a);
+  Mask<Own> mask(warp);
   typename Own::Factor queries, outGrads, outs;
-  warp.load(queries, a.q);
-  warp.load(outGrads, a.outGrad);
-  warp.load(outs, a.out);
+  warp.load(outGrads, a.outGrad, a.valueWidth);
+  warp.load(outs, a.out, a.valueWidth);
   float overlap[2] = {}, total[2] = {}, lse[2] = {};
   UNROLLED (k, width / 16)
     UNROLLED (i, 4)
@@ -347,14 +257,15 @@ DEVICE void queryGrad(const FusedArguments &a) {
       lse[half] = *warp.template rowOf<float>(a.rule.lse, warp.ownRow(half));
   }
 
-  Sums<width> grads{};
-  warp.stream(a.k, a.v, [&](int32_t start, auto &keys, auto &values) {
+  warp.load(queries, a.q, a.keyWidth);
+  typename Own::Sums grads{};
+  warp.stream(mask.span, a.k, a.v, [&](int32_t start, auto keys, auto values) {
     typename Own::Scores scores, scoreGrads;
     warp.multiplyAcross(scores, queries, keys);
-    warp.applyRule(scores, start);
+    mask.apply(scores, start);
     warp.multiplyAcross(scoreGrads, outGrads, values);
-    warp.drop(scoreGrads, warp.drawDropped(start));
-    warp.forEachScore(start, [&](int j, int e, int, int) {
+    mask.drop(scoreGrads, mask.drawDropped(start));
+    warp.forEachScore([&](int j, int e) {
       float probability = exponential(scores[j][e] - lse[e / 2]);
       total[e / 2] += probability;
       scoreGrads[j][e] = probability * (scoreGrads[j][e] - overlap[e / 2]);
@@ -365,8 +276,8 @@ DEVICE void queryGrad(const FusedArguments &a) {
   UNROLLED (half, 2) {
     // A row sums to 1, unless a huge bias has rounded the logarithm out of lse.
     float share = shareOf(sumAcross(4, total[half]));
-    warp.store(a.qGrad, grads, half, share * a.rule.scale);
-    if (warp.lane % 4 == 0)
+    warp.store(a.qGrad, a.keyWidth, grads, half, share * a.rule.scale);
+    if (warp.lane % 4 == 0 && warp.firstColumn == 0)
       warp.summaryOf(warp.ownRow(half)) =
           warp.ownRow(half) < warp.ownCount
               ? RowSummary{lse[half], overlap[half], share}
@@ -374,40 +285,50 @@ DEVICE void queryGrad(const FusedArguments &a) {
   }
 }
 
+/// It sums over the heads of the query that share its keys, in their order.
 template <typename Element, int width>
 DEVICE void keyGrad(const FusedArguments &a) {
-  using Own = Warp<Element, width, /*ownsKeys=*/true>;
+  using Own = Warp<Element, width, FusedKernel::KeyGrad>;
   Own warp(a);
   typename Own::Factor keys, values;
-  warp.load(keys, a.k);
-  warp.load(values, a.v);
-  Sums<width> keyGrads{}, valueGrads{};
-  warp.stream(
-      a.q, a.outGrad, [&](int32_t start, auto &queries, auto &outGrads) {
-        uint32_t dropped = warp.drawDropped(start);
-        typename Own::Scores scores, scoreGrads;
-        warp.multiplyAcross(scores, keys, queries);
-        warp.applyRule(scores, start);
-        warp.multiplyAcross(scoreGrads, values, outGrads);
-        warp.drop(scoreGrads, dropped);
-        warp.forEachScore(start, [&](int j, int e, int32_t query, int) {
-          RowSummary row = warp.summaryOf(query);
-          scores[j][e] = exponential(scores[j][e] - row.lse) * row.share;
-          scoreGrads[j][e] = scores[j][e] * (scoreGrads[j][e] - row.overlap);
+  warp.load(keys, a.k, a.keyWidth);
+  warp.load(values, a.v, a.valueWidth);
+  typename Own::Sums keyGrads{}, valueGrads{};
+  while (true) {
+    Mask<Own> mask(warp);
+    warp.stream(
+        mask.span, a.q, a.outGrad,
+        [&](int32_t start, auto queries, auto outGrads) {
+          uint32_t dropped = mask.drawDropped(start);
+          typename Own::Scores scores, scoreGrads;
+          warp.multiplyAcross(scores, keys, queries);
+          mask.apply(scores, start);
+          warp.multiplyAcross(scoreGrads, values, outGrads);
+          mask.drop(scoreGrads, dropped);
+          const RowSummary *rows = &warp.summaryOf(start + warp.column(0, 0));
+          warp.forEachScore([&](int j, int e) {
+            RowSummary row = rows[8 * j + e % 2];
+            scores[j][e] = exponential(scores[j][e] - row.lse) * row.share;
+            scoreGrads[j][e] = scores[j][e] * (scoreGrads[j][e] - row.overlap);
+          });
+          warp.addWeighted(keyGrads, scoreGrads, queries);
+          mask.drop(scores, dropped);
+          warp.addWeighted(valueGrads, scores, outGrads);
         });
-        warp.addWeighted(keyGrads, scoreGrads, queries);
-        warp.drop(scores, dropped);
-        warp.addWeighted(valueGrads, scores, outGrads);
-      });
+    if (static_cast<uint32_t>(warp.head + 1) % a.group == 0)
+      break;
+    ++warp.head;
+    __syncthreads(); // The next head overwrites shared memory.
+  }
   UNROLLED (half, 2) {
-    warp.store(a.kGrad, keyGrads, half, a.rule.scale);
-    warp.store(a.vGrad, valueGrads, half, 1);
+    warp.store(a.kGrad, a.keyWidth, keyGrads, half, a.rule.scale);
+    warp.store(a.vGrad, a.valueWidth, valueGrads, half, 1);
   }
 }
 
 } // namespace
 
-#define KERNELS(name, Element, width)                                          \
+#define KERNELS_OF(name, Element, width)                                       \
   KERNEL eplAttend_##name##x##width(FusedArguments a) {                        \
     attend<Element, width>(a);                                                 \
   }                                                                            \
@@ -417,8 +338,12 @@ DEVICE void keyGrad(const FusedArguments &a) {
   KERNEL eplKeyGrad_##name##x##width(FusedArguments a) {                       \
     keyGrad<Element, width>(a);                                                \
   }
+#define KERNELS(width)                                                         \
+  KERNELS_OF(f16, _Float16, width) KERNELS_OF(bf16, __bf16, width)
 
-KERNELS(f16, _Float16, 64)
-KERNELS(f16, _Float16, 128)
-KERNELS(bf16, __bf16, 64)
-KERNELS(bf16, __bf16, 128)
+// One line for each of attention::fusedWidths.
+KERNELS(32)
+KERNELS(64)
+KERNELS(96)
+KERNELS(128)
+KERNELS(256)

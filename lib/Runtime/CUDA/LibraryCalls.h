@@ -32,7 +32,7 @@ struct Operand {
 /// What all calls share. A library is loaded when a call first needs it.
 struct Handles {
   Gpu &gpu;
-  bool allowsTf32, hasFusedAttention;
+  bool allowsTf32;
   /// For batched matmuls whose calls have less.
   Memory minBlasWorkspace;
   Owned<cublasContext *> blas;

@@ -16,7 +16,30 @@ static bool isFree(Operation *op) {
   return op->getNumOperands() == 0 && !isa<ReadOp>(op);
 }
 
+/// The layers share one mask, which attention takes broadcast over heads and
+/// queries. Each stage repeats it for itself, so that only its source travels.
+static void broadcastMasksLocally(FunctionOp function) {
+  DenseMap<std::pair<Value, int64_t>, Value> repeated;
+  for (Operation &user : function.getOps()) {
+    if (!isa<nn::AttentionOp, nn::AttentionGradOp>(user))
+      continue;
+    for (OpOperand &operand : user.getOpOperands()) {
+      auto broadcast = operand.get().getDefiningOp<nn::BroadcastOp>();
+      if (!broadcast || stageOf(broadcast) == stageOf(&user))
+        continue;
+      Value &own = repeated[{broadcast, stageOf(&user)}];
+      if (!own)
+        own = nn::MathBuilder(&user).broadcast(
+            broadcast.getInput(), nn::shapeOf(broadcast), broadcast.getDims());
+      operand.set(own);
+      if (broadcast->use_empty())
+        broadcast->erase();
+    }
+  }
+}
+
 static void insertTransfers(FunctionOp function) {
+  broadcastMasksLocally(function);
   DenseMap<std::pair<Value, int64_t>, Value> arrived;
   DenseMap<std::pair<Value, Attribute>, Value> remade;
   auto ops = llvm::to_vector(llvm::make_pointer_range(function.getOps()));

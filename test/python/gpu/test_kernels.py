@@ -111,43 +111,6 @@ def test_routines_take_16_bits(tmp_path, dtype, tolerance):
     compiled.check(tolerance)
 
 
-def fused_attention(width, cases):
-    """Lengths that fill no tile, heads that lie token by token, and rows that are hidden in both ways."""
-    table = Table()
-    for queries, keys, causal, masked in cases:
-        bias = np.where(table.mask(1, 2, queries, keys), table.floats(1, 2, queries, keys), np.float32(-np.inf))
-        bias[0, 0, 3], bias[0, 1, 5] = -np.inf, np.finfo(np.float32).min
-
-        def attend(g, *qkv, causal=causal, masked=masked, bias=bias):
-            extras = {"bias": g.constant(bias), "dropout": (0.25, g.key(1), g.constant(np.array([[5, 1]])))}
-            q, k, v = (g.transpose(x, (0, 2, 1, 3)) for x in qkv)
-            return g.attention(q, k, v, width**-0.5, causal=causal, **(extras if masked else {}))
-
-        operands = [table.floats(1, rows, 2, width) for rows in (queries, keys, keys)]
-        table.add(f"case{len(table.cases)}", attend, None, *operands)
-    return table
-
-
-@pytest.mark.parametrize(
-    ("dtype", "width", "tolerance", "cases"),
-    [
-        ("f16", 64, 5e-3, [(150, 150, True, False), (70, 130, False, True), (9, 70, True, True)]),
-        ("bf16", 128, 2e-2, [(100, 70, True, True), (64, 33, False, False)]),
-    ],
-)
-def test_fused_attention(tmp_path, monkeypatch, dtype, width, tolerance, cases):
-    model = fused_attention(width, cases).model()
-    compiled = Compiled(model, tmp_path, f"amp.level=O1 amp.dtype={dtype} amp.loss_scale=16")
-    monkeypatch.setenv("EMULATED_FAULT", "transpose")  # which would spoil any product through cuBLAS
-    for order in ("forward", "reverse"):
-        monkeypatch.setenv("EMULATED_ORDER", order)
-        _, saved = compiled.train()
-        for name, array in saved.items():
-            # A weight has moved by its gradient.
-            moved, expected = (each - model.weights[name] for each in (array, compiled.expected[name]))
-            np.testing.assert_allclose(moved, expected, atol=tolerance * np.abs(expected).max(), err_msg=name)
-
-
 def test_those_cases_reach_what_they_are_for(shapes):
     for instruction in ("shfl.sync.bfly", "bar.sync", "ld.global.nc.v4", "st.global.v4", "st.shared"):
         assert instruction in shapes["reductions"].ptx

@@ -244,8 +244,11 @@ class Graph:
     def pool_grad(self, kind, x, grad, sizes, window):
         return self._call(f"nn.pool_grad {kind} {x}, {grad} window {integers(sizes)} {window}", [x, grad], x.shape)
 
-    def _attention(self, name, operands, shapes, scale, causal=False, bias=None, dropout=None):
+    def _attention(self, name, operands, shapes, scale, causal=False, bias=None, dropout=None, segments=(), **window):
         text = f"nn.{name} {', '.join(map(str, operands))} scale {number(scale)}{' causal' * causal}"
+        text += "".join(f" {side} {reach}" for side, reach in sorted(window.items()))
+        if segments:
+            text += f" segments {segments[0]}, {segments[1]}"
         if bias:
             text += f" bias {bias}"
             operands.append(bias)
@@ -253,10 +256,13 @@ class Graph:
             rate, key, positions = dropout
             text += f" dropout {number(rate)}({key}, {positions})"
             operands += [key, positions]
-        return self._call(text, operands, *shapes)
+        return self._call(text, [*operands, *segments], *shapes)
 
     def attention(self, q, k, v, scale, **options):
-        """Returns the result and the log-sum-exps. Options: `causal`, `bias`, `dropout=(rate, key, positions)`."""
+        """Returns the result and the log-sum-exps.
+
+        Options: `causal`, `left`, `right`, `segments=(of queries, of keys)`, `bias`, `dropout=(rate, key, positions)`.
+        """
         return self._attention("attention", [q, k, v], [q.shape[:3] + v.shape[3:], q.shape[:3]], scale, **options)
 
     def attention_grad(self, q, k, v, output, lse, grad, scale, **options):

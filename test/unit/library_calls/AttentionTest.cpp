@@ -20,6 +20,10 @@ public:
   AttentionCase(unsigned seed, Bias kind) : harness(seed), kind(kind) {
     if (kind != Bias::None)
       makeBias();
+    if (harness.oneIn(2)) {
+      querySegments = makeSegments(queries);
+      keySegments = queries == keys ? querySegments : makeSegments(keys);
+    }
     // These make positions cross 2^32 within a row.
     for (int64_t head = 0; head < batch * heads; ++head)
       positions.push_back((int64_t{1} << 32) / (queries * keys) + head * 3);
@@ -34,6 +38,12 @@ public:
       extras.push_back(harness.integers({}, {static_cast<int64_t>(key)}));
       extras.push_back(harness.integers({batch, heads}, positions));
     }
+    if (!keySegments.empty()) {
+      extras.push_back(
+          harness.integers({batch, heads, queries}, querySegments));
+      extras.push_back(harness.integers({batch, heads, keys}, keySegments));
+      extras.back().type = extras.end()[-2].type = ElementType::I64;
+    }
     auto withExtras = [&](std::vector<View> inputs) {
       inputs.insert(inputs.end(), extras.begin(), extras.end());
       return inputs;
@@ -41,7 +51,10 @@ public:
     nlohmann::json attributes = {{"scale", scale},
                                  {"causal", causal},
                                  {"dropout", dropout},
-                                 {"has_bias", kind != Bias::None}};
+                                 {"has_bias", kind != Bias::None},
+                                 {"has_segments", !keySegments.empty()},
+                                 {"window_left", left},
+                                 {"window_right", right}};
     harness.check("attention", withExtras({q, k, v}), {out, lse}, attributes);
     harness.check("attention_grad", withExtras({q, k, v, out, lse, dOut}),
                   {dq, dk, dv}, attributes);
@@ -54,9 +67,30 @@ private:
     return harness.between(2, limit);
   }
 
-  View matrices(int64_t rows, int64_t columns) {
+  int64_t reach() { return harness.oneIn(2) ? 1000 : harness.between(-3, 50); }
+
+  /// Runs of any length, in any order, and beyond the range of i32.
+  std::vector<int64_t> makeSegments(int64_t length) {
+    std::vector<int64_t> segments;
+    int64_t own = 0, run = harness.oneIn(3) ? 5 : 60;
+    for (int64_t at = 0; at < batch * heads * length; ++at) {
+      if (harness.oneIn(run))
+        own = harness.between(-1, 1) * (int64_t{1} << 32);
+      segments.push_back(own);
+    }
+    return segments;
+  }
+
+  bool isVisible(const Index &row, int64_t j) const {
+    int64_t i = row[2], head = row[0] * heads + row[1];
+    return (!causal || j <= i) && i - left <= j && j <= i + right &&
+           (keySegments.empty() ||
+            querySegments[head * queries + i] == keySegments[head * keys + j]);
+  }
+
+  View matrices(int64_t rows, int64_t columns, int64_t sharing = 1) {
     Index order = harness.oneIn(2) ? Index{0, 2, 1, 3} : Index{0, 1, 2, 3};
-    return harness.tensor({batch, heads, rows, columns}, order,
+    return harness.tensor({batch, heads / sharing, rows, columns}, order,
                           harness.between(0, 2));
   }
 
@@ -103,11 +137,12 @@ private:
   }
 
   void addReference(const Index &row) {
-    auto keyRow = [&](int64_t j) { return Index{row[0], row[1], j}; };
+    auto keyRow = [&](int64_t j) { return Index{row[0], row[1] / group, j}; };
     std::vector<double> p(keys, -HUGE_VAL);
-    for (int64_t j = 0; j < keys && (!causal || j <= row[2]); ++j)
-      p[j] = scale * dot(q, row, k, keyRow(j)) +
-             (kind == Bias::None ? 0 : harness.value(bias, join(row, {j})));
+    for (int64_t j = 0; j < keys; ++j)
+      if (isVisible(row, j))
+        p[j] = scale * dot(q, row, k, keyRow(j)) +
+               (kind == Bias::None ? 0 : harness.value(bias, join(row, {j})));
     double largest = std::ranges::max(p);
     harness.expected(lse, row) = std::isinf(largest) ? 0 : largest;
     if (std::isinf(largest))
@@ -140,7 +175,8 @@ private:
   Harness harness;
   Bias kind;
   int64_t batch = harness.between(1, 2);
-  int64_t heads = harness.between(1, 3);
+  int64_t group = harness.between(1, 2);
+  int64_t heads = group * harness.between(1, 3);
   int64_t queries = size(100);
   int64_t keys = harness.oneIn(3) ? queries : size(100);
   int64_t keyWidth = size(80);
@@ -149,11 +185,14 @@ private:
   bool causal = harness.oneIn(2);
   float dropout = harness.oneIn(2) ? 0.3F : 0;
   uint64_t key = random::streamKey(harness.between(0, 99), 1, 2);
-  std::vector<int64_t> positions;
+  int64_t left = reach(), right = reach();
+  std::vector<int64_t> positions, querySegments, keySegments;
 
   View q = matrices(queries, keyWidth), dq = matrices(queries, keyWidth);
-  View k = matrices(keys, keyWidth), dk = matrices(keys, keyWidth);
-  View v = matrices(keys, valueWidth), dv = matrices(keys, valueWidth);
+  View k = matrices(keys, keyWidth, group),
+       dk = matrices(keys, keyWidth, group);
+  View v = matrices(keys, valueWidth, group),
+       dv = matrices(keys, valueWidth, group);
   View out = matrices(queries, valueWidth),
        dOut = matrices(queries, valueWidth);
   View lse = harness.tensor({batch, heads, queries}, {0, 2, 1});

@@ -86,6 +86,12 @@ TEST(Refusal, Attention) {
   expectMention(refusal("attention", {x, x, x, View{}, lse}, {x, lse},
                         with(valid, {{"dropout", 0.5}})),
                 "positions must be [B, H]");
+  expectMention(refusal("attention", {x, x, x, lse, lse}, {x, lse},
+                        with(valid, {{"has_segments", true}})),
+                "segments must be i64");
+  View twoHeads{0, {1, 2, 2, 2}, {8, 4, 2, 1}};
+  expectMention(refusal("attention", {x, twoHeads, twoHeads}, {x, lse}, valid),
+                "must divide those of q");
 }
 
 } // namespace

@@ -1,11 +1,18 @@
 """Scaled dot-product attention, brought to the four dimensions of `nn.attention`."""
 
 import math
+from collections.abc import Iterable
 
 from ...graph.arithmetic import select
 from ...graph.shapes import expand, repeat_each, reshape
-from ...graph.value import Text, Type, Value, make_several, positions, random_key, splat
+from ...graph.value import Node, Text, Type, Value, make_several, needed_nodes, positions, random_key, splat
 from .registry import lowers
+
+
+def mask_sources(nodes: Iterable[Node]) -> set[Node]:
+    """All that the biases of the attentions among `nodes` are computed from."""
+    extras = [each for node in nodes if node.name == "nn.attention" for each in node.operands[3:]]
+    return set(needed_nodes(each.node for each in extras if each.element == "f32"))
 
 
 @lowers("scaled_dot_product_attention")

@@ -86,3 +86,49 @@ func.func @f(%q: tensor<1x2x3x4xf32>, %k: tensor<1x2x5x4xf32>, %v: tensor<1x2x5x
   %0:3 = nn.attention_grad %q, %k, %v, %o, %l, %g scale 1.0 : (tensor<1x2x3x4xf32>, tensor<1x2x5x4xf32>, tensor<1x2x5x6xf32>, tensor<1x2x3x4xf32>, tensor<1x2x3xf32>, tensor<1x2x3x4xf32>) -> (tensor<1x2x3x4xf32>, tensor<1x2x5x4xf32>, tensor<1x2x5x6xf32>)
   return
 }
+
+// -----
+
+!q = tensor<1x3x2x4xf32>
+!k = tensor<1x2x5x4xf32>
+func.func @f(%q: !q, %k: !k) {
+  // expected-error @+1 {{needs the value's 2 heads to divide the query's 3}}
+  %0:2 = nn.attention %q, %k, %k scale 1.0 : (!q, !k, !k) -> (!q, tensor<1x3x2xf32>)
+  return
+}
+
+// -----
+
+!x = tensor<1x2x3x4xf32>
+func.func @f(%x: !x, %s: tensor<1x2x3xi64>, %short: tensor<1x1x3xi64>) {
+  // expected-error @+1 {{query segments must have shape [1, 2, 3], but has [1, 1, 3]}}
+  %0:2 = nn.attention %x, %x, %x scale 1.0 segments %short, %s : (!x, !x, !x, tensor<1x1x3xi64>, tensor<1x2x3xi64>) -> (!x, tensor<1x2x3xf32>)
+  return
+}
+
+// -----
+
+!x = tensor<1x2x3x4xf32>
+func.func @f(%x: !x, %s: tensor<1x2x3xi64>, %short: tensor<1x2x2xi64>) {
+  // expected-error @+1 {{key segments must have shape [1, 2, 3], but has [1, 2, 2]}}
+  %0:2 = nn.attention %x, %x, %x scale 1.0 segments %s, %short : (!x, !x, !x, tensor<1x2x3xi64>, tensor<1x2x2xi64>) -> (!x, tensor<1x2x3xf32>)
+  return
+}
+
+// -----
+
+!x = tensor<1x2x3x4xf32>
+func.func @f(%x: !x, %s: tensor<1x2x3xi64>, %narrow: tensor<1x2x3xi32>) {
+  // expected-error @+1 {{needs segments of one type for queries and keys}}
+  %0:2 = nn.attention %x, %x, %x scale 1.0 segments %s, %narrow : (!x, !x, !x, tensor<1x2x3xi64>, tensor<1x2x3xi32>) -> (!x, tensor<1x2x3xf32>)
+  return
+}
+
+// -----
+
+!x = tensor<1x2x3x4xf32>
+func.func @f(%x: !x) {
+  // expected-error @+1 {{needs a window from -2^48 to 2^48, not -9223372036854775807}}
+  %0:2 = nn.attention %x, %x, %x scale 1.0 left -9223372036854775807 : (!x, !x, !x) -> (!x, tensor<1x2x3xf32>)
+  return
+}
