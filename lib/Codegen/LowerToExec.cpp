@@ -1,6 +1,7 @@
 // Replaces a local model by an exec program.
 
 #include "CPU/EmitKernel.h"
+#include "CUDA/Blocks.h"
 #include "CUDA/EmitKernel.h"
 #include "Fusion/Cost.h"
 #include "Lowering.h"
@@ -189,8 +190,33 @@ private:
                                 ? cuda::emitKernel(kernel, schedule.formulas)
                                 : emitKernel(kernel, schedule.formulas);
     Cost cost = costOf(kernel, schedule.formulas);
+    auto pattern = MemoryPattern::Streaming;
+    int64_t steps = 0;
+    if (schedule.targetOf(kernel.nests.front()).isGpu) {
+      cuda::Grid grid = cuda::chooseGrid(kernel, schedule.formulas);
+      int64_t most = 0;
+      for (const Nest &nest : kernel.nests)
+        most = std::max(most, nest.work());
+      for (const Nest &nest : kernel.nests) {
+        cuda::Walk walk = cuda::chooseWalk(nest, grid, schedule.formulas);
+        steps += llvm::divideCeilSigned(
+                     grid.shareOf(nest.parallel.range) * walk.team,
+                     grid.threads * (walk.alongRows ? 1 : walk.lanes)) *
+                 llvm::divideCeilSigned(nest.serial.range,
+                                        walk.team *
+                                            (walk.alongRows ? walk.lanes : 1));
+        if (nest.work() < most)
+          continue;
+        if (nest.kind == Nest::Kind::Reduce && !walk.alongRows)
+          pattern = MemoryPattern::ColumnSums;
+        else if (walk.lanes == 1 && pattern == MemoryPattern::Streaming)
+          pattern = MemoryPattern::Unvectorised;
+      }
+    }
     emitted.function.get()->setDiscardableAttr(
-        costAttrName, b.getDenseI64ArrayAttr({cost.vectorOps, cost.bytes}));
+        costAttrName,
+        b.getDenseI64ArrayAttr({cost.vectorOps, cost.bytes,
+                                static_cast<int64_t>(pattern), steps}));
     Location loc = emitted.function->getLoc();
     SmallVector<Value> buffers = llvm::map_to_vector(
         emitted.arguments, [&](const View &each) { return viewOf(each, loc); });

@@ -19,6 +19,7 @@ epl_add_library(epl_planner
   Figures.cpp
   MemoryLimit.cpp
   Placement.cpp
+  Rates.cpp
   Search.cpp
   Simulator.cpp
   Trial.cpp

@@ -6,38 +6,16 @@ using namespace mlir;
 
 namespace epl {
 
-double peakFlops(const Device &device, Type element) {
-  if (element && element.isF16())
-    return device.f16Flops;
-  return element && element.isBF16() ? device.bf16Flops : device.f32Flops;
-}
-
-double Work::secondsOn(const Device &device) const {
-  // A GPU's host is taken to stream memory no faster than its link to it.
-  if (isOnHost && !device.isCpu())
-    return bytes / device.hostBandwidth;
-  constexpr double attentionShare = 0.6;
-  double rate = peakFlops(device, element) * device.efficiency;
-  if (kind == Kind::Convolution && device.convolutionFlops > 0)
-    rate = device.convolutionFlops;
-  if (kind == Kind::Attention)
-    rate = device.attentionFlops > 0 ? device.attentionFlops
-                                     : attentionShare * rate;
-  double computing = flops / rate + vectorOps / device.vectorOps;
-  double moving = bytes / device.memoryBandwidth;
-  // A CPU's matmuls copy their operands into blocks before they start on them.
-  bool overlaps = !device.isCpu() || flops == 0;
-  return device.launchSeconds +
-         (overlaps ? std::max(computing, moving) : computing + moving);
-}
-
 Work workOf(exec::LaunchOp launch, SymbolTable &kernels) {
   auto cost = kernels.lookup(launch.getKernel())
                   ->getAttrOfType<DenseI64ArrayAttr>(codegen::costAttrName);
-  return {.vectorOps = static_cast<double>(cost[0]),
+  return {.kind = Work::Kind::Kernel,
+          .vectorOps = static_cast<double>(cost[0]),
           .bytes = static_cast<double>(cost[1]),
           .isOnHost =
-              llvm::any_of(launch.getBuffers().getTypes(), exec::isOnHost)};
+              llvm::any_of(launch.getBuffers().getTypes(), exec::isOnHost),
+          .pattern = static_cast<codegen::MemoryPattern>(cost[2]),
+          .serialSteps = static_cast<double>(cost[3])};
 }
 
 static MemRefType typeOf(Value view) {
@@ -63,14 +41,59 @@ static double storedBytes(Value view) {
   return bytes;
 }
 
+/// Whether 16-bit rows or columns start off a 16-byte boundary, or end off one.
+static bool isMisaligned(Value matrix) {
+  ArrayRef<int64_t> sizes = typeOf(matrix).getShape().take_back(2);
+  return !typeOf(matrix).getElementType().isF32() &&
+         llvm::any_of(sizes, [](int64_t size) { return size % 8 != 0; });
+}
+
+static void describeAttention(exec::CallOp call, Work &work) {
+  ValueRange in = call.getInputs();
+  DictionaryAttr options = call.getOptions();
+  auto isSet = [&](StringRef name) {
+    auto flag = options.getAs<BoolAttr>(name);
+    return flag && flag.getValue();
+  };
+  // Tiles that the mask or the end of the sequence cuts are computed whole.
+  constexpr double tile = 128, backwardShare = 2.5;
+  double queries = sizeOf(in[0], 2), keys = sizeOf(in[1], 2), seen = keys;
+  if (isSet("causal"))
+    seen = (keys + tile) / 2;
+  if (auto left = options.getAs<IntegerAttr>("window_left")) {
+    auto right = options.getAs<IntegerAttr>("window_right");
+    if (right || isSet("causal"))
+      seen = std::min(seen,
+                      tile + static_cast<double>(left.getInt() +
+                                                 (right ? right.getInt() : 0)));
+  }
+  auto tiled = [&](double size) {
+    return size > tile ? std::ceil(size / tile) * tile : size;
+  };
+  auto algorithm = options.getAs<StringAttr>("algorithm");
+  work.kind = Work::Kind::Attention;
+  work.scores = sizeOf(in[0], 0) * sizeOf(in[0], 1) * tiled(queries) *
+                (seen < keys ? seen : tiled(keys));
+  work.headSize = typeOf(in[0]).getShape().back();
+  work.isBackward = call.getRoutine() == "attention_grad";
+  work.usesCudnn = algorithm && algorithm == "cudnn";
+  work.hasBias = isSet("has_bias");
+  work.hasDropout = options.getAs<FloatAttr>("dropout").getValueAsDouble() > 0;
+  work.flops = 2 * work.scores * (sizeOf(in[0], -1) + sizeOf(in[2], -1)) *
+               (work.isBackward ? backwardShare : 1);
+}
+
 Work workOf(exec::CallOp call) {
   StringRef routine = call.getRoutine();
   ValueRange in = call.getInputs(), out = call.getOutputs();
   Work work{.element = typeOf(in[0]).getElementType()};
-  for (Value view : call->getOperands())
-    work.bytes += storedBytes(view);
+  for (ValueRange views : {in, out})
+    for (Value view : views)
+      work.bytes += storedBytes(view);
+
   if (routine == "matmul") {
     work.flops = 2 * countOf(out[0]) * sizeOf(in[0], -1);
+    work.isMisaligned = isMisaligned(in[0]) || isMisaligned(in[1]);
     if (call.getOptions().contains("adds"))
       work.bytes += storedBytes(out[0]);
   } else if (routine.starts_with("conv")) {
@@ -79,19 +102,14 @@ Work workOf(exec::CallOp call) {
     Value image = routine == "conv" ? out[0] : in[givesFilter ? 1 : 0];
     work.kind = Work::Kind::Convolution;
     work.flops = 2 * countOf(image) * countOf(filter) / sizeOf(filter, 0);
+    work.isMisaligned = typeOf(filter).getDimSize(1) % 8 != 0;
   } else if (routine.starts_with("attention")) {
-    // Blocks on the diagonal are computed whole.
-    constexpr double causalShare = 0.6, dropoutOps = 16, backwardShare = 2.5;
-    double scores = countOf(in[0]) / sizeOf(in[0], -1) * sizeOf(in[1], 2);
-    if (call.getOptions().getAs<BoolAttr>("causal").getValue())
-      scores *= causalShare;
-    work.kind = Work::Kind::Attention;
-    work.flops = 2 * scores * (sizeOf(in[0], -1) + sizeOf(in[2], -1)) *
-                 (routine == "attention" ? 1 : backwardShare);
-    if (call.getOptions().getAs<FloatAttr>("dropout").getValueAsDouble() > 0)
-      work.vectorOps = dropoutOps * scores;
+    describeAttention(call, work);
   } else {
+    work.kind = Work::Kind::Kernel;
     work.vectorOps = work.bytes;
+    if (routine == "pool_grad")
+      work.bytes *= 45; // The runtime's kernel searches each window anew.
   }
   return work;
 }

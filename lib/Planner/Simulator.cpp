@@ -194,6 +194,13 @@ private:
           start(actor, op);
           return true;
         })
+        .Case([&](exec::InputOp op) {
+          double seconds = inputSeconds(
+              *actor.device,
+              static_cast<double>(exec::bytesOf(op.getMemory().getType())));
+          waitUntil(actor, actor.clock + seconds, actor.idle);
+          return true;
+        })
         .Case([&](exec::WaitOp op) { return await(actor, op); })
         .Case([&](exec::SendOp op) {
           send(actor, actors[index - actor.stage + op.getPeer()], op);

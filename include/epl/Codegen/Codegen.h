@@ -28,7 +28,11 @@ std::vector<Lifetime> lifetimesOf(exec::FunctionOp function);
 /// How many micro-batches a function holds at once.
 int64_t slotsOf(exec::FunctionOp function);
 
-/// On a kernel: its simple vector operations, and the bytes that it moves.
+/// How a GPU kernel walks memory, which sets the bandwidth that it reaches.
+enum class MemoryPattern : uint8_t { Streaming, ColumnSums, Unvectorised };
+
+/// On a kernel: its simple vector operations, the bytes that it moves, its
+/// MemoryPattern, and the loop iterations of one GPU thread.
 inline constexpr llvm::StringLiteral costAttrName = "exec.cost";
 /// On a program: the lists of pipeline.replica_shares and cluster.placement.
 inline constexpr llvm::StringLiteral sharesAttrName = "exec.shares",
