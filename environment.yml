@@ -25,6 +25,7 @@ dependencies:
   - libprotobuf=7.35
   - libarrow=25.0
   - libparquet=25.0
+  - libuv=1.52
   # Python frontend
   - python=3.12
   - nanobind=2.12

@@ -31,7 +31,13 @@ epl_generate(EPL/EPLOps.td EPL/Ops op)
 
 epl_generate(Exec/ExecOps.td Exec/Dialect dialect -dialect=exec)
 epl_generate(Exec/ExecOps.td Exec/Types typedef -typedefs-dialect=exec)
+epl_generate(Exec/ExecBase.td Exec/Enums enum)
+epl_generate(Exec/ExecBase.td Exec/Interfaces op-interface)
 epl_generate(Exec/ExecOps.td Exec/Ops op)
+
+epl_generate(Fused/FusedOps.td Fused/Dialect dialect -dialect=fused)
+epl_generate(Fused/FusedEnums.td Fused/Enums enum)
+epl_generate(Fused/FusedOps.td Fused/Ops op)
 
 epl_tablegen(Passes.td include/epl/Transforms/Passes.h.inc -gen-pass-decls -name EPL)
 epl_tablegen(CodegenPasses.td include/epl/Codegen/Passes.h.inc -gen-pass-decls -name Codegen)

@@ -5,35 +5,95 @@
 
 include "PassBase.td"
 
-def PrepareAttention : EPL_Pass<"nn-prepare-attention"> {
+class Codegen_Pass<string name> : EPL_Pass<name> {
+  let dependentDialects = ["::epl::exec::ExecDialect", "::epl::fused::FusedDialect"];
+}
+
+def HoistLossWeights : Codegen_Pass<"cuda-hoist-loss-weights"> {
+  let summary = "Compute each row's weight in the loss before the cross-entropy";
+  let description = [{ The loss and its gradient then fuse into one kernel, which reads the logits once. }];
+}
+
+def PrepareAttention : Codegen_Pass<"nn-prepare-attention"> {
   let summary = "Give attention its grouped keys unrepeated, and its segments as i64";
 }
 
-def SelectAttention : EPL_Pass<"cuda-select-attention"> {
+def SelectAttention : Codegen_Pass<"cuda-select-attention"> {
   let summary = "Choose cuDNN, the fused kernels or matmuls for each attention, and size its workspace";
 }
 
-def SplitReductions : EPL_Pass<"nn-split-reductions"> {
+def RoundResiduals : Codegen_Pass<"cuda-round-residuals"> {
+  let summary = "Keep the skip connections between convolutions in 16 bits, as autocast does";
+}
+
+def PadMatmuls : Codegen_Pass<"cuda-pad-matmuls"> {
+  let summary = "Pad a matmul's large size that 8 does not divide to a multiple of 128";
+  let description = [{ The elementwise work and the reductions on its result take the padded size too. }];
+}
+
+def SelectLibraryCalls : Codegen_Pass<"cuda-select-library-calls"> {
+  let summary = "Give matmuls their epilogues, and run 1 x 1 convolutions as matmuls";
+}
+
+def MergeMatmuls : Codegen_Pass<"cuda-merge-matmuls"> {
+  let summary = "Merge the linear layers that share an input";
+}
+
+def SortScatters : Codegen_Pass<"cuda-sort-scatters"> {
+  let summary = "Sort the rows of an embedding's gradient, so that they are added in parallel and in a fixed order";
+}
+
+def SplitColumnSums : Codegen_Pass<"cuda-split-column-sums"> {
+  let summary = "Sum columns chunk by chunk beside the elementwise work, and a variance beside its mean";
+}
+
+def SplitReductions : Codegen_Pass<"nn-split-reductions"> {
   let summary = "Do long reductions in two stages, of which the first is parallel";
   let description = [{
     The stages depend on shapes alone, so no result depends on the thread count.
   }];
 }
 
-def WidenLibraryCalls : EPL_Pass<"nn-widen-routines"> {
+def WidenLibraryCalls : Codegen_Pass<"nn-widen-routines"> {
   let summary = "Give convolutions, pooling and attention f32 copies of 16-bit tensors, as the CPU's need";
 }
 
-def LowerToExec : EPL_Pass<"epl-lower-to-exec"> {
-  let summary = "Turn a local model into library calls and fused kernels";
+def Bufferize : Codegen_Pass<"epl-bufferize"> {
+  let summary = "Turn a local model into buffers, library calls, transfers and a loop nest for each stored value";
+  let description = [{ Each wait stands just before the first use of what it waits for. }];
+  let dependentDialects = ["::epl::exec::ExecDialect", "::mlir::arith::ArithDialect", "::mlir::math::MathDialect"];
+}
+
+def CacheWeightCopies : Codegen_Pass<"exec-cache-weight-copies"> {
+  let summary = "Let the update write the weights' 16-bit copies for the next step";
+}
+
+def FuseNests : Codegen_Pass<"exec-fuse-nests"> {
+  let summary = "Group the nests that share data into fusions, one for each kernel";
+}
+
+def ShareMemory : Codegen_Pass<"exec-share-memory"> {
+  let summary = "Make buffers private to a fusion, and let results overwrite their operands";
+}
+
+def ScheduleKernels : Codegen_Pass<"exec-schedule-kernels"> {
+  let summary = "Choose each fusion's loops, or its blocks, threads and vector widths, and count its cost";
+}
+
+def EmitKernels : Codegen_Pass<"exec-emit-kernels"> {
+  let summary = "Replace each fusion by the launch of a kernel; equal kernels are kept once";
   let dependentDialects = [
-    "::epl::exec::ExecDialect", "::mlir::arith::ArithDialect", "::mlir::func::FuncDialect",
-    "::mlir::math::MathDialect", "::mlir::memref::MemRefDialect", "::mlir::scf::SCFDialect",
+    "::mlir::arith::ArithDialect", "::mlir::func::FuncDialect", "::mlir::gpu::GPUDialect",
+    "::mlir::memref::MemRefDialect", "::mlir::scf::SCFDialect", "::mlir::vector::VectorDialect",
   ];
 }
 
-def PlanMemory : EPL_Pass<"exec-plan-memory"> {
-  let summary = "Give every state, constant and buffer its place in the arena";
+def MergeLaunches : Codegen_Pass<"cuda-merge-launches"> {
+  let summary = "Let small kernels that do not depend on each other share a launch";
+}
+
+def PlanMemory : Codegen_Pass<"exec-plan-memory"> {
+  let summary = "Give every state, constant, buffer and workspace its place in the arena";
 }
 
 #endif // EPL_CODEGEN_PASSES

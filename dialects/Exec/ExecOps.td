@@ -4,6 +4,7 @@
 #define EPL_EXEC_OPS
 
 include "EPL/EPLBase.td"
+include "Exec/ExecBase.td"
 include "mlir/IR/SymbolInterfaces.td"
 
 def Exec_Dialect : Dialect {
@@ -22,6 +23,10 @@ def Exec_Dialect : Dialect {
 def Exec_EventType : TypeDef<Exec_Dialect, "Event"> {
   let mnemonic = "event";
   let summary = "Communication or a copy that has started";
+}
+
+def Exec_Count : ConfinedAttr<I64Attr, [IntPositive]> {
+  let returnType = "int64_t";
 }
 
 def Exec_View : StaticShapeMemRefOf<[F32, F16, BF16, I64, I32, I8]>;
@@ -80,15 +85,22 @@ def Exec_ConstantOp : Exec_Op<"constant", [Symbol, HasParent<"ProgramOp">]> {
   let assemblyFormat = "$sym_name (`stage` $stage^)? (`at` $offset^)? attr-dict `=` $value";
 }
 
+def Exec_CacheOp : Exec_Op<"cache", [Symbol, HasParent<"ProgramOp">]> {
+  let summary = "Memory that keeps a value made from state between steps, and is never saved";
+  let arguments = !con((ins SymbolNameAttr:$sym_name, TypeAttrOf<Exec_Dense>:$type,
+                            DefaultValuedAttr<I64Attr, "0">:$stage), Exec_Offset);
+  let assemblyFormat = "$sym_name `:` $type (`stage` $stage^)? (`at` $offset^)? attr-dict";
+}
+
 def Exec_FunctionOp : Exec_Op<"function", [IsolatedFromAbove, SingleBlock, NoTerminator,
                                            NoRegionArguments, HasParent<"ProgramOp">]> {
   let summary = "The work for one batch";
   let description = [{
-    A `schedule` lists the runs of its sections, three numbers each: the section,
+    `setup` fills the caches, once the state is loaded. A `schedule` lists the runs of its sections, three numbers each: the section,
     the micro-batch and its slot. Buffers that carry a micro-batch from one section
     to another lie in the `frame` [offset, bytes], of which each slot has a copy.
   }];
-  let arguments = (ins EPL_Purpose:$purpose, UnitAttr:$padded, DefaultValuedAttr<I64Attr, "0">:$stage,
+  let arguments = (ins Exec_Purpose:$purpose, UnitAttr:$padded, DefaultValuedAttr<I64Attr, "0">:$stage,
                        OptionalAttr<DenseI64ArrayAttr>:$schedule, OptionalAttr<DenseI64ArrayAttr>:$frame);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = [{
@@ -108,13 +120,22 @@ def Exec_SectionOp : Exec_StepOp<"section"> {
 
 def Exec_BufferOp : Exec_StepOp<"buffer"> {
   let summary = "Memory that lives from its first use to its last";
-  let arguments = Exec_Offset;
+  let description = [{
+    Until kernels are emitted, it may lie `in` another from element `start`, hold
+    the next value of the state that it `updates`, or be `private` to one fusion.
+  }];
+  let arguments = !con((ins Optional<Exec_Dense>:$parent, DefaultValuedAttr<I64Attr, "0">:$start,
+                            OptionalAttr<FlatSymbolRefAttr>:$updates, UnitAttr:$is_private), Exec_Offset);
   let results = (outs Exec_Dense:$result);
-  let assemblyFormat = "(`at` $offset^)? attr-dict `:` type($result)";
+  let builders = [OpBuilder<(ins "::mlir::MemRefType":$type), [{ $_state.addTypes(type); }]>];
+  let assemblyFormat = [{
+    (`in` `(` $parent^ `:` type($parent) `)`)? (`from` $start^)? (`updates` $updates^)? (`private` $is_private^)?
+    (`at` $offset^)? attr-dict `:` type($result)
+  }];
 }
 
 def Exec_GlobalOp : Exec_StepOp<"global", [Pure, Exec_UsesSymbols]> {
-  let summary = "The memory of a state or constant";
+  let summary = "The memory of a state, constant or cache";
   let arguments = (ins FlatSymbolRefAttr:$name);
   let results = (outs Exec_Dense:$result);
   let assemblyFormat = "$name attr-dict `:` type($result)";
@@ -149,15 +170,8 @@ def Exec_LaunchOp : Exec_StepOp<"launch", [Exec_UsesSymbols]> {
   let assemblyFormat = "$kernel `tasks` $tasks `(` $buffers `)` attr-dict `:` type($buffers)";
 }
 
-def Exec_CallOp : Exec_StepOp<"call", [AttrSizedOperandSegments]> {
-  let summary = "Runs one of the runtime's library calls";
-  let arguments = (ins StrAttr:$routine, DictionaryAttr:$options,
-                       Variadic<Exec_View>:$inputs, Variadic<Exec_View>:$outputs);
-  let assemblyFormat = [{
-    $routine $options `ins` `(` $inputs `:` type($inputs) `)`
-    `outs` `(` $outputs `:` type($outputs) `)` attr-dict
-  }];
-}
+include "Exec/Kernels.td"
+include "Exec/LibraryCalls.td"
 
 def Exec_RunValueOp : Exec_StepOp<"run_value"> {
   let summary = "Stores the value of an `epl.run_value`";

@@ -187,8 +187,9 @@ private:
     if (DenseI64ArrayAttr frame = function.getFrameAttr()) {
       if (Attribute shares =
               function.getParentOp()->getDiscardableAttr(sharesAttrName);
-          shares && llvm::is_contained({Purpose::Train, Purpose::Check},
-                                       function.getPurpose()))
+          shares &&
+          llvm::is_contained({exec::Purpose::Train, exec::Purpose::Check},
+                             function.getPurpose()))
         described["shares"] = toJson(shares);
       described["schedule"] = toJson(function.getScheduleAttr());
       described["frame"] =
@@ -231,26 +232,33 @@ private:
   json::Object instructionOf(Operation *step) {
     return llvm::TypeSwitch<Operation *, json::Object>(step)
         .Case([&](exec::LaunchOp op) {
-          json::Array buffers;
-          for (Value buffer : op.getBuffers())
+          json::Array buffers, sizes;
+          for (Value buffer : op.getBuffers()) {
             buffers.push_back(offsetOf(buffer));
+            sizes.push_back(exec::bytesOf(buffer.getType()));
+          }
           json::Object launch{{"op", "kernel"},
                               {"index", kernelNumbers.lookup(op.getKernel())},
                               {"tasks", op.getTasksAttr().getInt()},
-                              {"buffers", std::move(buffers)}};
-          if (auto cost = symbols.lookup(op.getKernel())
-                              ->getAttrOfType<DenseI64ArrayAttr>(costAttrName))
-            launch["bytes"] = cost[1];
+                              {"buffers", std::move(buffers)},
+                              {"sizes", std::move(sizes)}};
+          launch["bytes"] =
+              KernelCost::of(symbols.lookup(op.getKernel())).bytes;
           if (llvm::any_of(op.getBuffers().getTypes(), exec::isOnHost))
             launch["host"] = true;
           return launch;
         })
-        .Case([&](exec::CallOp op) {
-          return json::Object{{"op", "call"},
-                              {"routine", op.getRoutine().str()},
-                              {"inputs", viewsOf(op.getInputs())},
-                              {"outputs", viewsOf(op.getOutputs())},
-                              {"attributes", toJson(op.getOptions())}};
+        .Case([&](exec::LibraryCall op) {
+          json::Object call{{"op", "call"},
+                            {"routine", op.getRoutine().str()},
+                            {"inputs", viewsOf(op.getInputs())},
+                            {"outputs", viewsOf(op.getOutputs())},
+                            {"attributes", toJson(exec::optionsOf(op))}};
+          if (Value workspace = op.getWorkspace())
+            call["workspace"] =
+                json::Object{{"offset", offsetOf(workspace)},
+                             {"bytes", exec::bytesOf(workspace.getType())}};
+          return call;
         })
         .Case([&](exec::RunValueOp op) {
           return scalar(stringifyRunValue(op.getKind()), op.getIndexAttr(),

@@ -1,30 +1,53 @@
-// The order of the passes from a local model to an exec program, and why.
+// From a local model to an exec program. Each target's Target.cpp gives the
+// order of its passes, and why.
 
 #include "Target.h"
 #include "epl/Codegen/Codegen.h"
 #include "epl/Codegen/Passes.h"
-#include "epl/Transforms/Passes.h"
 #include "epl/Transforms/Utils.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/Verifier.h"
 #include "mlir/Pass/PassManager.h"
-#include "mlir/Transforms/Passes.h"
 
 using namespace mlir;
+
+namespace epl {
+#define GEN_PASS_REGISTRATION
+#include "epl/Codegen/Passes.h.inc"
+} // namespace epl
 
 namespace epl::codegen {
 
 void registerDialects(DialectRegistry &registry) {
   registry.insert<EPLDialect, nn::NNDialect, exec::ExecDialect,
+                  fused::FusedDialect, gpu::GPUDialect, vector::VectorDialect,
                   arith::ArithDialect, func::FuncDialect, math::MathDialect,
                   memref::MemRefDialect, scf::SCFDialect>();
 }
 
-bool isForCuda(ModuleOp module) { return targetOf(module).isGpu; }
+static void addLowering(OpPassManager &passes, const Target &target) {
+  passes.addPass(createBufferize());
+  target.addKernelPasses(passes);
+}
+
+void registerPasses() {
+  registerCodegenPasses();
+  PassPipelineRegistration<>(
+      "epl-lower-to-exec", "Bufferize, fuse, schedule and emit for the CPU",
+      [](OpPassManager &passes) { addLowering(passes, cpuTarget()); });
+}
+
+void selectCuda(ModuleOp module) {
+  module->setAttr(gpuAttrName, UnitAttr::get(module.getContext()));
+}
+
+bool isForCuda(ModuleOp module) { return module->hasAttr(gpuAttrName); }
 
 FailureOr<exec::ProgramOp> lowerToProgram(ModuleOp module) {
   if (failed(transformModel(
@@ -40,19 +63,9 @@ FailureOr<exec::ProgramOp> lowerToProgram(ModuleOp module) {
 
   PassManager passes(module.getContext());
   passes.enableVerifier(false);
-  // Composites have given their gradients; fusion does the rest of their job.
-  passes.addPass(createDecompose({nn::KeptUntil::Fusion}));
-  // Needs the sum over a group of heads in one stage.
-  passes.addPass(createPrepareAttention());
-  if (targetOf(module).isGpu)
-    passes.addPass(createSelectAttention());
-  passes.addPass(createSplitReductions());
-  // Fusion decides from the number of a value's users, so it must see them all.
-  passes.addPass(createCSEPass());
-  // Its copies are equal on purpose, so no CSE follows.
-  if (!targetOf(module).isGpu)
-    passes.addPass(createWidenLibraryCalls());
-  passes.addPass(createLowerToExec());
+  const Target &target = targetOf(module);
+  target.addTensorPasses(passes);
+  addLowering(passes, target);
   passes.addPass(createPlanMemory());
   if (failed(passes.run(module)) || failed(verify(module)))
     return failure();

@@ -1,5 +1,6 @@
 // Lays out the arena.
 
+#include "Target.h"
 #include "epl/Codegen/Codegen.h"
 #include "epl/Codegen/Passes.h"
 
@@ -10,9 +11,9 @@ namespace epl {
 #define GEN_PASS_DEF_PLANMEMORY
 #include "epl/Codegen/Passes.h.inc"
 
-static int64_t alignedBytes(Type type) {
-  constexpr int64_t cacheLine = 64;
-  return llvm::divideCeilSigned(exec::bytesOf(type), cacheLine) * cacheLine;
+static int64_t alignedBytes(Operation *op, Type type) {
+  int64_t alignment = codegen::targetOf(op).traits.alignment;
+  return llvm::divideCeilSigned(exec::bytesOf(type), alignment) * alignment;
 }
 
 std::vector<codegen::Lifetime> codegen::lifetimesOf(exec::FunctionOp function) {
@@ -88,7 +89,7 @@ static int64_t placeBuffers(MutableArrayRef<codegen::Lifetime> lifetimes,
   std::vector<Placed> placed; // By offset.
   int64_t end = base;
   for (auto [buffer, first, last, inFrame] : lifetimes) {
-    int64_t bytes = alignedBytes(buffer.getType()), offset = base;
+    int64_t bytes = alignedBytes(buffer, buffer.getType()), offset = base;
     for (const Placed &other : placed) {
       if (other.begin >= offset + bytes)
         break;
@@ -131,7 +132,7 @@ static int64_t planSpace(exec::ProgramOp program, uint64_t stage, bool onHost,
     if (global.getStage() != stage)
       return;
     global.setOffset(lasting);
-    lasting += alignedBytes(type);
+    lasting += alignedBytes(global, type);
   };
   for (exec::StateOp state : program.getOps<exec::StateOp>())
     if (exec::isOnHost(state.getType()) == onHost)
@@ -139,6 +140,9 @@ static int64_t planSpace(exec::ProgramOp program, uint64_t stage, bool onHost,
   for (exec::ConstantOp constant : program.getOps<exec::ConstantOp>())
     if (!onHost)
       keep(constant, constant.getValue().getType());
+  for (exec::CacheOp cache : program.getOps<exec::CacheOp>())
+    if (!onHost)
+      keep(cache, cache.getType());
   // Functions never run at once, so they share the rest.
   int64_t end = lasting;
   for (exec::FunctionOp function : program.getOps<exec::FunctionOp>())
@@ -148,6 +152,10 @@ static int64_t planSpace(exec::ProgramOp program, uint64_t stage, bool onHost,
 }
 
 static LogicalResult planMemory(exec::ProgramOp program) {
+  for (exec::FunctionOp function : program.getOps<exec::FunctionOp>())
+    for (Operation &op : function.getOps())
+      if (isa<exec::NestOp, exec::FusionOp>(op))
+        return emitError(op.getLoc(), "run --exec-emit-kernels first");
   for (exec::FunctionOp function : program.getOps<exec::FunctionOp>())
     for (codegen::Lifetime each : codegen::lifetimesOf(function))
       if (each.inFrame && exec::isOnHost(each.buffer.getType()))

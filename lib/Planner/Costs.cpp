@@ -7,15 +7,14 @@ using namespace mlir;
 namespace epl {
 
 Work workOf(exec::LaunchOp launch, SymbolTable &kernels) {
-  auto cost = kernels.lookup(launch.getKernel())
-                  ->getAttrOfType<DenseI64ArrayAttr>(codegen::costAttrName);
+  auto cost = codegen::KernelCost::of(kernels.lookup(launch.getKernel()));
   return {.kind = Work::Kind::Kernel,
-          .vectorOps = static_cast<double>(cost[0]),
-          .bytes = static_cast<double>(cost[1]),
+          .vectorOps = static_cast<double>(cost.vectorOps),
+          .bytes = static_cast<double>(cost.bytes),
           .isOnHost =
               llvm::any_of(launch.getBuffers().getTypes(), exec::isOnHost),
-          .pattern = static_cast<codegen::MemoryPattern>(cost[2]),
-          .serialSteps = static_cast<double>(cost[3])};
+          .pattern = cost.pattern,
+          .serialSteps = static_cast<double>(cost.serialSteps)};
 }
 
 static MemRefType typeOf(Value view) {
@@ -48,9 +47,9 @@ static bool isMisaligned(Value matrix) {
          llvm::any_of(sizes, [](int64_t size) { return size % 8 != 0; });
 }
 
-static void describeAttention(exec::CallOp call, Work &work) {
+static void describeAttention(exec::LibraryCall call, Work &work) {
   ValueRange in = call.getInputs();
-  DictionaryAttr options = call.getOptions();
+  DictionaryAttr options = exec::optionsOf(call);
   auto isSet = [&](StringRef name) {
     auto flag = options.getAs<BoolAttr>(name);
     return flag && flag.getValue();
@@ -83,7 +82,7 @@ static void describeAttention(exec::CallOp call, Work &work) {
                (work.isBackward ? backwardShare : 1);
 }
 
-Work workOf(exec::CallOp call) {
+Work workOf(exec::LibraryCall call) {
   StringRef routine = call.getRoutine();
   ValueRange in = call.getInputs(), out = call.getOutputs();
   Work work{.element = typeOf(in[0]).getElementType()};
@@ -94,7 +93,7 @@ Work workOf(exec::CallOp call) {
   if (routine == "matmul") {
     work.flops = 2 * countOf(out[0]) * sizeOf(in[0], -1);
     work.isMisaligned = isMisaligned(in[0]) || isMisaligned(in[1]);
-    if (call.getOptions().contains("adds"))
+    if (exec::optionsOf(call).contains("adds"))
       work.bytes += storedBytes(out[0]);
   } else if (routine.starts_with("conv")) {
     bool givesFilter = routine == "conv_filter_grad";
@@ -108,8 +107,6 @@ Work workOf(exec::CallOp call) {
   } else {
     work.kind = Work::Kind::Kernel;
     work.vectorOps = work.bytes;
-    if (routine == "pool_grad")
-      work.bytes *= 45; // The runtime's kernel searches each window anew.
   }
   return work;
 }

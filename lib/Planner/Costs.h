@@ -33,7 +33,7 @@ struct Work {
 };
 
 Work workOf(exec::LaunchOp launch, mlir::SymbolTable &kernels);
-Work workOf(exec::CallOp call);
+Work workOf(exec::LibraryCall call);
 
 /// The data sheet's rate for matmuls of this type.
 double peakFlops(const Device &device, mlir::Type element);

@@ -146,7 +146,7 @@ static void countFunction(exec::FunctionOp function, int64_t microBatches,
     if (auto launch = dyn_cast<exec::LaunchOp>(op)) {
       stage.launches += times;
       work = workOf(launch, kernels);
-    } else if (auto call = dyn_cast<exec::CallOp>(op)) {
+    } else if (auto call = dyn_cast<exec::LibraryCall>(op)) {
       stage.calls += times;
       work = workOf(call);
     }
@@ -170,9 +170,11 @@ static void countProgram(exec::ProgramOp program, Figures &figures) {
     (state.getRole() == Role::Optimizer ? stage.optimizer : stage.weights) +=
         exec::bytesOf(state.getType());
   }
+  for (exec::CacheOp cache : program.getOps<exec::CacheOp>())
+    figures.stages[cache.getStage()].weights += exec::bytesOf(cache.getType());
   SymbolTable kernels(program);
   for (exec::FunctionOp function : program.getOps<exec::FunctionOp>())
-    if (function.getPurpose() == Purpose::Train)
+    if (function.getPurpose() == exec::Purpose::Train)
       countFunction(function, maxShareOf(figures.config, figures.microBatches),
                     kernels, figures.stages[function.getStage()]);
 }

@@ -30,6 +30,9 @@ Script readScript(exec::FunctionOp function, SymbolTable &symbols) {
     if (state.getStage() == function.getStage() &&
         !exec::isOnHost(state.getType()))
       lasting += exec::bytesOf(state.getType());
+  for (auto cache : function.getParentOp().getOps<exec::CacheOp>())
+    if (cache.getStage() == function.getStage())
+      lasting += exec::bytesOf(cache.getType());
   std::vector<std::array<int64_t, 2>> changes(
       llvm::range_size(function.getOps()) + 3);
   for (auto [buffer, first, last, inFrame] : codegen::lifetimesOf(function)) {
@@ -51,7 +54,7 @@ Script readScript(exec::FunctionOp function, SymbolTable &symbols) {
       script.sections.emplace_back();
     if (auto launch = dyn_cast<exec::LaunchOp>(op))
       next.work = workOf(launch, symbols);
-    if (auto call = dyn_cast<exec::CallOp>(op))
+    if (auto call = dyn_cast<exec::LibraryCall>(op))
       next.work = workOf(call);
     if (!isa<exec::BufferOp, exec::GlobalOp, exec::ViewOp>(op))
       script.sections.back().push_back(next);
@@ -80,6 +83,7 @@ struct Actor : RankForecast {
   int64_t share;
   size_t entry = 0, position = 0, dataTransfers = 0;
   double clock = 0, sendsDoneAt = 0;
+  int64_t inputBytes = 0;
   bool isSpanOpen = false;
   Queue split, copies;
   std::map<Operation *, const Transfer *> started;
@@ -95,7 +99,7 @@ public:
       : stages(map.grid.stages()), scripts(stages), dataQueues(stages) {
     SymbolTable symbols(program);
     for (exec::FunctionOp function : program.getOps<exec::FunctionOp>())
-      if (function.getPurpose() == Purpose::Train)
+      if (function.getPurpose() == exec::Purpose::Train)
         scripts[function.getStage()] = readScript(function, symbols);
     for (int64_t stage = 0; stage < stages; ++stage)
       alongData.push_back(map.alongData(stage));
@@ -130,9 +134,11 @@ public:
         while (advance(index))
           moved = true;
     Forecast forecast;
+    // The host gathers the next batch while the device runs this one.
     for (const Actor &actor : actors)
-      forecast.seconds =
-          std::max({forecast.seconds, actor.clock, actor.sendsDoneAt});
+      forecast.seconds = std::max(
+          {forecast.seconds, actor.clock, actor.sendsDoneAt,
+           inputSeconds(*actor.device, static_cast<double>(actor.inputBytes))});
     for (Actor &actor : actors) {
       actor.idle += forecast.seconds - actor.clock;
       forecast.ranks.push_back(std::move(actor));
@@ -161,7 +167,7 @@ private:
     if (actor.position++ == 0)
       actor.isSpanOpen = false;
     // A span starts with its first work, not with the wait for its input.
-    if (isa<exec::LaunchOp, exec::CallOp>(next.op)) {
+    if (isa<exec::LaunchOp, exec::LibraryCall>(next.op)) {
       if (!std::exchange(actor.isSpanOpen, true))
         actor.spans.push_back(
             {static_cast<size_t>(entry[0]), entry[1], before});
@@ -183,7 +189,7 @@ private:
   bool execute(size_t index, const Instruction &instruction) {
     Actor &actor = actors[index];
     return llvm::TypeSwitch<Operation *, bool>(instruction.op)
-        .Case<exec::LaunchOp, exec::CallOp>([&](auto) {
+        .Case<exec::LaunchOp, exec::LibraryCall>([&](auto) {
           double seconds = instruction.work.secondsOn(*actor.device);
           actor.clock += seconds;
           actor.computing += seconds;
@@ -195,10 +201,7 @@ private:
           return true;
         })
         .Case([&](exec::InputOp op) {
-          double seconds = inputSeconds(
-              *actor.device,
-              static_cast<double>(exec::bytesOf(op.getMemory().getType())));
-          waitUntil(actor, actor.clock + seconds, actor.idle);
+          actor.inputBytes += exec::bytesOf(op.getMemory().getType());
           return true;
         })
         .Case([&](exec::WaitOp op) { return await(actor, op); })

@@ -48,7 +48,7 @@ target_include_directories(epl_runtime_core PUBLIC .)
 target_include_directories(epl_runtime_core SYSTEM PRIVATE ${EPL_MPI_INCLUDE_DIR} ${proto_dir})
 target_link_libraries(epl_runtime_core
   PUBLIC epl_cpu_library_calls nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS}
-         # Codegen/CPU/Link.cpp names these too.
+         # Codegen/Host/Link.cpp names these too.
          protobuf-lite absl_crc32c absl_log_internal_check_op absl_log_internal_message
          absl_log_internal_nullguard z
   PRIVATE CLI11::CLI11)

@@ -1,7 +1,6 @@
 // Runs passes on a model, as mlir-opt does.
 
 #include "epl/Codegen/Codegen.h"
-#include "epl/Codegen/Passes.h"
 #include "epl/Pipelines/Parallelize.h"
 #include "epl/Support/Files.h"
 #include "epl/Transforms/Passes.h"
@@ -15,8 +14,6 @@ using namespace mlir;
 namespace epl {
 #define GEN_PASS_REGISTRATION
 #include "epl/Transforms/Passes.h.inc"
-#define GEN_PASS_REGISTRATION
-#include "epl/Codegen/Passes.h.inc"
 } // namespace epl
 
 static llvm::cl::Option &optionNamed(StringRef name) {
@@ -35,7 +32,7 @@ int main(int argc, char **argv) {
   registerCanonicalizerPass();
   registerCSEPass();
   epl::registerEPLPasses();
-  epl::registerCodegenPasses();
+  epl::codegen::registerPasses();
   epl::registerParallelizePipeline();
 
   auto [inputPath, outputPath] =

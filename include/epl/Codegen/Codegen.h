@@ -10,6 +10,9 @@ namespace epl::codegen {
 /// Every dialect that a model passes through on its way to the exec form.
 void registerDialects(mlir::DialectRegistry &registry);
 
+/// Registers the back end's passes, and the pipeline --epl-lower-to-exec.
+void registerPasses();
+
 /// Replaces the module's model by a program whose memory is planned.
 mlir::FailureOr<exec::ProgramOp> lowerToProgram(mlir::ModuleOp module);
 
@@ -31,9 +34,18 @@ int64_t slotsOf(exec::FunctionOp function);
 /// How a GPU kernel walks memory, which sets the bandwidth that it reaches.
 enum class MemoryPattern : uint8_t { Streaming, ColumnSums, Unvectorised };
 
-/// On a kernel: its simple vector operations, the bytes that it moves, its
-/// MemoryPattern, and the loop iterations of one GPU thread.
+/// What a kernel asks of a device. A fusion and its kernel carry it.
+struct KernelCost {
+  static KernelCost of(mlir::Operation *kernel);
+  void attachTo(mlir::Operation *kernel) const;
+
+  int64_t vectorOps = 0, bytes = 0;
+  MemoryPattern pattern = MemoryPattern::Streaming;
+  /// The loop iterations that one GPU thread runs one after another.
+  int64_t serialSteps = 0;
+};
 inline constexpr llvm::StringLiteral costAttrName = "exec.cost";
+
 /// On a program: the lists of pipeline.replica_shares and cluster.placement.
 inline constexpr llvm::StringLiteral sharesAttrName = "exec.shares",
                                      placementAttrName = "exec.placement";

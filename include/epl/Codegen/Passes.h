@@ -3,7 +3,8 @@
 #ifndef EPL_CODEGEN_PASSES_H
 #define EPL_CODEGEN_PASSES_H
 
-#include "epl/Dialect/EPL/Ops.h"
+#include "epl/Dialect/Exec/Ops.h"
+#include "epl/Dialect/Fused/Ops.h"
 #include "mlir/Pass/Pass.h"
 
 namespace epl {

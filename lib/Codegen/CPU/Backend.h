@@ -1,57 +1,17 @@
-// The steps from an exec program to an executable. The CUDA target takes them
-// for the host.
+// The CPU's schedules, and its kernels' code.
 
 #ifndef EPL_LIB_CODEGEN_CPU_BACKEND_H
 #define EPL_LIB_CODEGEN_CPU_BACKEND_H
 
-#include "../Manifest.h"
-#include "epl/Codegen/Codegen.h"
-#include "llvm/Support/CodeGen.h"
+#include "../Kernel/Loops.h"
 
-namespace llvm {
-class LLVMContext;
-class Module;
-class TargetMachine;
-} // namespace llvm
+namespace epl::codegen::cpu {
 
-namespace epl::codegen {
+/// The loops that --exec-schedule-kernels chose, outermost first.
+llvm::SmallVector<Loop> scheduledLoopsOf(const Nest &nest);
 
-/// Moves the program's kernels into an LLVM module. Null after an error.
-std::unique_ptr<llvm::Module> translateKernels(exec::ProgramOp program,
-                                               llvm::LLVMContext &context);
+void emitKernel(const Kernel &kernel, KernelBody &body);
 
-void optimize(llvm::Module &module, llvm::TargetMachine &machine);
-std::string generate(llvm::Module &module, llvm::TargetMachine &machine,
-                     llvm::CodeGenFileType type);
-
-/// Runs `tool INPUT arguments -o OUTPUT` in a temporary folder, and returns the
-/// bytes of the output. `task`, such as "linking", is for its errors.
-llvm::Expected<std::string> runTool(llvm::StringRef task, llvm::StringRef tool,
-                                    llvm::StringRef inputName,
-                                    llvm::StringRef input,
-                                    llvm::ArrayRef<std::string> arguments);
-
-/// The bytes of an executable made of this object and the runtime.
-llvm::Expected<std::string> link(llvm::StringRef object,
-                                 llvm::StringRef libraryFolder, bool hasGpu);
-
-/// Takes the kernels that are left in the program, and the manifest, to a level
-/// from `Manifest` on.
-mlir::FailureOr<std::string> compileHost(exec::ProgramOp program,
-                                         Manifest manifest,
-                                         const CpuOptions &options);
-
-/// Emits an error that has no place in the model.
-mlir::LogicalResult reportFailure(mlir::MLIRContext *context,
-                                  llvm::Error error);
-
-template <typename Printable>
-std::string toText(Printable &&printable) {
-  std::string text;
-  llvm::raw_string_ostream(text) << std::forward<Printable>(printable) << "\n";
-  return text;
-}
-
-} // namespace epl::codegen
+} // namespace epl::codegen::cpu
 
 #endif // EPL_LIB_CODEGEN_CPU_BACKEND_H

@@ -1,14 +1,14 @@
-#include "EmitKernel.h"
+// Writes a kernel for a CPU. Each of its tasks is a call.
 
-#include "../Arithmetic.h"
-#include "../Fusion/Loops.h"
-#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "Backend.h"
+
+#include "../Kernel/Emitter.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
 using namespace mlir;
 
-namespace epl::codegen {
+namespace epl::codegen::cpu {
 
 namespace {
 
@@ -16,25 +16,30 @@ namespace {
 class NestEmitter : ScalarEmitter {
 public:
   NestEmitter(ImplicitLocOpBuilder &b, const Nest &nest, int64_t tasks,
-              Value task, const Formulas &formulas, const Memory &memory)
-      : ScalarEmitter(b, nest, formulas, b.getIndexType()), tasks(tasks),
-        task(task), memory(memory) {}
+              KernelBody &body)
+      : ScalarEmitter(b, nest, b.getIndexType()), tasks(tasks),
+        task(body.task()), memory(body) {}
 
   void emit() {
-    SmallVector<Loop> loops = loopsOf(nest, tasks, formulas);
+    SmallVector<Loop> loops = scheduledLoopsOf(nest);
     if (nest.kind == Nest::Kind::Assign)
       return forEach(loops, [&] { assign(); });
+    for (exec::StoreOp target : nest.stores) {
+      if (nest.kind == Nest::Kind::Scatter)
+        forEach(loops, [&] { accumulate(target); });
+      else
+        reduce(loops, target);
+    }
+  }
 
-    const Store &target = nest.stores.front();
-    if (nest.kind == Nest::Kind::Scatter)
-      return forEach(loops, [&] { accumulate(target, valueOf(target.value)); });
-
+private:
+  void reduce(ArrayRef<Loop> loops, exec::StoreOp target) {
     // The innermost serial loops keep their total in a register.
     auto isSerial = [&](Loop loop) { return loop.counter == nest.serial; };
     ArrayRef<Loop> outer = loops;
     while (!outer.empty() && isSerial(outer.back()))
       outer = outer.drop_back();
-    Value identity = emitIdentity(b, nest.reduction, target.value->type);
+    Value identity = identityOf(target);
     bool revisits = llvm::any_of(outer, isSerial);
     if (revisits) {
       SmallVector<Loop> parallel(outer);
@@ -42,10 +47,10 @@ public:
       forEach(parallel, [&] { store(target, identity); });
     }
     forEach(outer, [&] {
-      ArrayRef<Loop> inner = ArrayRef(loops).drop_front(outer.size());
-      Value total = revisits ? load(target.buffer, target.address) : identity;
+      ArrayRef<Loop> inner = loops.drop_front(outer.size());
+      Value total = revisits ? loadTarget(target) : identity;
       total = fold(inner, total, [&](Value sofar) {
-        sofar = emitCombine(b, nest.reduction, sofar, valueOf(target.value));
+        sofar = combine(target, sofar, valueOf(target.getValue()));
         if (nest.kind == Nest::Kind::Scan)
           store(target, sofar);
         return sofar;
@@ -55,7 +60,6 @@ public:
     });
   }
 
-private:
   /// Runs `body` in these loops, carrying `value` through if there is one.
   Value fold(ArrayRef<Loop> loops, Value value,
              function_ref<Value(Value)> body) {
@@ -116,67 +120,60 @@ private:
     return aligned ? sum : cut(sum, variable.range, low, high);
   }
 
-  Value addressOf(Buffer *buffer, const Index &address) {
+  Value addressOf(Value buffer, const Index &address) {
     Value index = indexOf(memory.within(buffer, address));
-    return buffer->isPrivate && tasks > 1
-               ? addScaled(index, task, -(buffer->count / tasks))
+    return isPrivate(buffer) && tasks > 1
+               ? addScaled(index, task, -(lengthOf(buffer) / tasks))
                : index;
   }
 
-  Value load(Buffer *buffer, const Index &address) override {
-    return fromStorage(
-        b.create<memref::LoadOp>(memory.memrefs.at(argumentOf(buffer)),
-                                 addressOf(buffer, address)),
-        buffer->element);
+  Value load(Value buffer, const Index &address) override {
+    return b.create<memref::LoadOp>(memory.memrefs.at(argumentOf(buffer)),
+                                    addressOf(buffer, address));
   }
 
-  void store(const Store &target, Value value) {
-    Value buffer = memory.memrefs.lookup(argumentOf(target.buffer));
+  void store(exec::StoreOp target, Value value) {
+    Value buffer = memory.memrefs.lookup(argumentOf(target.getBuffer()));
     if (!buffer)
       return;
-    value = toStorage(value);
-    b.create<memref::StoreOp>(value, buffer,
-                              addressOf(target.buffer, target.address));
+    value = toStorage(value, buffer);
+    b.create<memref::StoreOp>(
+        value, buffer, addressOf(target.getBuffer(), nest.indexOf(target)));
   }
 
-  void accumulate(const Store &target, Value term) {
-    Value old = load(target.buffer, target.address);
-    store(target, emitCombine(b, nest.reduction, old, term));
+  void accumulate(exec::StoreOp target) {
+    Value term = valueOf(target.getValue());
+    store(target, combine(target, loadTarget(target), term));
   }
 
   // All loads come before all stores, since a result may overwrite an operand.
   void assign() {
-    for (const Store &target : nest.stores)
-      valueOf(target.value);
-    for (const Store &target : nest.stores)
-      store(target, valueOf(target.value));
+    for (exec::StoreOp target : nest.stores)
+      valueOf(target.getValue());
+    for (exec::StoreOp target : nest.stores)
+      store(target, valueOf(target.getValue()));
   }
 
   int64_t tasks;
   Value task;
-  const Memory &memory;
+  const KernelBody &memory;
   SmallVector<std::pair<Loop, Value>> open;
 };
 
 } // namespace
 
-EmittedKernel emitKernel(const Kernel &kernel, const Formulas &formulas) {
-  Location loc = kernel.nests.front().loc;
-  ImplicitLocOpBuilder b(loc, loc.getContext());
-  Memory memory;
-  EmittedKernel emitted = declareKernel(b, kernel, memory);
-  for (Buffer *buffer : localsOf(kernel))
-    memory.memrefs[buffer] = b.create<memref::AllocaOp>(
-        MemRefType::get(buffer->count / kernel.tasks,
-                        storageType(buffer->element)),
+void emitKernel(const Kernel &kernel, KernelBody &body) {
+  auto b = ImplicitLocOpBuilder::atBlockEnd(kernel.op.getLoc(),
+                                            &body.function.front());
+  for (Value local : kernel.locals())
+    body.memrefs[local] = b.create<memref::AllocaOp>(
+        MemRefType::get(lengthOf(local) / kernel.tasks,
+                        memoryTypeOf(local).getElementType()),
         b.getI64IntegerAttr(64));
-  Value task = emitted.function->getArguments().back();
   for (const Nest &nest : kernel.nests) {
-    b.setLoc(nest.loc);
-    NestEmitter(b, nest, kernel.tasks, task, formulas, memory).emit();
+    b.setLoc(nest.op.getLoc());
+    NestEmitter(b, nest, kernel.tasks, body).emit();
   }
-  b.create<func::ReturnOp>();
-  return emitted;
 }
 
-} // namespace epl::codegen
+} // namespace epl::codegen::cpu

@@ -9,11 +9,12 @@ using namespace llvm;
 
 namespace epl::codegen::cuda {
 
-static void addAttentionKernels(exec::CallOp call, StringSet<> &needed) {
+static void addAttentionKernels(exec::LibraryCall call, StringSet<> &needed) {
   auto typeOf = [&](size_t input) {
     return cast<mlir::MemRefType>(call.getInputs()[input].getType());
   };
-  StringRef algorithm = call.getOptions().getAs<mlir::StringAttr>("algorithm");
+  StringRef algorithm =
+      exec::optionsOf(call).getAs<mlir::StringAttr>("algorithm");
   std::string element = formatv("{0}", typeOf(0).getElementType());
   if (algorithm == "unfused")
     needed.insert(element);
@@ -26,11 +27,9 @@ static void addAttentionKernels(exec::CallOp call, StringSet<> &needed) {
 
 StringSet<> runtimeKernelsOf(exec::ProgramOp program, int) {
   StringSet<> needed{"eplStore", "eplCheckIndices"};
-  program->walk([&](exec::CallOp call) {
+  program->walk([&](exec::LibraryCall call) {
     StringRef routine = call.getRoutine();
-    if (routine.starts_with("pool"))
-      needed.insert_range(ArrayRef<StringRef>{"eplPool", "eplPoolGrad"});
-    else if (routine != "matmul")
+    if (routine != "matmul")
       needed.insert("eplCopy");
     if (routine.starts_with("attention"))
       addAttentionKernels(call, needed);

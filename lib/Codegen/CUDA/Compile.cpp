@@ -1,10 +1,11 @@
 // Compiles a program's kernels for NVIDIA's GPUs, and embeds them in an
 // executable for the host.
 
-#include "../CPU/Backend.h"
+#include "../Host/Backend.h"
 #include "Backend.h"
-#include "EmitKernel.h"
+#include "Blocks.h"
 #include "epl/Transforms/Utils.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/Threading.h"
 #include "llvm/ADT/StringSet.h"
 #include "llvm/IR/Intrinsics.h"
@@ -226,6 +227,9 @@ private:
             linkLibraries(*kernels, runtimeKernelsOf(program, ptxArch()),
                           {runtimeKernels(), toolkit->libdevice()}))
       return fail(std::move(error));
+    // A merged kernel's few branches need no indirect jump.
+    for (llvm::Function &kernel : *kernels)
+      kernel.addFnAttr("no-jump-tables", "true");
     optimize(*kernels, *machine);
     if (level == Level::LLVM)
       return toText(*kernels);

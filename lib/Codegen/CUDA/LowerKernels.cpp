@@ -2,7 +2,7 @@
 
 #include "../Target.h"
 #include "Backend.h"
-#include "EmitKernel.h"
+#include "Blocks.h"
 #include "epl/Codegen/Codegen.h"
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
 #include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
@@ -13,8 +13,11 @@
 #include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
 #include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
 #include "mlir/Conversion/VectorToLLVM/ConvertVectorToLLVM.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
@@ -29,12 +32,6 @@
 using namespace mlir;
 
 namespace epl::codegen {
-
-void selectCuda(ModuleOp module) {
-  MLIRContext *context = module.getContext();
-  context->loadDialect<gpu::GPUDialect, vector::VectorDialect>();
-  module->setAttr(gpuAttrName, UnitAttr::get(context));
-}
 
 namespace cuda {
 
@@ -93,7 +90,21 @@ static gpu::GPUModuleOp gpuModuleOf(ModuleOp kernels) {
   return *kernels.getOps<gpu::GPUModuleOp>().begin();
 }
 
+/// MLIR lowers the other approximate functions by itself.
+static void lowerApproximateTanh(math::TanhOp op) {
+  if (!bitEnumContainsAll(op.getFastmath(), arith::FastMathFlags::afn))
+    return;
+  OpBuilder b(op);
+  op->replaceAllUsesWith(b.create<LLVM::InlineAsmOp>(
+      op.getLoc(), op.getType(), op.getOperand(), "tanh.approx.f32 $0, $1;",
+      "=f,f",
+      /*has_side_effects=*/false, /*is_align_stack=*/false,
+      LLVM::TailCallKind::None, LLVM::AsmDialectAttr(), ArrayAttr()));
+  op.erase();
+}
+
 LogicalResult lowerToNvvm(ModuleOp kernels) {
+  kernels.walk(lowerApproximateTanh);
   MLIRContext *context = kernels.getContext();
   PassManager before(context);
   // Each lane of a thread has repeated the indices that they share.

@@ -1,6 +1,6 @@
 // Finds NVIDIA's toolkit, and runs its assembler.
 
-#include "../CPU/Backend.h"
+#include "../Host/Backend.h"
 #include "Backend.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"

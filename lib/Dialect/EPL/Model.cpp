@@ -194,8 +194,12 @@ static LogicalResult verifyPorts(FunctionOp function) {
 
 LogicalResult FunctionOp::verifyRegions() {
   DenseSet<Attribute> written;
+  bool isLocal = getParentOp().getForm() == Form::Local;
   WalkResult walk = getBody()->walk([&](Operation *op) -> WalkResult {
-    if (!isa_and_present<EPLDialect, nn::NNDialect>(op->getDialect()))
+    bool isOfBackEnd =
+        isLocal && op->getName().getDialectNamespace() == "fused";
+    if (!isOfBackEnd &&
+        !isa_and_present<EPLDialect, nn::NNDialect>(op->getDialect()))
       return op->emitOpError("cannot stand in an epl.function, which takes "
                              "the nn and epl dialects");
     auto write = dyn_cast<WriteOp>(op);

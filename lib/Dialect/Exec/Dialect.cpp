@@ -9,6 +9,8 @@
 using namespace mlir;
 
 #include "epl/Dialect/Exec/Dialect.cpp.inc"
+#include "epl/Dialect/Exec/Enums.cpp.inc"
+#include "epl/Dialect/Exec/Interfaces.cpp.inc"
 
 #define GET_TYPEDEF_CLASSES
 #include "epl/Dialect/Exec/Types.cpp.inc"
@@ -40,6 +42,8 @@ LogicalResult GlobalOp::verifySymbolUses(SymbolTableCollection &symbols) {
   Type type;
   if (auto state = dyn_cast_if_present<StateOp>(global))
     type = state.getType();
+  else if (auto cache = dyn_cast_if_present<CacheOp>(global))
+    type = cache.getType();
   else if (auto constant = dyn_cast_if_present<ConstantOp>(global))
     type = constant.getValue().getType();
   else

@@ -39,7 +39,11 @@ SmallVector<Value> BatchNormOp::decompose(MathBuilder &b) {
   Shape axes = otherDims(rankOf(x), kept);
   Value mean = b.reduce(Reduction::Mean, x, axes);
   Value centred = b.sub(x, b.broadcastAlong(mean, x, axes));
-  Value variance = b.reduce(Reduction::Mean, b.square(centred), axes);
+  // The variance's slope in the mean is zero. Leaving it out saves the gradient
+  // a pass over the input.
+  Value deviation =
+      b.sub(x, b.broadcastAlong(b.unary<DetachOp>(mean), x, axes));
+  Value variance = b.reduce(Reduction::Mean, b.square(deviation), axes);
   Value scale = b.div(b.broadcast(getWeight(), shapeOf(mean), rankOf(mean) - 1),
                       b.sqrt(b.add(variance, getEpsilon().convertToDouble())));
   Value result = b.mul(centred, b.broadcastAlong(scale, x, axes));

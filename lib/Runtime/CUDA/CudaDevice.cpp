@@ -115,13 +115,12 @@ public:
       : stage(program.stages[host.place().stage]),
         code({eplManifest, eplKernels, eplConstants}),
         gpu(chooseGpu(program, host, code.visibleDevices)),
-        handles{gpu, code.allowsTf32},
-        toGpu(gpu.newUrgentStream()), toHost(gpu.newUrgentStream()),
+        handles{gpu, code.allowsTf32}, toGpu(gpu.newUrgentStream()),
+        toHost(gpu.newUrgentStream()),
         queueContext{gpu, *this, gpu.newUrgentStream()}, staging(gpu, toGpu),
         gpuBytes(stage.arenaBytes - stage.hostBytes) {
     gpu.load(code.imageFor(gpu.arch(), gpu.name()));
-    scratchBytes = measureScratch();
-    int64_t needed = gpuBytes + scratchBytes + maxInputBytes();
+    int64_t needed = gpuBytes + maxInputBytes();
     gpu.requireFree(needed);
     // What NCCL takes can only be seen, so it goes first.
     int64_t before = gpu.freeBytes();
@@ -130,7 +129,6 @@ public:
     gpu.requireFree(needed, concat(" after NCCL has taken ",
                                    (before - gpu.freeBytes()) >> 20, " MiB"));
     arena = gpu.allocate(gpuBytes);
-    scratch = gpu.allocate(scratchBytes);
     hostArena = Gpu::allocatePinned(stage.hostBytes);
     landing = Gpu::allocatePinned(Staging::halfBytes);
     gpu.clear(arena.get(), gpuBytes)();
@@ -190,13 +188,7 @@ public:
   }
 
   std::unique_ptr<Launch> prepare(const CallOp &op) override {
-    CallOp placed = op;
-    if (op.workspaceBytes == 0) {
-      placed.workspaceOffset = static_cast<int64_t>(
-          asDevicePointer(scratch.get()) - asDevicePointer(arena.get()));
-      placed.workspaceBytes = scratchBytes;
-    }
-    Call call(handles, placed, arena.get());
+    Call call(handles, op, arena.get());
     return std::make_unique<StepsLaunch>(std::move(call.steps));
   }
 
@@ -226,29 +218,6 @@ private:
     return bytes;
   }
 
-  /// The most that any call without a workspace needs.
-  int64_t measureScratch() {
-    int64_t most = 0;
-    for (const auto &[name, function] : stage.functions) {
-      for (const Instruction &instruction : function.instructions) {
-        const auto *op = std::get_if<CallOp>(&instruction.op);
-        if (op == nullptr || op->workspaceBytes > 0)
-          continue;
-        CallOp roomy = *op;
-        roomy.workspaceBytes = op->routine.starts_with("conv")
-                                   ? int64_t{512} << 20
-                                   : int64_t{1} << 40;
-        try {
-          most = std::max(most, Call(handles, roomy, nullptr).takenBytes());
-        } catch (const std::exception &error) {
-          fail(instruction.location, instruction.location.empty() ? "" : ": ",
-               "cannot prepare ", op->routine, ": ", error.what());
-        }
-      }
-    }
-    return most;
-  }
-
   template <typename Byte, typename Visit>
   static void inPieces(std::span<Byte> bytes, Visit visit) {
     for (int64_t first = 0; first < std::ssize(bytes);
@@ -274,8 +243,8 @@ private:
   CUstream toGpu, toHost;
   CudaStepQueue::Context queueContext;
   Staging staging;
-  int64_t gpuBytes, scratchBytes = 0;
-  Memory arena, scratch, hostArena, landing;
+  int64_t gpuBytes;
+  Memory arena, hostArena, landing;
   std::deque<CudaStepQueue> queues;
   /// Last, so that NCCL lets go of the GPU before anything waits for it.
   std::unique_ptr<ProcessGroups> groups;

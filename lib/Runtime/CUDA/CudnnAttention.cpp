@@ -124,7 +124,7 @@ void addCudnnAttention(const AttentionCall &a) {
     fail("cuDNN's attention takes no dropout, and no mask but a causal one");
   int64_t batch = a.q.shape[batchDim], heads = a.q.shape[headDim];
   int64_t atOnce = a.call.attributes.at("heads_at_once");
-  int64_t workspaceBytes = a.call.attributes.at("workspace_bytes");
+  int64_t workspaceBytes = a.call.spareBytes();
   std::byte *workspace = a.call.temporary(workspaceBytes);
   int64_t examples = std::max<int64_t>(atOnce / heads, 1);
   for (int64_t example = 0; example < batch; example += examples)

@@ -47,18 +47,6 @@ struct CopyArguments {
   int64_t sourceStrides[maxCopyDims], targetStrides[maxCopyDims];
 };
 
-struct WindowAxis {
-  int32_t input, output, taps, stride, dilation, low;
-};
-
-/// Images are channels-last. `count` is that of `result`.
-struct PoolArguments {
-  Floats image, grad, result;
-  int64_t count, channels;
-  WindowAxis axes[3];
-  bool isMax;
-};
-
 } // namespace epl::runtime::cuda
 
 #endif // EPL_RUNTIME_CUDA_KERNELARGUMENTS_H

@@ -11,39 +11,10 @@
 namespace epl::runtime::cuda {
 namespace {
 
-/// Its addresses may have no memory behind them.
-std::byte *advanced(std::byte *address, int64_t bytes) {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  return reinterpret_cast<std::byte *>(asDevicePointer(address) + bytes);
-}
-
 std::vector<size_t> allDims(const Shape &shape) {
   std::vector<size_t> dims(shape.size());
   std::iota(dims.begin(), dims.end(), 0);
   return dims;
-}
-
-void addPooling(Call &call) {
-  bool isGrad = call.routine == "pool_grad";
-  const Operand &image = call.inputs.front(), &result = call.outputs.front();
-  const Operand &pooled = isGrad ? call.inputs.back() : result;
-  PoolArguments arguments{image.floats(), pooled.floats(), result.floats(),
-                          elementCount(result.shape), image.shape[1]};
-  arguments.isMax = call.attributes.at("kind") == "max";
-  std::ranges::fill(arguments.axes, WindowAxis{1, 1, 1, 1, 1, 0});
-  for (size_t dim = 0; dim + 2 < image.shape.size(); ++dim) {
-    auto read = [&](const char *name) {
-      return call.attributes.at(name).at(dim).get<int32_t>();
-    };
-    arguments.axes[dim] = {static_cast<int32_t>(image.shape[dim + 2]),
-                           static_cast<int32_t>(pooled.shape[dim + 2]),
-                           read("window"),
-                           read("strides"),
-                           read("dilations"),
-                           read("low")};
-  }
-  call.steps.push_back(call.gpu.step(isGrad ? "eplPoolGrad" : "eplPool",
-                                     arguments.count, arguments));
 }
 
 } // namespace
@@ -69,7 +40,7 @@ Floats Operand::floats() const {
 
 Operand Operand::slice(size_t dim, int64_t first, int64_t count) const {
   Operand part = *this;
-  part.data = advanced(data, first * strides[dim] * byteWidth(type));
+  part.data = data + first * strides[dim] * byteWidth(type);
   part.shape[dim] = count;
   return part;
 }
@@ -83,12 +54,10 @@ Operand Operand::transposed() const {
 
 Call::Call(Handles &handles, const CallOp &op, std::byte *arena)
     : handles(handles), gpu(handles.gpu), routine(op.routine),
-      attributes(*op.attributes), measures(arena == nullptr),
-      workspace(advanced(arena, op.workspaceOffset)),
+      attributes(*op.attributes), workspace(arena + op.workspaceOffset),
       workspaceBytes(op.workspaceBytes) {
   auto operandOf = [&](const View &view) {
-    return Operand{advanced(arena, view.offset), view.type, view.shape,
-                   view.strides};
+    return Operand{arena + view.offset, view.type, view.shape, view.strides};
   };
   std::ranges::transform(op.inputs, std::back_inserter(inputs), operandOf);
   std::ranges::transform(op.outputs, std::back_inserter(outputs), operandOf);
@@ -97,8 +66,6 @@ Call::Call(Handles &handles, const CallOp &op, std::byte *arena)
     addMatmul(*this);
   else if (routine.starts_with("conv"))
     addConvolution(*this);
-  else if (routine.starts_with("pool"))
-    addPooling(*this);
   else if (routine == "attention")
     addAttention(*this);
   else if (routine == "attention_grad")
@@ -107,7 +74,7 @@ Call::Call(Handles &handles, const CallOp &op, std::byte *arena)
     fail("there is no routine ", quote(routine));
 }
 
-std::byte *Call::spare() const { return advanced(workspace, workspaceTaken); }
+std::byte *Call::spare() const { return workspace + workspaceTaken; }
 
 std::byte *Call::temporary(int64_t bytes) {
   if (bytes > spareBytes())

@@ -46,15 +46,12 @@ cudnnContext *dnnOf(Handles &handles);
 /// One call, while it is turned into steps.
 class Call {
 public:
-  /// With a null `arena`, it only tells how much workspace it takes.
   Call(Handles &handles, const CallOp &op, std::byte *arena);
-  bool isMeasuring() const { return measures; }
 
   /// A part of the call's workspace. Fails if too little is left.
   std::byte *temporary(int64_t bytes);
   Operand temporary(ElementType type, const Shape &shape,
                     std::vector<size_t> order = {});
-  int64_t takenBytes() const { return workspaceTaken; }
   /// The rest of the workspace, which one step at a time may use.
   std::byte *spare() const;
   int64_t spareBytes() const { return workspaceBytes - workspaceTaken; }
@@ -75,7 +72,6 @@ public:
   Steps steps;
 
 private:
-  bool measures;
   std::byte *workspace;
   int64_t workspaceBytes, workspaceTaken = 0;
 };

@@ -225,8 +225,6 @@ cublasComputeType_t computeTypeOf(const Call &call, const Operand &factor) {
 
 void Call::multiply(const Operand &a, const Operand &b, const Operand &c,
                     bool accumulates) {
-  if (isMeasuring())
-    return;
   Triple<Operand> operands{a, b, c};
   if (Matrix(c).operation == CUBLAS_OP_T)
     operands = transposed(a, b, c);
@@ -236,8 +234,6 @@ void Call::multiply(const Operand &a, const Operand &b, const Operand &c,
 }
 
 void addMatmul(Call &call) {
-  if (call.isMeasuring())
-    return;
   const Operand &a = call.inputs.at(0), &b = call.inputs.at(1);
   const Operand &c = call.outputs.at(0);
   bool accumulates = call.attributes.value("adds", false);

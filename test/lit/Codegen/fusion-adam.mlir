@@ -2,7 +2,7 @@
 // RUN: epl-opt %s --parallelize | epl-translate --target=cpu --emit=exec | FileCheck %s
 
 // CHECK: exec.function train
-// CHECK-COUNT-2: exec.call "matmul"
+// CHECK-COUNT-2: exec.matmul
 // CHECK-NOT: exec.buffer {{.*}}2048x
 // CHECK: %[[MEAN:.*]] = exec.global @state1
 // CHECK-NEXT: %[[SQUARE:.*]] = exec.global @state2

@@ -3,12 +3,12 @@
 
 // CHECK: arena [{{([0-9]{6})}}] {
 // CHECK: exec.function train
-// CHECK: exec.call "matmul"
+// CHECK: exec.matmul
 // CHECK-NOT: exec.launch
-// CHECK: exec.call "attention" {causal = true
+// CHECK: exec.attention {causal = true
 // CHECK-NOT: exec.launch
-// CHECK: exec.call "matmul"
-// CHECK: exec.call "attention_grad"
+// CHECK: exec.matmul
+// CHECK: exec.attention_grad
 epl.model version 1 {
   epl.parameter @w : tensor<8x8xf32>
   epl.optimizer sgd {}

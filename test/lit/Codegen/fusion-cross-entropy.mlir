@@ -3,9 +3,9 @@
 
 // CHECK: exec.function train
 // CHECK: %[[LOGITS:.*]] = exec.buffer {{.*}} memref<64000xf32>
-// CHECK: exec.call "matmul"
+// CHECK: exec.matmul
 // CHECK-NOT: exec.buffer {{.*}}64000x
-// CHECK: exec.launch {{.*}}(%[[LOGITS]],
+// CHECK: exec.launch {{.*}}%[[LOGITS]],
 // CHECK-NOT: exec.buffer {{.*}}64000x
 // CHECK: exec.view %[[LOGITS]]
 // CHECK-NOT: exec.buffer {{.*}}64000x

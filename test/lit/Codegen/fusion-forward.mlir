@@ -29,7 +29,7 @@ epl.model version 1 form local mesh <data = 1> {
 // CHECK-LABEL: exec.program
 // CHECK: exec.function predict
 // CHECK-NOT: exec.launch
-// CHECK: exec.call "matmul" {} ins({{.*}} : memref<4x8xf32, strided<[1, 6]>>, memref<8x6xf32>)
+// CHECK: exec.matmul ins({{.*}} : memref<4x8xf32, strided<[1, 6]>>, memref<8x6xf32>)
 // CHECK-NOT: exec.launch
 epl.model version 1 form local mesh <data = 1> {
   epl.function train {
@@ -50,11 +50,11 @@ epl.model version 1 form local mesh <data = 1> {
 // Images stay channels-last between convolutions, so the activation works in place.
 // CHECK-LABEL: exec.program
 // CHECK: exec.function predict
-// CHECK: exec.call "conv"
+// CHECK: exec.conv
 // CHECK-NOT: exec.buffer
 // CHECK: exec.launch {{.*}}) : memref<432xf32>{{$}}
 // CHECK-NOT: exec.launch
-// CHECK: exec.call "conv"
+// CHECK: exec.conv
 epl.model version 1 form local mesh <data = 1> {
   epl.parameter @w : tensor<3x3x3x3xf32>
   epl.function train {

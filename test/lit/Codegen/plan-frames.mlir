@@ -14,6 +14,10 @@
 exec.program mesh <data = 1, micro = 2> widths [1, 1] batch 2 learning_rates [] {
   exec.state @a weight "a" : memref<16xf32>
   exec.state @b weight "b" : memref<32xf32> stage 1
+  func.func private @from256to128(memref<256xf32>, memref<128xf32>, index)
+  func.func private @from128to32(memref<128xf32>, memref<32xf32>, index)
+  func.func private @from128to64(memref<128xf32>, memref<64xf32>, index)
+  func.func private @from64to16(memref<64xf32>, memref<16xf32>, index)
   exec.function train schedule [0, 0, 0, 1, 0, 0, 1, 1, 1, 2, 0, 0, 2, 1, 1, 3, 0, 0] {
     // Last used in the forward section, but the next micro-batch needs it again.
     %prepared = exec.buffer : memref<256xf32>
@@ -24,12 +28,12 @@ exec.program mesh <data = 1, micro = 2> widths [1, 1] batch 2 learning_rates [] 
     exec.section
     exec.input "x" %prepared : memref<256xf32>
     exec.section
-    exec.call "f" {} ins(%prepared : memref<256xf32>) outs(%scratch : memref<128xf32>)
-    exec.call "f" {} ins(%scratch : memref<128xf32>) outs(%sent : memref<32xf32>)
+    exec.launch @from256to128 tasks 1 (%prepared, %scratch) : memref<256xf32>, memref<128xf32>
+    exec.launch @from128to32 tasks 1 (%scratch, %sent) : memref<128xf32>, memref<32xf32>
     exec.send %sent peer 1 tag 0 : memref<32xf32>
-    exec.call "f" {} ins(%scratch : memref<128xf32>) outs(%kept : memref<64xf32>)
+    exec.launch @from128to64 tasks 1 (%scratch, %kept) : memref<128xf32>, memref<64xf32>
     exec.section
-    exec.call "f" {} ins(%kept : memref<64xf32>) outs(%later : memref<16xf32>)
+    exec.launch @from64to16 tasks 1 (%kept, %later) : memref<64xf32>, memref<16xf32>
     exec.section
   }
 }

@@ -37,7 +37,7 @@ def reductions():
 def indexing():
     table = Table()
     indices = table.integers(600, low=0, high=500) // 7
-    add(table, "owners", lambda g, x, i: g.scatter_add(x, i, 500, 0), table.floats(600, 40), indices)
+    add(table, "owners", lambda g, x, i: g.scatter_add(x, i, 500, 1), table.floats(3, 600, 8), indices)
     add(table, "rows", lambda g, x, i: g.gather(x, i, 0), table.floats(72, 24), indices)
     # More than the two pinned buffers hold together.
     rows = np.linspace(0, 1_299_999, 50).astype(np.int64)
@@ -107,7 +107,7 @@ def test_routines_take_16_bits(tmp_path, dtype, tolerance):
     compiled = Compiled(routines().model(), tmp_path, f"amp.level=O1 amp.dtype={dtype} amp.loss_scale=4")
     program = tools.run("epl-translate", compiled.local, "--target=cuda", "--emit=exec")
     for routine in ("conv", "conv_filter_grad", "attention", "attention_grad", "matmul"):
-        assert re.search(rf'exec.call "{routine}" .*x{dtype}', program)
+        assert re.search(rf"exec.{routine} .*x{dtype}", program)
     compiled.check(tolerance)
 
 

@@ -46,7 +46,9 @@ class Function(Graph):
 
     def keep(self, name, value):
         """Writes a value of any shape to a new buffer, where the saved state shows it."""
-        self.model.weights[name] = np.zeros(value.shape, NUMPY_TYPES[value.dtype])
+        # Only state that starts as NaN may be saved with one.
+        dtype = np.dtype(NUMPY_TYPES[value.dtype])
+        self.model.weights[name] = np.full(value.shape, np.nan if dtype.kind == "f" else 0, dtype)
         self.model.parameter(name, value.shape, value.dtype)
         self.write(name, value)
 

@@ -1,6 +1,6 @@
 // Symbolic indices against brute force, on random chains of views.
 
-#include "Fusion/Index.h"
+#include "Kernel/Index.h"
 
 #include <gtest/gtest.h>
 

@@ -1,7 +1,7 @@
 // Products of 16-bit matrices against a naive reference.
 
-#include "Harness.h"
 #include "Gemm.h"
+#include "Harness.h"
 #include "epl/Runtime/BrainFloat.h"
 
 #include <gtest/gtest.h>

@@ -6,6 +6,8 @@
 #include "epl/Dialect/EPL/Ops.h"
 
 #include "epl/Dialect/Exec/Dialect.h.inc"
+#include "epl/Dialect/Exec/Enums.h.inc"
+#include "epl/Dialect/Exec/Interfaces.h.inc"
 
 #define GET_TYPEDEF_CLASSES
 #include "epl/Dialect/Exec/Types.h.inc"
@@ -33,6 +35,17 @@ int64_t ranksAlong(mlir::Operation *op, llvm::StringRef axis);
 
 /// The buffer or global that some memory is a part of.
 mlir::Value rootOf(mlir::Value memory);
+
+/// The attributes that say what a call computes.
+mlir::DictionaryAttr optionsOf(LibraryCall call);
+
+/// How an index is stored; see Kernels.td.
+inline constexpr int64_t termSize = 4, firstBoundVariable = 2;
+void printIndex(mlir::OpAsmPrinter &printer, mlir::Operation *,
+                mlir::DenseI64ArrayAttr index, mlir::OperandRange variables);
+mlir::ParseResult parseIndex(
+    mlir::OpAsmParser &parser, mlir::DenseI64ArrayAttr &index,
+    llvm::SmallVectorImpl<mlir::OpAsmParser::UnresolvedOperand> &variables);
 
 } // namespace epl::exec
 

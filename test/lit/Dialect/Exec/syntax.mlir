@@ -17,7 +17,7 @@ module {
       %4 = exec.global @c : memref<2xi64>
       %5 = exec.view %1 from 1 : memref<8xf32> -> memref<2x2xf32, strided<[1, 4]>>
       exec.launch @kernel tasks 2(%3) : memref<4xf32>
-      exec.call "matmul" {flag = true} ins(%0, %5 : memref<4xf32>, memref<2x2xf32, strided<[1, 4]>>) outs(%3 : memref<4xf32>)
+      exec.matmul {adds = true} ins(%5, %5 : memref<2x2xf32, strided<[1, 4]>>, memref<2x2xf32, strided<[1, 4]>>) outs(%5 : memref<2x2xf32, strided<[1, 4]>>) workspace(%0 : memref<4xf32>)
       exec.run_value step index 0 into %2 : memref<i64>
       exec.key stream 7 into %2 : memref<i64>
       exec.check_indices "label" %4 below 10 : memref<2xi64>
@@ -47,6 +47,28 @@ module {
       %5 = exec.buffer : memref<4xf32, "host">
       %6 = exec.copy %1 into %5 : memref<4xf32>, memref<4xf32, "host">
       exec.wait %6
+    }
+  }
+  exec.program mesh <data = 1> widths [1] batch 4 learning_rates [] {
+    exec.state @s weight "w" : memref<8xf32>
+    exec.cache @copy : memref<8xbf16>
+    exec.function setup {
+      %0 = exec.buffer updates @s : memref<8xf32>
+      %1 = exec.buffer private : memref<4xf32>
+      %2 = exec.buffer in(%0 : memref<8xf32>) from 4 : memref<4xf32>
+      exec.fusion tasks 2 {
+        exec.nest assign parallel 8 {
+          %3 = exec.load %0[0 + i floordiv 4 mod 2 + i mod 4 * 2] : memref<8xf32> -> f32
+          exec.sum_columns %3, %1 columns 4 chunk 2 : memref<4xf32>
+        }
+        exec.nest scatter parallel 2 serial 3 {
+          %3 = exec.position[1 + j mod 3] : i32
+          %4 = exec.bound %3 below 2 : i32
+          %5 = exec.load %1[0 + %4 mod 2] : memref<4xf32> -> f32
+          %6 = arith.cmpf olt, %5, %5 : f32
+          exec.store %5, %2[0 + i mod 2 * 2 + %4 mod 2] by max if %6 : f32, memref<4xf32>
+        }
+      }
     }
   }
 }
