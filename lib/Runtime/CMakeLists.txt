@@ -10,6 +10,9 @@ find_program(EPL_MPIRUN mpirun REQUIRED)
 cmake_path(GET EPL_MPI_LIBRARY PARENT_PATH mpi_library_dir)
 cmake_path(GET EPL_MPIRUN PARENT_PATH mpi_binary_dir)
 
+# So is libuv.
+find_path(EPL_UV_INCLUDE_DIR uv.h REQUIRED)
+
 add_subdirectory(CPU)
 if(EPL_HAS_CUDA)
   add_subdirectory(CUDA)
@@ -45,7 +48,7 @@ add_library(epl_runtime_core OBJECT ${proto_sources} ${sources})
 target_precompile_headers(epl_runtime_core PRIVATE Precompiled.h)
 add_dependencies(epl_runtime_core epl_loopback_only)
 target_include_directories(epl_runtime_core PUBLIC .)
-target_include_directories(epl_runtime_core SYSTEM PRIVATE ${EPL_MPI_INCLUDE_DIR} ${proto_dir})
+target_include_directories(epl_runtime_core SYSTEM PRIVATE ${EPL_MPI_INCLUDE_DIR} ${EPL_UV_INCLUDE_DIR} ${proto_dir})
 target_link_libraries(epl_runtime_core
   PUBLIC epl_cpu_library_calls nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS}
          # Codegen/Host/Link.cpp names these too.

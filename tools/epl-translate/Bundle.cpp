@@ -94,6 +94,8 @@ void fill(const fs::path &folder, std::string &executable) {
     throw std::runtime_error("the executable has no library search path");
   llvm::SmallVector<StringRef> sources;
   needs.searchPath.split(sources, ':');
+  // The runtime loads it only for workers that start apart.
+  needs.libraries.emplace_back("libuv.so.1");
   copyLibraries(needs, sources, folder / "lib");
   std::ofstream(folder / marker).close();
   const StringRef *withMpi = llvm::find_if(sources, [](StringRef source) {

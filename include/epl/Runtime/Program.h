@@ -80,6 +80,8 @@ struct KernelOp {
   bool isOnHost = false;
   /// What it reads and writes, for the profile.
   int64_t bytes = 0;
+  /// In bytes, one for each of `buffers`. Empty if the manifest has none.
+  std::vector<int64_t> sizes;
 };
 
 struct CallOp {

@@ -11,17 +11,14 @@
 namespace epl::runtime {
 namespace {
 
-/// The messages are empty; their tag says it all.
 enum Tag : uint8_t { Call, Working, Stuck };
 
 class LivenessCheck final : public Watch {
 public:
-  LivenessCheck(const MpiLibrary &mpi, double timeout,
+  LivenessCheck(JobMessenger &messenger, int rank, int size, double timeout,
                 std::vector<std::string> hosts)
-      : mpi(mpi), timeout(timeout), hosts(std::move(hosts)) {
-    mpi.commRank(mpi.world, &rank);
-    mpi.check(mpi.commSplit(mpi.world, 0, rank, &channel), "group the ranks");
-    mpi.commSize(channel, &size);
+      : messenger(messenger), rank(rank), size(size), timeout(timeout),
+        hosts(std::move(hosts)) {
     setPulse([this] {
       if (sinceListening.seconds() >= interval)
         listen(Working);
@@ -49,29 +46,13 @@ public:
   }
 
 private:
-  void send(int taker, Tag tag) const {
-    MPI_Request request = nullptr;
-    mpi.checkTransfer(
-        mpi.startSend(nullptr, 0, mpi.u8, taker, tag, channel, &request));
-    mpi.freeRequest(&request);
-  }
-
   void listen(Tag answer) {
     sinceListening.lap();
-    for (;;) {
-      int found = 0;
-      MPI_Status status{};
-      mpi.checkTransfer(
-          mpi.probe(MPI_ANY_SOURCE, MPI_ANY_TAG, channel, &found, &status));
-      if (found == 0)
-        return;
-      mpi.checkTransfer(mpi.receive(nullptr, 0, mpi.u8, status.MPI_SOURCE,
-                                    status.MPI_TAG, channel,
-                                    MPI_STATUS_IGNORE));
-      if (status.MPI_TAG == Call)
-        send(status.MPI_SOURCE, answer);
+    while (std::optional<JobMessenger::Signal> heard = messenger.takeSignal()) {
+      if (heard->value == Call)
+        messenger.signal(heard->rank, answer);
       else if (!answers.empty())
-        answers[status.MPI_SOURCE] = static_cast<Tag>(status.MPI_TAG);
+        answers[heard->rank] = static_cast<Tag>(heard->value);
     }
   }
 
@@ -80,7 +61,7 @@ private:
     answers[rank] = Stuck;
     for (int other = 0; other < size; ++other)
       if (other != rank)
-        send(other, Call);
+        messenger.signal(other, Call);
   }
 
   void judge() {
@@ -105,12 +86,11 @@ private:
 
   static constexpr double interval = 0.01;
 
-  const MpiLibrary &mpi;
+  JobMessenger &messenger;
+  int rank;
+  int size;
   double timeout;
   std::vector<std::string> hosts;
-  MPI_Comm channel = nullptr;
-  int rank = 0;
-  int size = 0;
   Stopwatch sinceListening;
   double waited = 0;
   /// By rank, with Call for none yet. Empty unless a call is out.
@@ -120,10 +100,11 @@ private:
 
 } // namespace
 
-std::unique_ptr<Watch> createLivenessCheck(const MpiLibrary &mpi,
-                                           double timeout,
+std::unique_ptr<Watch> createLivenessCheck(JobMessenger &messenger, int rank,
+                                           int size, double timeout,
                                            std::vector<std::string> hosts) {
-  return std::make_unique<LivenessCheck>(mpi, timeout, std::move(hosts));
+  return std::make_unique<LivenessCheck>(messenger, rank, size, timeout,
+                                         std::move(hosts));
 }
 
 } // namespace epl::runtime

@@ -3,7 +3,7 @@
 #ifndef EPL_RUNTIME_COLLECTIVES_LIVENESSCHECK_H
 #define EPL_RUNTIME_COLLECTIVES_LIVENESSCHECK_H
 
-#include "Collectives/MpiLibrary.h"
+#include "Collectives/JobMessenger.h"
 #include "Collectives/Network.h"
 
 namespace epl::runtime {
@@ -11,8 +11,8 @@ namespace epl::runtime {
 /// A rank that has waited for half the timeout calls all others, and names
 /// those that do not answer in the other half. Ranks answer while they wait,
 /// and on each `pulse` of this thread.
-std::unique_ptr<Watch> createLivenessCheck(const MpiLibrary &mpi,
-                                           double timeout,
+std::unique_ptr<Watch> createLivenessCheck(JobMessenger &messenger, int rank,
+                                           int size, double timeout,
                                            std::vector<std::string> hosts);
 
 } // namespace epl::runtime

@@ -3,7 +3,7 @@
 #ifndef EPL_RUNTIME_COLLECTIVES_MPILIBRARY_H
 #define EPL_RUNTIME_COLLECTIVES_MPILIBRARY_H
 
-#include "epl/Runtime/Communicator.h"
+#include "Collectives/JobMessenger.h"
 
 #define OMPI_SKIP_MPICXX
 #include <mpi.h>
@@ -47,17 +47,13 @@ public:
   EPL_MPI_FUNCTION(commSplitType, MPI_Comm_split_type);
   EPL_MPI_FUNCTION(allGather, MPI_Allgather);
   EPL_MPI_FUNCTION(allReduce, MPI_Allreduce);
-  EPL_MPI_FUNCTION(startAllGather, MPI_Iallgather);
-  EPL_MPI_FUNCTION(startAllReduce, MPI_Iallreduce);
-  EPL_MPI_FUNCTION(startReduceScatter, MPI_Ireduce_scatter_block);
-  EPL_MPI_FUNCTION(startAllToAll, MPI_Ialltoall);
+  EPL_MPI_FUNCTION(startSynchronousSend, MPI_Issend);
   EPL_MPI_FUNCTION(startSend, MPI_Isend);
   EPL_MPI_FUNCTION(startReceive, MPI_Irecv);
   EPL_MPI_FUNCTION(receive, MPI_Recv);
   EPL_MPI_FUNCTION(freeRequest, MPI_Request_free);
   EPL_MPI_FUNCTION(probe, MPI_Iprobe);
   EPL_MPI_FUNCTION(testSome, MPI_Testsome);
-  EPL_MPI_FUNCTION(createOperation, MPI_Op_create);
   EPL_MPI_FUNCTION(allocateShared, MPI_Win_allocate_shared);
   EPL_MPI_FUNCTION(queryShared, MPI_Win_shared_query);
   EPL_MPI_FUNCTION(freeWindow, MPI_Win_free);
@@ -72,22 +68,14 @@ public:
   EPL_MPI_CONSTANT(MPI_Info, noInfo, ompi_mpi_info_null);
   EPL_MPI_CONSTANT(MPI_Errhandler, errorsReturn, ompi_mpi_errors_return);
   EPL_MPI_CONSTANT(MPI_Datatype, u8, ompi_mpi_uint8_t);
-  EPL_MPI_CONSTANT(MPI_Datatype, u16, ompi_mpi_uint16_t);
   EPL_MPI_CONSTANT(MPI_Datatype, i32, ompi_mpi_int32_t);
-  EPL_MPI_CONSTANT(MPI_Datatype, i64, ompi_mpi_int64_t);
-  EPL_MPI_CONSTANT(MPI_Datatype, f32, ompi_mpi_float);
-  EPL_MPI_CONSTANT(MPI_Op, sum, ompi_mpi_op_sum);
-  EPL_MPI_CONSTANT(MPI_Op, max, ompi_mpi_op_max);
   EPL_MPI_CONSTANT(MPI_Op, min, ompi_mpi_op_min);
 #undef EPL_MPI_CONSTANT
   // NOLINTEND(bugprone-macro-parentheses)
 };
 
-/// MPI's own non-blocking collectives, which reach other hosts.
-std::unique_ptr<Communicator> createMpiCommunicator(const MpiLibrary &mpi,
-                                                    MPI_Comm group);
-
-std::unique_ptr<Messenger> createMpiMessenger(const MpiLibrary &mpi);
+/// All ranks call it together.
+std::unique_ptr<JobMessenger> createMpiMessenger(const MpiLibrary &mpi);
 
 } // namespace epl::runtime
 

@@ -2,10 +2,9 @@
 
 #include "Collectives/World.h"
 
-#include "Collectives/LivenessCheck.h"
+#include "Collectives/Groups.h"
 #include "Collectives/MpiLibrary.h"
-#include "Collectives/SharedMemoryCommunicator.h"
-#include "Collectives/TwoLevelCommunicator.h"
+#include "Collectives/MpiSegments.h"
 #include "Support/Deadline.h"
 #include "Support/Messages.h"
 
@@ -15,7 +14,6 @@
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
-#include <numeric>
 #include <unistd.h>
 
 namespace epl::runtime {
@@ -37,17 +35,42 @@ void checkSize(int started, int ranks) {
          "; start that many, or run it without a launcher");
 }
 
+/// mpirun binds each rank to one core, unless it is told not to. `used` are the
+/// processors of all ranks of this host.
+std::vector<std::string> notesOnBinding(const cpu_set_t &used,
+                                        std::optional<int> threads) {
+  cpu_set_t own = allowedCpus();
+  cpu_set_t offered;
+  if (Launcher::detect().kind != Launcher::Kind::Joinable ||
+      (threads && *threads <= CPU_COUNT(&own)) ||
+      sched_getaffinity(getppid(), sizeof(offered), &offered) != 0)
+    return {};
+  // The rest of a Slurm node belongs to other jobs.
+  int available = std::min(
+      CPU_COUNT(&offered),
+      numberInEnvironment("SLURM_JOB_CPUS_PER_NODE").value_or(INT_MAX));
+  if (CPU_COUNT(&used) >= available)
+    return {};
+  return {concat("the launcher has bound this host's ranks to ",
+                 CPU_COUNT(&used), " of its ", available,
+                 " processors, and the others lie idle; give mpirun --bind-to "
+                 "none, or srun a larger --cpus-per-task")};
+}
+
 class SoloWorld final : public World {
 public:
   explicit SoloWorld(std::optional<int> threads)
-      : plan(planThreads(discoverCpus(), threads)) {}
+      : threads(threads), plan(planThreads(discoverCpus(), threads)) {}
 
   Network &network() override { return solo; }
   const ThreadPlan &threadPlan() const override { return plan; }
-  bool lacksSharedMemory() const override { return false; }
+  std::vector<std::string> notes() const override {
+    return notesOnBinding(allowedCpus(), threads);
+  }
   void leave() override {}
 
 private:
+  std::optional<int> threads;
   ThreadPlan plan;
   Network solo;
 };
@@ -73,10 +96,8 @@ public:
                                 mpi.noInfo, &host),
               "find the ranks of this host");
     // Cores go by the launcher's order, and all else by the plan's.
-    if (const std::vector<int> &placement = program.placement;
-        !placement.empty()) {
-      rank = static_cast<int>(std::ranges::find(placement, rank) -
-                              placement.begin());
+    if (!program.placement.empty()) {
+      rank = rankOfProcess(program, rank);
       mpi.check(mpi.commSplit(mpi.world, 0, rank, &mpi.world),
                 "place the ranks");
     }
@@ -84,33 +105,33 @@ public:
     mpi.commSize(host, &hostSize);
     plan = planThreads(shareCpus(), options.threads);
 
+    topology.rank = rank;
+    topology.isOversubscribed = plan.isOversubscribed();
     openWindow();
-    std::vector<std::string> hostNames = findHosts();
-
-    Place place = program.placeOf(rank);
-    std::vector<int> data(program.replicas);
-    for (int i = 0; i < program.replicas; ++i)
-      data[i] = program.rankAt({i, place.stage, place.position});
-    std::vector<int> split(program.stages[place.stage].tensorParallelSize);
-    std::iota(split.begin(), split.end(), rank - place.position);
-    // In this order on every rank, since connecting may be collective.
-    auto alongData = connect(Axis::Data, data, place.replica);
-    auto alongSplit = connect(Axis::Split, split, place.position);
-    connections = Network(place, std::move(alongData), std::move(alongSplit),
-                          createMpiMessenger(mpi), plan.isOversubscribed());
-    connections.join({createMpiCommunicator(mpi, mpi.world), hostNames,
-                      createLivenessCheck(mpi, options.timeout, hostNames)});
+    findHosts();
+    connections = connectGroups(program, topology, createMpiMessenger(mpi),
+                                options.timeout);
+    // Each rank of this host has a segment, which all of them map.
+    std::set<std::string> mapped = MpiSegments::findMapped();
+    if (allAgree(std::ssize(mapped) == hostSize) && hostRank == 0)
+      segments.unlink(std::move(mapped));
   }
 
   Network &network() override { return connections; }
   const ThreadPlan &threadPlan() const override { return plan; }
-  bool lacksSharedMemory() const override {
-    return window == nullptr && hostSize > 1;
+
+  std::vector<std::string> notes() const override {
+    std::vector<std::string> lines = notesOnBinding(usedCpus, options.threads);
+    if (window == nullptr && hostSize > 1)
+      lines.emplace_back("no shared-memory window can be had (is /dev/shm "
+                         "full?), so the ranks use slower collectives");
+    return lines;
   }
 
   void leave() override {
     // Unlike MPI's barriers, this one sleeps while rank 0 saves.
     connections.largest(0);
+    segments.putBackNames();
     Deadline deadline = limit("left the job");
     setPulse(nullptr);
     if (window != nullptr)
@@ -122,15 +143,15 @@ private:
   /// Starting and ending MPI takes seconds on a busy machine, whatever the
   /// timeout.
   Deadline limit(const char *what) const {
-    double seconds = options.timeout + 20;
+    double seconds = std::min(options.timeout + 20, 2 * options.timeout + 8);
     return {seconds, [this, seconds, what] {
               options.giveUp(concat("not all ranks have ", what, " after ",
                                     seconds, " s; see --timeout"));
             }};
   }
 
-  /// Returns each rank's host, or nothing if there is only one.
-  std::vector<std::string> findHosts() {
+  void findHosts() {
+    const auto &windowParts = topology.windowParts;
     struct Whereabouts {
       int32_t neighbourhood;
       std::array<char, HOST_NAME_MAX + 1> name;
@@ -140,17 +161,15 @@ private:
     mpi.check(mpi.allGather(&own, sizeof(own), mpi.u8, all.data(), sizeof(own),
                             mpi.u8, mpi.world),
               "list the hosts");
-    std::vector<std::string> names;
     for (const Whereabouts &each : all) {
-      neighbourhoods.push_back(each.neighbourhood);
+      topology.neighbourhoods.push_back(each.neighbourhood);
       if (hostSize < size)
-        names.emplace_back(each.name.data());
+        topology.hosts.emplace_back(each.name.data());
     }
-    return names;
   }
 
   /// Ranks that a launcher has bound to different processors keep their own.
-  CpuShare shareCpus() const {
+  CpuShare shareCpus() {
     cpu_set_t own = allowedCpus();
     std::vector<cpu_set_t> all(hostSize);
     mpi.check(mpi.allGather(&own, sizeof(own), mpi.u8, all.data(), sizeof(own),
@@ -162,6 +181,7 @@ private:
       if (other == hostRank)
         share.place = share.sharers;
       share.sharers += CPU_EQUAL(&own, &all[other]) ? 1 : 0;
+      CPU_OR(&usedCpus, &usedCpus, &all[other]);
     }
     return share;
   }
@@ -172,9 +192,6 @@ private:
               "reach the other ranks");
     return all != 0;
   }
-
-  /// Each rank has a staging area for each axis.
-  static size_t windowBytes() { return 2 * stagingBytes(); }
 
   /// Touching a window that its file system cannot hold would raise SIGBUS.
   bool hasRoomForWindow() const {
@@ -205,49 +222,11 @@ private:
     for (int owner = 0; owner < hostSize; ++owner) {
       MPI_Aint bytes = 0;
       int unit = 0;
-      mpi.check(
-          mpi.queryShared(window, owner, &bytes, &unit,
-                          static_cast<void *>(&windowParts[ranks[owner]])),
-          "map its window");
+      mpi.check(mpi.queryShared(
+                    window, owner, &bytes, &unit,
+                    static_cast<void *>(&topology.windowParts[ranks[owner]])),
+                "map its window");
     }
-  }
-
-  /// `members` are the ranks of this one's group, in which it comes `index`-th.
-  std::unique_ptr<Communicator>
-  connect(Axis axis, const std::vector<int> &members, int index) {
-    std::vector<std::byte *> areas;
-    std::map<int, int> countByHost;
-    int lane = 0;
-    for (int member : members) {
-      ++countByHost[neighbourhoods[member]];
-      if (member == rank)
-        lane = static_cast<int>(areas.size());
-      if (auto part = windowParts.find(member); part != windowParts.end())
-        areas.push_back(part->second +
-                        static_cast<size_t>(axis) * stagingBytes());
-    }
-    auto local = areas.empty() ? createSoloCommunicator()
-                               : createSharedMemoryCommunicator(lane, areas);
-    if (std::ssize(windowParts) == size)
-      return local;
-
-    // Every rank takes part in a split, even if its own group has no use for
-    // it.
-    MPI_Comm group = nullptr;
-    mpi.check(mpi.commSplit(mpi.world, members.front(), index, &group),
-              "group the ranks");
-    if (countByHost.size() == 1)
-      return local;
-    Levels levels{createMpiCommunicator(mpi, group), std::move(local), size};
-    if (countByHost.size() == members.size())
-      return std::move(levels.flat);
-    for (auto [host, count] : countByHost)
-      levels.lanes = std::min(levels.lanes, count);
-    MPI_Comm across = nullptr;
-    mpi.check(mpi.commSplit(group, lane, index, &across), "group the ranks");
-    if (lane < levels.lanes)
-      levels.across = createMpiCommunicator(mpi, across);
-    return createTwoLevelCommunicator(std::move(levels));
   }
 
   WorldOptions options;
@@ -258,11 +237,9 @@ private:
   int hostRank = 0;
   int hostSize = 0;
   MPI_Win window = nullptr;
-  /// By rank, for those of this host.
-  std::map<int, std::byte *> windowParts;
-  /// By rank: the first rank of those that share a window with it, or else
-  /// itself.
-  std::vector<int32_t> neighbourhoods;
+  MpiSegments segments;
+  Topology topology;
+  cpu_set_t usedCpus{};
   ThreadPlan plan;
   Network connections;
 };

@@ -35,8 +35,8 @@ public:
   virtual Network &network() = 0;
   virtual const ThreadPlan &threadPlan() const = 0;
 
-  /// True if the ranks of this host have to do without a staging window.
-  virtual bool lacksSharedMemory() const = 0;
+  /// What the user should know of how this host's ranks were placed.
+  virtual std::vector<std::string> notes() const { return {}; }
 
   /// Waits for all ranks. A rank that fails exits without it.
   virtual void leave() = 0;
@@ -45,7 +45,7 @@ public:
 struct WorldOptions {
   std::optional<int> threads;
   double timeout = 0;
-  /// Ends the process, from any thread, when MPI blocks for too long.
+  /// Ends the process, from any thread, when its own thread cannot.
   std::function<void(const std::string &why)> giveUp;
 };
 

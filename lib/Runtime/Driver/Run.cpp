@@ -9,8 +9,11 @@
 #include "Driver/Commands.h"
 #include "Launch/LocalLaunch.h"
 #include "Launch/SupervisorLink.h"
+#include "Support/Checksum.h"
+#include "Support/File.h"
 #include "Support/Messages.h"
 #include "Support/Signals.h"
+#include "Workers/Worker.h"
 #include "epl/Runtime/Device.h"
 
 #include <algorithm>
@@ -72,6 +75,8 @@ private:
       checkProgram(program);
       return 0;
     }
+    if (std::optional<Platform> platform = findPlatform())
+      return runWorker(*platform);
     launcher.check(program.ranks());
     if (supervisor)
       return runRank();
@@ -84,8 +89,48 @@ private:
     return runRank();
   }
 
+  /// A launcher that can join its ranks has the last word, unless all that it
+  /// started was torchrun.
+  std::optional<Platform> findPlatform() const {
+    if (supervisor || (launcher.kind == Launcher::Kind::Joinable &&
+                       !Platform::isUnderTorchrun()))
+      return std::nullopt;
+    std::optional<Platform> platform = Platform::detect();
+    // An evaluator evaluates as a job of its own.
+    if (platform && platform->ownRole == "evaluator" &&
+        options.command == Command::Evaluate)
+      return std::nullopt;
+    return platform;
+  }
+
+  int runWorker(const Platform &platform) {
+    if (!platform.own) {
+      printNote(concat("a task of type ", quote(platform.ownRole),
+                       " has no part in ", quote(options.commandName),
+                       ", and so this one ends"));
+      return 0;
+    }
+    if (options.hosts || options.stream)
+      fail(options.hosts ? "--hosts" : "--stream", " would run a separate job ",
+           "on each of the workers that ", platform.variable,
+           " tells of; unset it, and start only one");
+    if (options.maxRestarts > 0)
+      fail("--max-restarts cannot restart workers that a platform started; "
+           "leave it out, and let the platform restart them");
+    launcher = {};
+    worker.emplace(platform, program);
+    if (worker->rankCount() > 1)
+      if (std::optional<int> status =
+              forkRanks(worker->rankCount(), options.timeout, indexInWorker))
+        return *status;
+    handleSignals(/*announce=*/!isForked());
+    return runRank();
+  }
+
+  /// If so, its parent tells of a signal that ends it.
+  bool isForked() const { return worker && worker->rankCount() > 1; }
+
   int launch() {
-    refuseSeparateWorkers(program.ranks(), arguments);
     LocalJob job{.ranks = program.ranks(),
                  .arguments = arguments,
                  .savesOnStop = options.command == Command::Train &&
@@ -102,7 +147,8 @@ private:
       return launchRanks(job);
     }
     if (options.maxRestarts > 0)
-      if (std::optional<int> status = forkUntilDone(options.maxRestarts))
+      if (std::optional<int> status =
+              forkUntilDone(options.maxRestarts, options.timeout))
         return *status;
     return runRank();
   }
@@ -117,11 +163,15 @@ private:
 
   int runRank() {
     prepareDeviceEnvironment(program);
-    std::unique_ptr<World> world =
-        joinWorld(program, {options.threads, options.timeout,
-                            [this](const std::string &why) {
-                              _exit(reportFailure(Report::Lost, why));
-                            }});
+    WorldOptions wishes{options.threads, options.timeout,
+                        [this](const std::string &why) {
+                          OutputFile::abandon();
+                          _exit(reportFailure(Report::Lost, why));
+                        }};
+    world = worker ? worker->join(indexInWorker, wishes,
+                                  image.manifest + fingerprintOfExecutable(),
+                                  options.sharedArguments)
+                   : joinWorld(program, wishes);
     if (supervisor)
       supervisor->adoptStandardError();
     Network &network = world->network();
@@ -129,12 +179,10 @@ private:
     std::unique_ptr<Job> job;
     network.together([&] { job = openJob(network.rank() == 0); });
     checkSameFiles(*job, network);
-    if (network.rank() == 0)
+    if (network.rank() == 0) {
+      std::ranges::for_each(world->notes(), printNote);
       std::ranges::for_each(job->notesOnData(), printNote);
-    if (world->lacksSharedMemory() && launcher.rank == 0)
-      printNote(
-          "no shared-memory window can be had (is /dev/shm full?), so the "
-          "ranks use MPI's slower collectives");
+    }
     startThreads(world->threadPlan());
     int stopSignal = runCommand(*job, network);
     world->leave();
@@ -146,7 +194,7 @@ private:
     }
     if (stopSignal == 0)
       return 0;
-    if (launcher.rank == 0)
+    if (launcher.rank == 0 && !isForked())
       printError("stopped by " + signalName(stopSignal));
     if (launcher.kind == Launcher::Kind::None)
       dieBySignal(stopSignal);
@@ -157,6 +205,15 @@ private:
   int reportFailure(Report kind, std::string_view message) const {
     if (supervisor) {
       supervisor->send(kind, message);
+      return 1;
+    }
+    if (worker) {
+      if (worker->isFirstToFail())
+        printError(message);
+      // Its connections stay open for a moment, so that the other ranks meet
+      // the first failure, and not this one's exit.
+      if (world)
+        sleep(1);
       return 1;
     }
     // Other ranks may have met the same error. The launcher ends the job when
@@ -177,6 +234,9 @@ private:
   std::optional<SupervisorLink> supervisor;
   Program program;
   Options options;
+  std::optional<Worker> worker;
+  int indexInWorker = 0;
+  std::unique_ptr<World> world;
 };
 
 } // namespace

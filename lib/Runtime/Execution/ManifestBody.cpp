@@ -91,6 +91,22 @@ private:
     return views;
   }
 
+  KernelOp parseKernel(const json &entry) const {
+    int64_t index = entry.at("index");
+    KernelOp op{index,
+                image.kernels[index],
+                entry.at("tasks"),
+                entry.at("buffers").get<std::vector<int64_t>>(),
+                entry.value("host", false),
+                entry.value("bytes", int64_t{0}),
+                entry.value("sizes", std::vector<int64_t>())};
+    if (!op.sizes.empty() && op.sizes.size() != op.buffers.size())
+      fail("kernel ", index, " has not one size for each buffer");
+    for (size_t i = 0; i < op.buffers.size(); ++i)
+      checked(op.buffers[i], op.sizes.empty() ? 0 : op.sizes[i]);
+    return op;
+  }
+
   CallOp parseCall(const json &entry) const {
     CallOp op{
         entry.at("routine"), parseViews(entry.at("inputs")),
@@ -166,18 +182,8 @@ private:
 
   decltype(Instruction::op) parseOp(const json &entry) {
     std::string op = entry.at("op");
-    if (op == "kernel") {
-      int64_t index = entry.at("index");
-      auto buffers = entry.at("buffers").get<std::vector<int64_t>>();
-      for (int64_t offset : buffers)
-        checked(offset, 0);
-      return KernelOp{index,
-                      image.kernels[index],
-                      entry.at("tasks"),
-                      buffers,
-                      entry.value("host", false),
-                      entry.value("bytes", int64_t{0})};
-    }
+    if (op == "kernel")
+      return parseKernel(entry);
     if (op == "call")
       return parseCall(entry);
     if (op == "scalar")

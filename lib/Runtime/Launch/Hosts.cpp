@@ -4,8 +4,6 @@
 
 #include "Support/Messages.h"
 
-#include <nlohmann/json.hpp>
-
 #include <algorithm>
 #include <charconv>
 
@@ -31,31 +29,6 @@ void shareRanks(std::vector<Host> &hosts, int ranks) {
       --sharers;
     }
   }
-}
-
-std::string quoteForShell(const std::string &word) {
-  if (hasOnly(word, "._-/=:,@+"))
-    return word;
-  std::string text = "'";
-  for (char sign : word)
-    text += sign == '\'' ? R"('\'')" : std::string(1, sign);
-  return text + "'";
-}
-
-/// Those that train, without their ports.
-std::vector<std::string> workersInConfig(const char *text) {
-  std::vector<std::string> workers;
-  try {
-    nlohmann::json cluster =
-        nlohmann::json::parse(text).value("cluster", nlohmann::json::object());
-    for (const char *role : {"chief", "master", "worker"})
-      for (const std::string &address :
-           cluster.value(role, std::vector<std::string>()))
-        workers.push_back(address.substr(0, address.rfind(':')));
-  } catch (const nlohmann::json::exception &) {
-    fail("TF_CONFIG is not the JSON of a cluster; correct it, or unset it");
-  }
-  return workers;
 }
 
 } // namespace
@@ -91,30 +64,6 @@ std::string toString(const std::vector<Host> &hosts) {
   for (const Host &host : hosts)
     text += concat(text.empty() ? "" : ",", host.name, ":", host.ranks);
   return text;
-}
-
-void refuseSeparateWorkers(int ranks,
-                           const std::vector<std::string> &arguments) {
-  const char *config = std::getenv("TF_CONFIG");
-  if (config == nullptr || *config == '\0')
-    return;
-  std::vector<std::string> workers = workersInConfig(config);
-  if (workers.size() < 2)
-    return;
-  std::vector<Host> hosts;
-  for (const std::string &name : workers)
-    if (std::ranges::count(hosts, name, &Host::name) == 0 &&
-        std::ssize(hosts) < ranks)
-      hosts.push_back({name});
-  shareRanks(hosts, ranks);
-  std::string command =
-      concat("mpirun -n ", ranks, " --host ", quoteForShell(toString(hosts)));
-  for (const std::string &word : arguments)
-    command += " " + quoteForShell(word);
-  fail("TF_CONFIG names ", workers.size(),
-       " workers, which would each run a separate job; run this on one of them "
-       "only: ",
-       command);
 }
 
 } // namespace epl::runtime

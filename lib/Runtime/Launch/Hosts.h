@@ -19,10 +19,6 @@ std::vector<Host> parseHosts(const std::string &list, int ranks);
 /// As mpirun's --host takes them.
 std::string toString(const std::vector<Host> &hosts);
 
-/// Fails if TF_CONFIG says that other workers run this command too.
-void refuseSeparateWorkers(int ranks,
-                           const std::vector<std::string> &arguments);
-
 } // namespace epl::runtime
 
 #endif // EPL_RUNTIME_LAUNCH_HOSTS_H

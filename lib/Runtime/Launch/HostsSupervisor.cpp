@@ -2,6 +2,7 @@
 // supervisor's socket, so all goes through mpirun.
 
 #include "Collectives/Network.h"
+#include "Launch/FreezeWatch.h"
 #include "Launch/Mpirun.h"
 #include "Launch/Supervisor.h"
 #include "Support/File.h"
@@ -40,6 +41,11 @@ public:
       if (watched[1].revents != 0)
         takeSignal();
       relay();
+      if (auto frozen = watch.findFrozen(mpirun);
+          frozen && !ending && !status) {
+        failure = {lostRankStatus, *frozen};
+        endMpirun();
+      }
     }
     if (!status)
       kill(mpirun, SIGKILL);
@@ -47,6 +53,12 @@ public:
   }
 
 private:
+  void endMpirun() {
+    kill(mpirun, SIGTERM);
+    kill(mpirun, SIGCONT);
+    ending.emplace();
+  }
+
   Outcome verdict() const {
     if (stopSignal != 0 && !failure && !isDone)
       return {128 + stopSignal, "stopped by " + signalName(stopSignal)};
@@ -93,6 +105,8 @@ private:
     std::string report = line.substr(mark + reportMark.size()) + ' ';
     std::string text = report.substr(1, report.size() - 2);
     auto kind = static_cast<Report>(report.front());
+    if (kind == Report::Heartbeat)
+      return watch.hear(std::atoi(text.c_str()));
     if (kind == Report::Rank) {
       hasStarted = true;
       mpiSays.clear();
@@ -117,15 +131,16 @@ private:
       if (int code = 0; waitpid(mpirun, &code, WNOHANG) == mpirun)
         status = code;
     } else if (signal == SIGTSTP || signal == SIGCONT) {
+      watch.setPaused(signal == SIGTSTP);
       kill(mpirun, signal);
     } else if (stopRequests.isPatient(signal) && job.savesOnStop &&
                hasStarted && getppid() == launcher) {
       stopSignal = signal;
+      watch.hurry();
       kill(mpirun, SIGUSR1);
     } else if (!ending) {
       stopSignal = signal;
-      kill(mpirun, SIGTERM);
-      ending.emplace();
+      endMpirun();
     }
   }
 
@@ -135,6 +150,7 @@ private:
   /// mpirun's standard error, which is the ranks' too.
   Descriptor errors;
   pid_t mpirun = 0;
+  FreezeWatch watch{job.ranks, job.timeout};
   std::string pending;
   std::string mpiSays;
 

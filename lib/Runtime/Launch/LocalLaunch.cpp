@@ -4,6 +4,7 @@
 #include "Launch/LocalLaunch.h"
 
 #include "Collectives/Network.h"
+#include "Launch/Children.h"
 #include "Launch/Mpirun.h"
 #include "Support/Messages.h"
 #include "Support/Signals.h"
@@ -11,7 +12,6 @@
 #include <algorithm>
 #include <cstdlib>
 #include <filesystem>
-#include <fstream>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -36,21 +36,29 @@ std::string createJobFolder(int ranks) {
        " MiB in /dev/shm, /tmp or TMPDIR, and none of them can take it");
 }
 
-/// Waits for the children and, being a subreaper, for their orphans.
-void cleanUp(const LocalJob &job) {
-  while (wait(nullptr) > 0) {
-  }
+void cleanUp(const LocalJob &job, const std::set<pid_t> &spared = {}) {
+  killChildren(spared);
   std::error_code ignored;
   std::filesystem::remove_all(job.folder, ignored);
 }
 
-/// mpirun leaves its ssh behind, which waits long for a host that is cut off.
-void killOrphans() {
-  do {
-    std::ifstream children(concat("/proc/self/task/", getpid(), "/children"));
-    for (pid_t child = 0; children >> child;)
-      kill(child, SIGKILL);
-  } while (wait(nullptr) > 0);
+/// `path` is where this executable lay at its start. A compiler may have
+/// replaced that file since.
+std::string findExecutable(const LocalJob &job,
+                           const std::filesystem::path &path) {
+  namespace fs = std::filesystem;
+  if (std::error_code error; fs::equivalent(path, "/proc/self/exe", error))
+    return path;
+  if (!job.hosts.empty()) {
+    printNote(quote(path.string()) +
+              " has been replaced, and the hosts can start only the new one");
+    return path;
+  }
+  // In a folder of its own, as it may have any name.
+  fs::path link = fs::path(job.folder) / "bin" / path.filename();
+  fs::create_directory(link.parent_path());
+  fs::create_symlink(concat("/proc/", getppid(), "/exe"), link);
+  return link;
 }
 
 void noteRestart(const std::string &cause, int restarts) {
@@ -58,7 +66,7 @@ void noteRestart(const std::string &cause, int restarts) {
                    counted(restarts - 1, "more restart"), " left"));
 }
 
-[[noreturn]] void runSupervisor(const LocalJob &job, sigset_t signals,
+[[noreturn]] void runSupervisor(LocalJob job, sigset_t signals,
                                 pid_t launcher) {
   // In a session of its own, it survives the killing of the process group.
   setsid();
@@ -66,12 +74,13 @@ void noteRestart(const std::string &cause, int restarts) {
   sigprocmask(SIG_BLOCK, &signals, nullptr);
   std::signal(SIGTERM, SIG_DFL);
   prctl(PR_SET_CHILD_SUBREAPER, 1);
-  prctl(PR_SET_PDEATHSIG, SIGTERM);
   Outcome outcome{1};
   try {
-    if (getppid() == launcher)
+    if (getppid() == launcher) {
+      job.executable = findExecutable(job, job.executable);
       outcome = job.hosts.empty() ? supervise(job, signals)
                                   : superviseHosts(job, signals);
+    }
   } catch (const std::exception &error) {
     outcome.message = error.what();
   }
@@ -79,92 +88,97 @@ void noteRestart(const std::string &cause, int restarts) {
     noteRestart(outcome.message, job.restarts);
   else if (!outcome.message.empty())
     printError(outcome.message);
-  if (!job.hosts.empty())
-    killOrphans();
   cleanUp(job);
   _exit(outcome.status);
 }
 
-sigset_t blockSignals() {
-  sigset_t signals;
-  sigemptyset(&signals);
-  for (int signal : stopSignals)
-    if (!isIgnored(signal))
-      sigaddset(&signals, signal);
-  for (int signal : {SIGCHLD, SIGTSTP, SIGCONT})
-    sigaddset(&signals, signal);
-  std::signal(SIGCHLD, SIG_DFL);
-  sigprocmask(SIG_BLOCK, &signals, nullptr);
-  return signals;
+bool isStopSignal(int status) {
+  return WIFSIGNALED(status) &&
+         std::ranges::count(stopSignals, WTERMSIG(status)) > 0;
 }
 
-/// Passes signals on to the child until it ends, and returns its status. After
-/// a stop signal, no restarts are left.
-int relaySignals(pid_t child, const sigset_t &signals, int &restarts) {
-  int status = 0;
-  while (waitpid(child, &status, WNOHANG) == 0) {
-    int signal = sigwaitinfo(&signals, nullptr);
-    if (signal > 0 && signal != SIGCHLD)
-      kill(child, signal);
-    if (signal == SIGTSTP)
-      raise(SIGSTOP);
-    if (std::ranges::count(stopSignals, signal) > 0)
-      restarts = 0;
-  }
-  return status;
+bool forkRank(Children &children) {
+  if (!children.fork(SIGKILL))
+    return false;
+  sigprocmask(SIG_UNBLOCK, &children.signals(), nullptr);
+  return true;
 }
 
 } // namespace
 
 int launchRanks(LocalJob job) {
-  sigset_t signals = blockSignals();
+  Children children(job.timeout);
   job.mpirun = findMpirun();
+  job.executable = std::filesystem::read_symlink("/proc/self/exe");
+  // A shell that became this process may have left it some.
+  std::set<pid_t> inherited = currentChildren();
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   pid_t launcher = getpid();
   for (;; --job.restarts) {
     job.folder = createJobFolder(job.hosts.empty() ? job.ranks : 1);
-    pid_t supervisor = fork();
-    if (supervisor == 0)
-      runSupervisor(job, signals, launcher);
-    if (supervisor < 0) {
-      rmdir(job.folder.c_str());
-      fail("cannot start the ranks: the system allows no more processes");
+    try {
+      if (children.fork(SIGTERM))
+        runSupervisor(job, children.signals(), launcher);
+    } catch (const std::runtime_error &) {
+      cleanUp(job, inherited);
+      throw;
     }
-    int status = relaySignals(supervisor, signals, job.restarts);
-    if (WIFSIGNALED(status)) {
-      cleanUp(job);
-      fail("the ranks' supervisor was killed by ",
-           signalName(WTERMSIG(status)));
+    Children::End end = children.awaitAny();
+    bool restarts = job.restarts > 0 && !children.wasAskedToStop();
+    if (WIFSIGNALED(end.status)) {
+      cleanUp(job, inherited);
+      std::string cause = children.describe(end, "the ranks' supervisor");
+      if (!restarts)
+        fail(cause);
+      noteRestart(cause, job.restarts);
+      continue;
     }
-    if (WEXITSTATUS(status) > 128)
-      dieBySignal(WEXITSTATUS(status) - 128);
-    if (WEXITSTATUS(status) != lostRankStatus || job.restarts == 0)
-      return std::min(WEXITSTATUS(status), 1);
+    int status = WEXITSTATUS(end.status);
+    if (status > 128)
+      dieBySignal(status - 128);
+    if (status != lostRankStatus || !restarts)
+      return std::min(status, 1);
   }
 }
 
-std::optional<int> forkUntilDone(int restarts) {
-  sigset_t signals = blockSignals();
-  pid_t launcher = getpid();
-  for (;; --restarts) {
-    pid_t rank = fork();
-    if (rank < 0)
-      fail("cannot start the rank: the system allows no more processes");
-    if (rank == 0) {
-      prctl(PR_SET_PDEATHSIG, SIGKILL);
-      sigprocmask(SIG_UNBLOCK, &signals, nullptr);
-      return getppid() == launcher ? std::nullopt : std::optional(1);
-    }
-    int status = relaySignals(rank, signals, restarts);
-    if (!WIFSIGNALED(status))
-      return WEXITSTATUS(status);
-    if (std::ranges::count(stopSignals, WTERMSIG(status)) > 0)
-      dieBySignal(WTERMSIG(status));
-    std::string cause = "rank 0 was killed by " + signalName(WTERMSIG(status));
-    if (restarts == 0)
+std::optional<int> forkUntilDone(int restarts, double timeout) {
+  for (Children children(timeout);; --restarts) {
+    if (forkRank(children))
+      return std::nullopt;
+    Children::End end = children.awaitAny();
+    if (!WIFSIGNALED(end.status))
+      return WEXITSTATUS(end.status);
+    if (isStopSignal(end.status))
+      dieBySignal(WTERMSIG(end.status));
+    std::string cause = children.describe(end, "rank 0");
+    if (restarts == 0 || children.wasAskedToStop())
       fail(cause);
     noteRestart(cause, restarts);
   }
+}
+
+std::optional<int> forkRanks(int count, double timeout, int &index) {
+  Children children(timeout);
+  for (index = 0; index < count; ++index)
+    if (forkRank(children))
+      return std::nullopt;
+  bool hasFailed = false;
+  int stopSignal = 0;
+  for (int left = count; left > 0; --left) {
+    Children::End end = children.awaitAny();
+    if (isStopSignal(end.status)) {
+      stopSignal = WTERMSIG(end.status);
+    } else if (end.status != 0 && !std::exchange(hasFailed, true)) {
+      if (WIFSIGNALED(end.status))
+        printError(children.describe(end, "a rank of this worker"));
+      children.signalAll(abortSignal);
+      children.signalAll(SIGCONT);
+    }
+  }
+  if (stopSignal == 0)
+    return hasFailed ? 1 : 0;
+  printError("stopped by " + signalName(stopSignal));
+  dieBySignal(stopSignal);
 }
 
 } // namespace epl::runtime

@@ -13,8 +13,12 @@ namespace epl::runtime {
 int launchRanks(LocalJob job);
 
 /// For a job of one rank. It returns none in a child process, which is to be
-/// that rank, and again in another if that is killed while restarts are left.
-std::optional<int> forkUntilDone(int restarts);
+/// that rank, and again in another if that is lost while restarts are left.
+std::optional<int> forkUntilDone(int restarts, double timeout);
+
+/// For the ranks of one worker. It returns none in each of `count` child
+/// processes, and sets `index` there. If one fails, it ends the others.
+std::optional<int> forkRanks(int count, double timeout, int &index);
 
 } // namespace epl::runtime
 

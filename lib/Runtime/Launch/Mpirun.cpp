@@ -77,6 +77,13 @@ void configureEnvironment(const std::string &folder) {
   preloadLoopbackOnly();
 }
 
+bool isForwarded(std::string_view variable) {
+  return variable == "LD_LIBRARY_PATH" ||
+         std::ranges::any_of(
+             std::array{"NCCL_", "CUDA_", "UCX_", "FI_"},
+             [&](const char *prefix) { return variable.starts_with(prefix); });
+}
+
 pid_t spawn(const LocalJob &job, const std::string &hosts,
             const std::vector<std::string> &flags, int output, int errors) {
   forgetAllocation();
@@ -91,7 +98,7 @@ pid_t spawn(const LocalJob &job, const std::string &hosts,
   words.insert(words.end(), flags.begin(), flags.end());
   if (geteuid() == 0)
     words.emplace_back("--allow-run-as-root");
-  words.push_back(std::filesystem::read_symlink("/proc/self/exe"));
+  words.push_back(job.executable);
   std::vector<char *> argv;
   argv.reserve(words.size() + 1);
   for (std::string &word : words)
@@ -162,8 +169,7 @@ pid_t startMpirunOnHosts(const LocalJob &job, const Descriptor &errors) {
                                  "-x",       argumentsVariable,
                                  "--wdir",   std::filesystem::current_path()};
   for (char **entry = environ; *entry != nullptr; ++entry)
-    if (std::string name(*entry, std::strcspn(*entry, "="));
-        name.starts_with("NCCL_") || name == "LD_LIBRARY_PATH")
+    if (std::string name(*entry, std::strcspn(*entry, "=")); isForwarded(name))
       flags.insert(flags.end(), {"-x", name});
   return spawn(job, toString(job.hosts), flags, STDOUT_FILENO, errors.get());
 }

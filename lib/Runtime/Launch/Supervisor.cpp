@@ -3,6 +3,7 @@
 #include "Launch/Supervisor.h"
 
 #include "Collectives/Network.h"
+#include "Launch/FreezeWatch.h"
 #include "Launch/Mpirun.h"
 #include "Support/Messages.h"
 #include "Support/Signals.h"
@@ -35,8 +36,11 @@ public:
   }
 
   Outcome run() {
-    while (!failure && !mustEnd && !lostRank && !mpirunStatus && !isDone())
-      handleEvents(-1);
+    while (!failure && !mustEnd && !lostRank && !mpirunStatus && !isDone()) {
+      handleEvents(200);
+      if (auto frozen = watch.findFrozen(mpirun); frozen && !failure)
+        failure = {lostRankStatus, *frozen};
+    }
     // Only mpirun knows what ended a rank, and it tells as it exits.
     if (lostRank)
       waitAtMost(3, [&] { return mpirunStatus || failure || mustEnd; });
@@ -113,8 +117,11 @@ private:
     for (size_t i = 0; i < ranks.size(); ++i)
       if (watched[i].revents != 0)
         hear(ranks[i]);
-    if (watched[ranks.size()].revents != 0)
+    if (watched[ranks.size()].revents != 0) {
       ranks.push_back({RankLink::accept(listener)});
+      if (watch.isPaused())
+        signalRanks(SIGSTOP);
+    }
     if (watched.back().revents != 0)
       takeSignal();
   }
@@ -131,6 +138,8 @@ private:
     std::string text = message.substr(1);
     if (report == Report::Rank) {
       rank.name = "rank " + text;
+    } else if (report == Report::Heartbeat) {
+      watch.hear(std::stoi(text));
     } else if (report == Report::Done || report == Report::Stopped) {
       rank.isDone = true;
       wasStopped = report == Report::Stopped;
@@ -151,9 +160,13 @@ private:
           !mpirunStatus && waitpid(mpirun, &status, WNOHANG) == mpirun)
         mpirunStatus = status;
     } else if (signal == SIGTSTP || signal == SIGCONT) {
+      watch.setPaused(signal == SIGTSTP);
       signalRanks(signal == SIGTSTP ? SIGSTOP : SIGCONT);
+      if (signal == SIGCONT && !mpirunStatus)
+        kill(mpirun, SIGCONT);
     } else {
       stopSignal = signal;
+      watch.hurry();
       mustEnd = !stopRequests.isPatient(signal) || !job.savesOnStop ||
                 std::ssize(ranks) < job.ranks || getppid() != launcher;
       // A rank that has not begun to train ends at once, with nothing to save.
@@ -174,6 +187,7 @@ private:
   Descriptor listener;
   pid_t mpirun;
   std::vector<Rank> ranks;
+  FreezeWatch watch{job.ranks, job.timeout};
 
   /// What the first rank to fail said.
   std::optional<Outcome> failure;

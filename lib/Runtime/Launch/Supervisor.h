@@ -21,6 +21,8 @@ struct LocalJob {
   double timeout = 0;
 
   std::string mpirun;
+  /// What mpirun starts.
+  std::string executable;
   /// Private to the job, and removed after it.
   std::string folder;
 };

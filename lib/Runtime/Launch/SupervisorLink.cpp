@@ -2,12 +2,15 @@
 
 #include "Launch/SupervisorLink.h"
 
+#include "Launch/FreezeWatch.h"
 #include "Support/Messages.h"
+#include "Support/Threads.h"
 
 #include <array>
 #include <charconv>
 #include <csignal>
 #include <cstring>
+#include <fcntl.h>
 #include <fstream>
 #include <sys/prctl.h>
 #include <sys/socket.h>
@@ -63,6 +66,7 @@ std::optional<SupervisorLink> SupervisorLink::connect(int rank) {
   link.rank = rank;
   if (std::getenv(argumentsVariable) != nullptr) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
+    link.startHeartbeat();
     return link;
   }
   const char *folder = std::getenv(jobFolderVariable);
@@ -85,7 +89,19 @@ std::optional<SupervisorLink> SupervisorLink::connect(int rank) {
   for (int stream : {STDIN_FILENO, STDOUT_FILENO})
     dup2(Descriptor(streams[stream]).get(), stream);
   link.standardError = Descriptor(streams[STDERR_FILENO]);
+  link.startHeartbeat();
   return link;
+}
+
+// On a thread of its own, so that only a frozen process falls silent.
+void SupervisorLink::startHeartbeat() const {
+  auto copy = std::make_shared<SupervisorLink>();
+  if (socket)
+    copy->socket = Descriptor(fcntl(socket.get(), F_DUPFD_CLOEXEC, 0));
+  startHelperThread([copy, text = concat(rank)] {
+    for (;; sleep(heartbeatSeconds))
+      copy->send(Report::Heartbeat, text);
+  }).detach();
 }
 
 std::vector<std::string> SupervisorLink::arguments() const {
@@ -113,8 +129,8 @@ void SupervisorLink::adoptStandardError() const {
 }
 
 void SupervisorLink::send(Report report, std::string_view text) const {
-  std::string message =
-      concat(static_cast<char>(report), text.substr(0, longestReport - 1));
+  std::string message(1, static_cast<char>(report));
+  message += text.substr(0, longestReport - 1);
   if (!socket)
     return printLine(reportMark, message);
   ::send(socket.get(), message.data(), message.size(), MSG_NOSIGNAL);

@@ -25,6 +25,7 @@ std::string encodeArguments(const std::vector<std::string> &arguments);
 /// The first byte of what a rank sends. Text follows.
 enum class Report : char {
   Rank = 'r',
+  Heartbeat = 'h',
   Failed = 'f',
   Lost = 'l',
   Stopped = 's',
@@ -35,7 +36,7 @@ enum class Report : char {
 class SupervisorLink {
 public:
   /// None unless the executable started this process. Otherwise it now has the
-  /// user's standard input and output, and dies with mpirun.
+  /// user's standard input and output, sends heartbeats, and dies with mpirun.
   static std::optional<SupervisorLink> connect(int rank);
 
   std::vector<std::string> arguments() const;
@@ -46,6 +47,8 @@ public:
   void send(Report report, std::string_view text = {}) const;
 
 private:
+  void startHeartbeat() const;
+
   int rank = 0;
   std::string folder;
   Descriptor socket;

@@ -3,6 +3,7 @@
 #ifndef EPL_RUNTIME_SUPPORT_STOPWATCH_H
 #define EPL_RUNTIME_SUPPORT_STOPWATCH_H
 
+#include <algorithm>
 #include <chrono>
 
 namespace epl::runtime {
@@ -23,6 +24,17 @@ public:
 private:
   using Clock = std::chrono::steady_clock;
   Clock::time_point start = Clock::now();
+};
+
+/// For a loop that reads it often. The time for which the process was stopped,
+/// as by Ctrl-Z, does not count.
+class RunningClock {
+public:
+  double seconds() { return total += std::min(sinceReading.lap(), 0.5); }
+
+private:
+  Stopwatch sinceReading;
+  double total = 0;
 };
 
 } // namespace epl::runtime

@@ -1,18 +1,22 @@
 """Ranks that die or freeze, and jobs that are told to stop."""
 
+import contextlib
 import os
 import random
+import shutil
 import signal
+import subprocess
 import time
 from pathlib import Path
 
 import pytest
 
-from jobs.tagger import Running, errors, finish, is_running, last_step, ranks_among, wait_until
+from jobs.tagger import Running, errors, family, is_running, last_step, ranks_among, wait_until
 from support import tools
 
 ONE, TWO = "devices=1", "devices=2"
 SAVING = ("--checkpoint-dir", "saved", "--checkpoint-every", "3")
+STEPS_A_FAULT = 60
 
 
 def check_ends_like_an_unbroken_run(tagger, layout):
@@ -104,11 +108,78 @@ def test_a_frozen_rank_is_named(tagger, layout, frozen):
     assert not any(map(is_running, members))
 
 
-def test_workers_of_tf_config_do_not_run_separate_jobs(tagger):
-    config = '{"cluster": {"chief": ["a:1"], "worker": ["b:1"]}, "task": {"type": "worker", "index": 0}}'
-    said = finish(tagger.command(TWO, "train", "--save", "my model"), 1, env=os.environ | {"TF_CONFIG": config})
-    [line] = said.splitlines()
-    assert f"mpirun -n 2 --host a:1,b:1 {tagger.executable(TWO)} train" in line
-    assert line.endswith("--save 'my model'")
-    assert "TF_CONFIG is not" in finish(tagger.command(ONE, "train"), 1, env=os.environ | {"TF_CONFIG": "[1"})
-    finish(tagger.command(ONE, "train"), env=os.environ | {"TF_CONFIG": '{"cluster": {"worker": ["a:1"]}}'})
+def test_ranks_that_all_freeze_are_restarted_or_woken_to_save(tagger):
+    with Running(tagger.command(TWO, "train", *SAVING, "--timeout", 1, "--max-restarts", 9)) as job:
+        frozen = ranks_among(job.await_steps()).values()
+        for pid in frozen:
+            os.kill(pid, signal.SIGSTOP)
+        wait_until(lambda: not any(map(is_running, frozen)))
+        assert "and 1 other have shown no sign of life for 6.5 s" in job.said
+        job.await_steps()
+    with Running(tagger.command(TWO, "train", *SAVING)) as job:
+        for pid in job.await_steps()[1:]:
+            os.kill(pid, signal.SIGSTOP)
+        job.process.terminate()
+        assert job.wait() == -signal.SIGTERM
+    assert Path(f"saved/step-{last_step('endless.jsonl'):09}").exists()
+
+
+def test_ctrl_z_outlasts_any_timeout(tagger):
+    with Running(tagger.command(TWO, "train", "--timeout", 2)) as job:
+        members = job.await_steps()
+        job.process.send_signal(signal.SIGTSTP)
+        time.sleep(9)
+        job.process.send_signal(signal.SIGCONT)
+        assert job.await_steps() == members
+
+
+def test_a_restart_runs_the_executable_that_started(tagger):
+    shutil.copy(tagger.executable(TWO), "model")
+    with Running(["./model", *tagger.command(TWO, "train", *SAVING, "--max-restarts", 1)[1:]]) as job:
+        ranks = ranks_among(job.await_steps())
+        os.replace(shutil.copy(tagger.executable(ONE), "rebuilt"), "model")
+        os.kill(ranks[0], signal.SIGKILL)
+        wait_until(lambda: not any(map(is_running, ranks.values())))
+        assert len(ranks_among(job.await_steps())) == 2
+        job.process.terminate()
+        assert job.wait() == -signal.SIGTERM
+
+
+def await_moment(job, chance, steps):
+    """Moments go by the job's progress, so that a slow machine meets the same ones."""
+    phase = chance.choice(["start", "start", "training", "training", "end"])
+    processes, step, delay = chance.randint(2, 5), steps - chance.randrange(STEPS_A_FAULT), chance.random() ** 3
+    has_come = {
+        "start": lambda: len(family(job.pid)) >= processes,
+        "training": lambda: last_step("log") >= step,
+        "end": lambda: last_step("log") == steps,
+    }
+    wait_until(lambda: has_come[phase]() or job.poll() is not None, pause=0.002)
+    time.sleep(delay * (0.3 if phase == "start" else 0.01))
+
+
+def test_any_process_may_die_or_freeze_at_any_moment(tagger):
+    """`TEST_FAULTS=40` makes the full test of it."""
+    chance = random.Random(1)
+    faults = int(os.environ.get("TEST_FAULTS", "6"))
+    steps = 0
+    while faults > 0:
+        steps += STEPS_A_FAULT
+        flags = ("--steps", steps, "--timeout", 2, "--max-restarts", 9, "--save", "out", "--log", "log")
+        with subprocess.Popen(tagger.command(TWO, "train", *SAVING, *flags), stderr=subprocess.PIPE) as job:
+            try:
+                await_moment(job, chance, steps)
+                members, choice = family(job.pid)[1:], chance.random()
+                # The job may have ended meanwhile.
+                with contextlib.suppress(ProcessLookupError, IndexError):
+                    os.kill(members[int(choice * len(members))], (signal.SIGKILL, signal.SIGSTOP)[faults % 2])
+                    faults -= 1
+                said = job.communicate(timeout=tools.TIMEOUT_SECONDS)[1].decode()
+            finally:
+                job.kill()
+        print(steps, *(line for line in said.splitlines() if "restarting" in line))
+        assert job.returncode == 0, said
+        assert "damaged" not in said
+        assert not any(map(is_running, members))
+    tagger.run(TWO, "train", "--steps", steps, "--save", "unbroken")
+    assert Path("out").read_bytes() == Path("unbroken").read_bytes()

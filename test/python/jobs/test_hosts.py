@@ -3,77 +3,22 @@
 import os
 import shutil
 import signal
-import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from jobs.tagger import Running, errors, family, finish, is_running, last_step, ranks_among, wait_until
+from jobs.hosts import ADDRESSES, BOTH, two_hosts
+from jobs.tagger import errors, family, is_running, last_step, ranks_among, wait_until
+from jobs.workers import CONVENTIONS, Workers, check_matches_one_device
 from support import tools
-
-ADDRESSES = {"near": "192.0.2.1", "far": "192.0.2.2"}
-BOTH = ",".join(ADDRESSES.values())
-SPACES = ["--net", "--uts", "--mount"]
-
-
-class Hosts:
-    def __init__(self):
-        self.holders = {}
-
-    def connect(self):
-        self._add("near", ["unshare", "--user", "--map-root-user", *SPACES])
-        self._add("far", self.on("near", "unshare", *SPACES))
-        self.run("near", f"ip link add cable type veth peer name cable netns {self.holders['far'].pid}")
-        for name, address in ADDRESSES.items():
-            self.run(name, f"hostname {name} && mount -t tmpfs none /dev/shm && ip link set lo up")
-            self.run(name, f"ip address add {address}/24 dev cable && ip link set cable up")
-        # In place of ssh.
-        agent = Path("agent").absolute()
-        enter = f"nsenter --target {self.holders['far'].pid} {' '.join(SPACES)}"
-        agent.write_text(f'#!/bin/sh\nshift\nexec {enter} env -i "PATH=$PATH" "HOME=$HOME" sh -c "$*"\n')
-        agent.chmod(0o700)
-        self.environment = os.environ | {"PRTE_MCA_plm_ssh_agent": str(agent), "OMPI_MCA_pml": "ob1"}
-
-    def _add(self, name, prefix):
-        holder = subprocess.Popen(
-            [*prefix, "sh", "-c", "echo; exec cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE
-        )
-        self.holders[name] = holder
-        if not holder.stdout.readline():
-            raise OSError("no namespace")
-
-    def on(self, name, *command):
-        enter = ["nsenter", f"--target={self.holders[name].pid}", "--user", "--preserve-credentials", *SPACES]
-        return [*enter, "env", f"--chdir={Path.cwd()}", *map(str, command)]
-
-    def run(self, name, script):
-        return subprocess.run(self.on(name, "sh", "-c", script), check=True, capture_output=True, text=True).stdout
-
-    def finish(self, command, status=0):
-        return finish(self.on("near", *command), status, env=self.environment)
-
-    def start(self, command):
-        return Running(self.on("near", *command), env=self.environment)
-
-    def check_nothing_is_left(self, members):
-        wait_until(lambda: not any(map(is_running, members)))
-        assert [self.run(name, "ls -A /dev/shm") for name in ADDRESSES] == ["", ""]
 
 
 @pytest.fixture
 def hosts():
-    pair = Hosts()
-    try:
-        try:
-            pair.connect()
-        except (OSError, subprocess.CalledProcessError) as error:
-            pytest.skip(f"this user may not join two network namespaces: {error}")
+    with two_hosts() as pair:
         yield pair
-    finally:
-        for holder in pair.holders.values():
-            holder.communicate()
 
 
 @pytest.mark.parametrize(
@@ -117,6 +62,53 @@ def test_a_job_on_hosts_restarts_and_stops(tagger, hosts):
         assert job.wait() == -signal.SIGTERM
     assert Path(f"saved/step-{last_step('endless.jsonl'):09}").exists()
     hosts.check_nothing_is_left(members)
+
+
+@pytest.mark.parametrize("convention", CONVENTIONS)
+def test_workers_on_two_hosts_match_one_device(tagger, hosts, convention):
+    places = ["near", "far", "far"]
+    command = tagger.command("devices=3", "train", "--steps", 6, "--save", "out", "--log", "log")
+    with Workers() as job:
+        for worker, variables in enumerate(convention([ADDRESSES[place] for place in places])):
+            job.start(worker, hosts.on(places[worker], *command), variables)
+        assert job.wait(0, 1, 2) == [0, 0, 0], job.said(0)
+    check_matches_one_device(tagger, 6)
+
+
+def test_variables_reach_a_far_host_and_nothing_stays_in_its_memory(tagger, hosts):
+    variables = {"NCCL_X": "1", "CUDA_X": "2", "UCX_X": "3", "FI_X": "4"}
+    hosts.environment |= variables | {"OTHER_X": "5"}
+    with hosts.start(tagger.command("devices=4", "train", "--hosts", BOTH)) as job:
+        members = job.await_steps()
+        seen = Path(f"/proc/{ranks_among(members)[3]}/environ").read_text().split("\0")
+        assert dict(entry.split("=") for entry in seen if "_X=" in entry) == variables
+        # Open MPI's daemons get no chance to clean up.
+        for stop in (signal.SIGSTOP, signal.SIGKILL):
+            for pid in members[2:]:
+                os.kill(pid, stop)
+        assert job.wait() == 1
+    hosts.check_nothing_is_left(members)
+
+
+def test_ranks_that_all_freeze_end_a_job_on_hosts(tagger, hosts):
+    with hosts.start(tagger.command("devices=2", "train", "--hosts", BOTH, "--timeout", 3)) as job:
+        members = job.await_steps()
+        for pid in ranks_among(members).values():
+            os.kill(pid, signal.SIGSTOP)
+        assert job.wait() == 1
+    assert "and 1 other have shown no sign of life" in job.said
+    hosts.check_nothing_is_left(members)
+
+
+def test_idle_cores_under_mpirun_are_noted(tagger, hosts):
+    if (
+        len({Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/core_id").read_text() for cpu in os.sched_getaffinity(0)})
+        < 2
+    ):
+        pytest.skip("one core cannot be idle")
+    for binding, notes in (("core", 1), ("none", 0)):
+        mpirun = ["mpirun", "--allow-run-as-root", "-n", "1", "--bind-to", binding]
+        assert hosts.finish([*mpirun, *tagger.command("devices=1", "train")]).count("--bind-to none") == notes
 
 
 def test_the_host_that_differs_is_named(tagger, hosts):

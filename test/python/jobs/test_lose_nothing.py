@@ -130,6 +130,21 @@ def test_a_resume_says_what_changed(tagger):
     ]
 
 
+def test_a_new_export_changes_constants_but_no_running_value(distance, tmp_path):
+    def step(project, number, *flags):
+        flags += ("--checkpoint-dir", "saved", "--eval-data", project.data, "--log", "log")
+        said = project.run(ONE, "train", "--steps", number, *flags)
+        record = tools.read_log("log", "evaluate")[-1]
+        return round(record["table"], 3), record["calls"], "come from --weights: 'table'\n" in said
+
+    assert step(distance, 1) == (0.5, 1, False)
+    assert step(distance, 2, "--weights", "removed") == (0.5, 2, False)
+    save_file(load_file(distance.weights) | {"table": torch.full((1100,), 7.0)}, "changed")
+    assert step(distance, 3, "--weights", "changed") == (7, 3, True)
+    assert step(distance, 4, "--weights", "changed") == (7, 4, False)
+    assert step(Project(tmp_path / "longer", lambda: Distance(4.0, 1200), rows()), 5) == (2, 5, True)
+
+
 def test_the_folder_of_one_step_is_read_but_not_trained_in(tagger):
     flags = ("--checkpoint-dir", "saved", "--checkpoint-every", 2, "--eval-data", tagger.data, "--eval-every", 2)
     tagger.run(ONE, "train", "--steps", 4, *flags, "--log", "log")

@@ -90,7 +90,7 @@ TEST_F(Commands, TrainUnderTheUsersMpirun) {
 TEST_F(Commands, TrainWithoutASharedWindow) {
   environment = {"OMPI_MCA_osc_sm_backing_directory=/proc"};
   checkTraining(3);
-  EXPECT_THAT(err, HasSubstr("MPI's slower collectives"));
+  EXPECT_THAT(err, HasSubstr("slower collectives"));
   ASSERT_EQ(run(3, {"predict", "--data", "data", "--weights", ":", "--output",
                     "out"}),
             0)
