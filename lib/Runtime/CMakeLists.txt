@@ -29,6 +29,22 @@ set_source_files_properties(Launch/Mpirun.cpp PROPERTIES
 set_source_files_properties(Collectives/MpiLibrary.cpp PROPERTIES
   COMPILE_DEFINITIONS "EPL_MPI_LIBRARY_DIR=\"${mpi_library_dir}\"")
 
+# Embedded by Data/ArrowSource.cpp. Arrow's own CMake package would look for all that Arrow depends on.
+find_library(EPL_ARROW_LIBRARY arrow REQUIRED)
+find_library(EPL_PARQUET_LIBRARY parquet REQUIRED)
+file(REAL_PATH ${EPL_ARROW_LIBRARY} arrow_file)
+string(REGEX MATCH "\\.so\\.(([0-9]+)[0-9][0-9])" arrow_version ${arrow_file})
+add_library(epl_arrow_plugin MODULE Arrow/Plugin.cpp)
+target_include_directories(epl_arrow_plugin PRIVATE .)
+target_compile_options(epl_arrow_plugin PRIVATE -fno-sanitize=all -fvisibility=hidden)
+target_link_options(epl_arrow_plugin PRIVATE -fno-sanitize=all -s)
+target_link_libraries(epl_arrow_plugin PRIVATE ${EPL_ARROW_LIBRARY} ${EPL_PARQUET_LIBRARY})
+set(arrow_plugin ${CMAKE_CURRENT_BINARY_DIR}/libepl_arrow_plugin.so)
+set_source_files_properties(Data/ArrowSource.cpp PROPERTIES
+  OBJECT_DEPENDS ${arrow_plugin}
+  COMPILE_DEFINITIONS
+    "EPL_ARROW_PLUGIN=\"${arrow_plugin}\";EPL_ARROW_ABI=\"${CMAKE_MATCH_1}\";EPL_ARROW_RELEASE=\"${CMAKE_MATCH_2}\"")
+
 set(proto_dir ${CMAKE_CURRENT_BINARY_DIR}/Proto)
 file(MAKE_DIRECTORY ${proto_dir})
 foreach(name Checkpoint Event Example)
@@ -43,10 +59,10 @@ endforeach()
 
 # Everything but main(), which tests bring themselves.
 file(GLOB sources CONFIGURE_DEPENDS */*.cpp)
-list(FILTER sources EXCLUDE REGEX "/(CPU|CUDA)/[^/]*$")
+list(FILTER sources EXCLUDE REGEX "/(Arrow|CPU|CUDA)/[^/]*$")
 add_library(epl_runtime_core OBJECT ${proto_sources} ${sources})
 target_precompile_headers(epl_runtime_core PRIVATE Precompiled.h)
-add_dependencies(epl_runtime_core epl_loopback_only)
+add_dependencies(epl_runtime_core epl_arrow_plugin epl_loopback_only)
 target_include_directories(epl_runtime_core PUBLIC .)
 target_include_directories(epl_runtime_core SYSTEM PRIVATE ${EPL_MPI_INCLUDE_DIR} ${EPL_UV_INCLUDE_DIR} ${proto_dir})
 target_link_libraries(epl_runtime_core

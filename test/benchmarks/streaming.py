@@ -1,11 +1,15 @@
 """Shows that a rank's memory does not grow with its data: one shuffled epoch of each format, at two sizes."""
 
 import argparse
+import gzip
+import json
 import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
+import pyarrow
+import pyarrow.parquet
 import torch
 from running import MIB, resident_bytes
 from safetensors.numpy import save_file
@@ -36,6 +40,16 @@ def write_files(folder, rows):
     (folder / "data.tfrecord").write_bytes((folder / "data.tfrecord").read_bytes() * repeats)
     lines = "".join(" ".join(f"{value:.4f}" for value in row) + ",1\n" for row in x)
     (folder / "data.csv").write_text("x,label\n" + lines * repeats)
+    packed = gzip.compress(
+        (folder / "data.tfrecord").read_bytes()[: (folder / "data.tfrecord").stat().st_size // repeats]
+    )
+    (folder / "data.tfrecord.gz").write_bytes(packed * repeats)
+    lines = "".join(json.dumps({"x": row.astype("f8").round(4).tolist(), "label": 1}) + "\n" for row in x)
+    (folder / "data.jsonl").write_text(lines * repeats)
+    table = pyarrow.table(columns | {"x": pyarrow.FixedSizeListArray.from_arrays(columns["x"].ravel(), WIDTH)})
+    pyarrow.parquet.write_table(table, folder / "data.parquet")
+    with pyarrow.ipc.new_stream(folder / "data.arrow", table.schema) as writer:
+        writer.write_table(table)
     return sorted(folder.glob("data.*"))
 
 

@@ -86,6 +86,33 @@ runtime::Initializer toInitializer(InitAttr init) {
           init.getB().getValueAsDouble()};
 }
 
+/// What `epl.starting_values` adds to a parameter's `init`.
+void refine(runtime::Initializer &initializer, ParameterOp parameter) {
+  using mlir::DictionaryAttr;
+  auto entry = parameter->getParentOp()->getAttrOfType<DictionaryAttr>(
+      "epl.starting_values");
+  for (llvm::StringRef key :
+       {llvm::StringRef("tensors"), parameter.getSymName()})
+    entry = entry ? entry.getAs<DictionaryAttr>(key) : entry;
+  if (!entry)
+    return;
+  auto real = [](DictionaryAttr in, const char *key, double otherwise) {
+    auto value = in.getAs<mlir::FloatAttr>(key);
+    return value ? value.getValueAsDouble() : otherwise;
+  };
+  auto whole = [](DictionaryAttr in, const char *key) -> int64_t {
+    auto value = in.getAs<mlir::IntegerAttr>(key);
+    return value ? value.getInt() : 0;
+  };
+  initializer.lowest = real(entry, "lowest", initializer.lowest);
+  initializer.highest = real(entry, "highest", initializer.highest);
+  if (auto fills = entry.getAs<mlir::ArrayAttr>("fills"))
+    for (mlir::Attribute each : fills)
+      if (auto fill = llvm::dyn_cast<DictionaryAttr>(each))
+        initializer.fills.push_back({whole(fill, "first"), whole(fill, "count"),
+                                     real(fill, "value", 0)});
+}
+
 /// Has the runtime start a program that holds only this parameter.
 void initialize(Tensor &tensor, ParameterOp parameter, uint64_t seed) {
   runtime::Program program;
@@ -95,7 +122,7 @@ void initialize(Tensor &tensor, ParameterOp parameter, uint64_t seed) {
   state.type = elementTypeOf(tensor);
   state.shape = tensor.shape();
   if (InitAttr init = parameter.getInitAttr())
-    state.initializer = toInitializer(init);
+    refine(state.initializer.emplace(toInitializer(init)), parameter);
   runtime::StateLoader loader(program, {});
   auto device = runtime::createCpuDevice(state.bytes());
   loader.load(*device, seed);

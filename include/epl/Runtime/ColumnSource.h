@@ -14,6 +14,8 @@ namespace epl::runtime {
 struct ColumnType {
   ElementType element;
   Shape rowShape;
+  /// What fills a shorter row, at the end of its first dimension.
+  std::optional<double> padding;
 
   int64_t rowBytes() const {
     return elementCount(rowShape) * byteWidth(element);
@@ -29,6 +31,9 @@ public:
   /// Reads the rows [first, first + count). A value that does not convert is
   /// an error that names its file, column and row.
   virtual void read(int64_t first, int64_t count, std::byte *target) = 0;
+
+  /// A row's first dimension before padding, in a format where that may vary.
+  virtual std::optional<int64_t> length(int64_t row) { return std::nullopt; }
 };
 
 using ReadRow = std::function<void(int64_t row, std::byte *target)>;
@@ -43,6 +48,12 @@ public:
 
   /// If so, all columns of a row are best read before the next row.
   virtual bool storesRows() const { return false; }
+
+  /// Whether its rows may differ in length.
+  virtual bool hasLists() const { return false; }
+
+  /// A format that cannot tell its rows' lengths leaves the answer to `open`.
+  virtual bool has(const std::string &column) const { return true; }
 
   /// The type in which the column is stored.
   virtual ColumnType storedType(const std::string &column) const = 0;

@@ -7,6 +7,7 @@
 #include "epl/Runtime/ElementType.h"
 #include "epl/Runtime/LibraryCall.h"
 #include "epl/Runtime/Reporting.h"
+#include "epl/Runtime/StartingValues.h"
 
 #include <map>
 #include <variant>
@@ -21,13 +22,6 @@ struct Tensor {
   int64_t offset = 0;
 
   int64_t bytes() const { return elementCount(shape) * byteWidth(type); }
-};
-
-struct Initializer {
-  enum class Kind : uint8_t { Constant, Uniform, Normal };
-  Kind kind = Kind::Constant;
-  double a = 0;
-  double b = 0;
 };
 
 /// How the ranks of a stage divide a tensor: each holds one run of each of the
@@ -49,6 +43,7 @@ struct StateTensor : Tensor {
   std::optional<Shard> shard;
   /// If the replicas divide that part: how many of its elements each holds.
   std::optional<int64_t> flatShard;
+  Pretrained pretrained;
 
   /// What one rank stores.
   int64_t heldElements() const {
@@ -200,6 +195,15 @@ struct Stage {
   std::map<std::string, Function> functions;
 };
 
+/// How the rows of a file that are shorter than an input are filled.
+struct InputPadding {
+  double value = 0;
+  /// The input whose length each row must share, if any.
+  std::string like;
+  /// Whether it only tells which places of that input are no padding.
+  bool isMask = false;
+};
+
 /// Where a rank stands in the job.
 struct Place {
   int replica = 0;
@@ -221,6 +225,10 @@ struct Program {
   /// For each rank, the launcher's number of its process. Empty if they are the
   /// same.
   std::vector<int> placement;
+  /// By the name of the input.
+  std::map<std::string, InputPadding> padding;
+  /// What a checkpoint's names may have, or lack, in front of the model's.
+  std::string basePrefix;
 
   int ranks() const { return rankAt({replicas, 0, 0}); }
   int rankAt(Place place) const;

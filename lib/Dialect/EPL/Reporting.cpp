@@ -6,6 +6,10 @@ using namespace mlir;
 
 namespace epl {
 
+/// On a model: what the runtime needs to read users' files.
+static constexpr StringLiteral paddingAttrName = "epl.padding";
+static constexpr StringLiteral startingValuesAttrName = "epl.starting_values";
+
 static constexpr StringLiteral valueCollections[] = {
     "mean", "sum", "concat", "local_mean", "local_sum", "local_concat"};
 static constexpr StringLiteral metrics[] = {
@@ -26,7 +30,8 @@ bool servesMetric(StringRef collection) {
 DictionaryAttr reportingOf(ModelOp model) {
   Builder b(model.getContext());
   NamedAttrList entries;
-  for (StringRef name : {collectionsAttrName, totalsAttrName})
+  for (StringRef name : {collectionsAttrName, totalsAttrName, paddingAttrName,
+                         startingValuesAttrName})
     if (Attribute value = model->getAttr(name))
       entries.set(name.split('.').second, value);
   SmallVector<Attribute> schedules;
@@ -107,6 +112,8 @@ static bool isPlain(Attribute attribute) {
     return llvm::all_of(entries, [](NamedAttribute entry) {
       return isPlain(entry.getValue());
     });
+  if (auto integer = dyn_cast<IntegerAttr>(attribute))
+    return integer.getType().isSignlessInteger(64) || isa<BoolAttr>(attribute);
   return isa<StringAttr, FloatAttr, DenseI64ArrayAttr, DenseF64ArrayAttr>(
       attribute);
 }
@@ -121,7 +128,10 @@ std::optional<LogicalResult> verifyReporting(Operation *op,
     return verifySchedule(op, entries);
   if (name == collectionsAttrName && isa<ModelOp>(op))
     return verifyCollections(cast<ModelOp>(op), entries);
-  if ((name == totalsAttrName || name == reportingAttrName) && isPlain(entries))
+  if (llvm::is_contained({totalsAttrName, reportingAttrName, paddingAttrName,
+                          startingValuesAttrName},
+                         name) &&
+      isPlain(entries))
     return success();
   return std::nullopt;
 }

@@ -2,6 +2,7 @@
 
 #include "Data/Dataset.h"
 
+#include "Data/RowSource.h"
 #include "Support/Messages.h"
 
 #include <algorithm>
@@ -36,12 +37,13 @@ std::unique_ptr<ColumnReader> readerOfRows(int64_t rows, const ColumnType &type,
 
 Dataset::Dataset(const std::vector<std::string> &paths,
                  const std::vector<Request> &columns,
-                 const TextOptions &options) {
+                 const TextOptions &options)
+    : requests(columns) {
   if (columns.empty())
     fail("the model reads no column, so its examples cannot be counted");
   std::vector<Table> tables = openTables(paths, columns, options, *remarks);
   for (auto &[path, source] : tables) {
-    Part &part = parts.emplace_back(Part{std::move(source)});
+    Part &part = parts.emplace_back(Part{path, std::move(source)});
     for (size_t i = 0; i < columns.size(); ++i) {
       const Request &column = columns[i];
       ColumnType type =
@@ -53,7 +55,7 @@ Dataset::Dataset(const std::vector<std::string> &paths,
              " in ", quote(tables.front().path), " but ", nameOf(type.element),
              " in ", quote(path));
 
-      part.readers.push_back(part.source->open(column.name, types[i]));
+      part.readers.push_back(openColumn(part, i));
       int64_t count = part.readers.back()->rowCount();
       if (count != part.readers.front()->rowCount())
         fail(quote(path), ": column ", quote(column.name), " has ",
@@ -65,9 +67,59 @@ Dataset::Dataset(const std::vector<std::string> &paths,
         part.readers.back()->read(
             0, 1, std::vector<std::byte>(types[i].rowBytes()).data());
     }
+    checkLengths(part);
     part.firstRow = rows;
     rows += part.readers.front()->rowCount();
     part.endRow = rows;
+  }
+}
+
+std::unique_ptr<ColumnReader> Dataset::openColumn(const Part &part,
+                                                  size_t column) {
+  const Request &request = requests[column];
+  if (!request.isMask || part.source->has(request.name))
+    return part.source->open(request.name, types[column]);
+  const Request &masked = requests[request.asLongAs.value()];
+  remarks->add(DataNotes::Kind::MadeMask, [&] {
+    return concat(quote(part.path), " has no column ", quote(request.name),
+                  ", so every value of ", quote(masked.name), " counts");
+  });
+  std::shared_ptr lengths = part.source->open(masked.name, masked.type.value());
+  return readerOfRows(
+      lengths->rowCount(), types[column],
+      [lengths, type = types[column]](int64_t row, std::byte *target) {
+        padRow(0, {type.element, type.rowShape, 1.0}, target);
+        padRow(
+            std::min(lengths->length(row).value(), elementCount(type.rowShape)),
+            {type.element, type.rowShape, 0.0}, target);
+      });
+}
+
+/// A row that is too long should stop a run before its first step, and padding
+/// would hide that a row's labels do not match its tokens.
+void Dataset::checkLengths(const Part &part) const {
+  if (!part.source->hasLists() ||
+      std::ranges::none_of(
+          types, [](const auto &type) { return type.padding.has_value(); }))
+    return;
+  std::vector<std::byte> bytes;
+  for (int64_t row = 0; row < part.readers.front()->rowCount(); ++row) {
+    for (size_t i = 0; i < requests.size(); ++i) {
+      std::optional<int64_t> own = part.readers[i]->length(row);
+      if (!own || !types[i].padding || types[i].rowShape.empty())
+        continue;
+      // Reading it gives the message.
+      if (*own > types[i].rowShape.front()) {
+        bytes.resize(types[i].rowBytes());
+        part.readers[i]->read(row, 1, bytes.data());
+      }
+      size_t other = requests[i].asLongAs.value_or(i);
+      if (int64_t wanted = part.readers[other]->length(row).value_or(*own);
+          wanted != *own)
+        fail(quote(part.path), ": column ", quote(requests[i].name), ", row ",
+             row, ": it has ", counted(*own, "value"), ", but ",
+             quote(requests[other].name), " has ", wanted);
+    }
   }
 }
 

@@ -30,12 +30,17 @@ public:
 
 private:
   struct Part {
+    std::string path;
     std::unique_ptr<ColumnSource> source;
     std::vector<std::unique_ptr<ColumnReader>> readers;
     int64_t firstRow = 0;
     int64_t endRow = 0;
   };
 
+  std::unique_ptr<ColumnReader> openColumn(const Part &part, size_t column);
+  void checkLengths(const Part &part) const;
+
+  std::vector<Request> requests;
   std::unique_ptr<DataNotes> remarks = std::make_unique<DataNotes>();
   std::vector<Part> parts;
   std::vector<ColumnType> types;

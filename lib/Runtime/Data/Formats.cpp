@@ -2,6 +2,7 @@
 
 #include "Data/Formats.h"
 
+#include "Data/Compressed.h"
 #include "Data/Numpy.h"
 #include "Support/ForeignFormats.h"
 #include "Support/Messages.h"
@@ -15,14 +16,68 @@ namespace {
 
 namespace fs = std::filesystem;
 
-enum class Format : uint8_t { Safetensors, Npy, Npz, TfRecord, Text };
+enum class Format : uint8_t {
+  Safetensors,
+  Npy,
+  Npz,
+  TfRecord,
+  CompressedTfRecord,
+  JsonLines,
+  CompressedJsonLines,
+  Arrow,
+  Tokens,
+  Text
+};
 
-Format formatOf(const std::string &path) {
-  InputFile file(path);
-  std::string start = file.readText(0, std::min<int64_t>(file.size(), 12));
-  if (start.size() == 12 && isTfRecordHeader(start))
+bool startsRecord(std::string_view start) {
+  return start.size() >= 12 && isTfRecordHeader(start);
+}
+
+bool startsJsonObject(std::string_view start) {
+  if (start.starts_with(byteOrderMark))
+    start.remove_prefix(byteOrderMark.size());
+  size_t at = start.find_first_not_of(" \t\r\n");
+  return at != std::string_view::npos && start[at] == '{';
+}
+
+std::optional<Format> compressedFormatOf(const InputFile &file) {
+  std::optional<std::string> start = decompressedStart(file);
+  if (start && (start->empty() || startsRecord(*start)))
+    return Format::CompressedTfRecord;
+  if (start && startsJsonObject(*start))
+    return Format::CompressedJsonLines;
+  return std::nullopt;
+}
+
+std::optional<Format> formatOfExtension(const std::string &extension) {
+  if (extension.starts_with(".tfrec"))
     return Format::TfRecord;
-  // The length of a safetensors header could begin like any other format.
+  for (auto [name, format] : {std::pair{".npy", Format::Npy},
+                              {".npz", Format::Npz},
+                              {".csv", Format::Text},
+                              {".tsv", Format::Text},
+                              {".safetensors", Format::Safetensors},
+                              {".parquet", Format::Arrow},
+                              {".arrow", Format::Arrow},
+                              {".feather", Format::Arrow},
+                              {".json", Format::JsonLines},
+                              {".jsonl", Format::JsonLines},
+                              {".ndjson", Format::JsonLines}})
+    if (extension == name)
+      return format;
+  return std::nullopt;
+}
+
+Format formatOf(const std::string &path, bool takesTokens) {
+  InputFile file(path);
+  std::string start = file.readText(0, std::min<int64_t>(file.size(), 256));
+  std::string extension = lowerCase(fs::path(path).extension().string());
+  if (startsRecord(start))
+    return Format::TfRecord;
+  // Tokens could begin like any other format, but for a checksum or an archive.
+  if (takesTokens && extension == ".bin" && !start.starts_with("PK\3\4"))
+    return Format::Tokens;
+  // So could the length of a safetensors header.
   if (start.size() > 8 && start.substr(4, 5) == std::string("\0\0\0\0{", 5))
     return Format::Safetensors;
   refuseForeignFormat(file);
@@ -30,23 +85,26 @@ Format formatOf(const std::string &path) {
     return Format::Npy;
   if (start.starts_with("PK\3\4") || start.starts_with("PK\5\6"))
     return Format::Npz;
+  if (std::optional<Format> format = compressedFormatOf(file))
+    return *format;
   if (start.starts_with("\x1f\x8b"))
     fail(quote(path), " is compressed; unpack it with gunzip");
   if (start.starts_with("\xff\xfe") || start.starts_with("\xfe\xff"))
     fail(quote(path), " is text in UTF-16; save it as UTF-8");
-  if (start.starts_with("PAR1"))
-    fail(quote(path), " is a Parquet file, which cannot be read; see --help");
+  if (start.starts_with("PAR1") || start.starts_with("ARROW1") ||
+      start.starts_with("\xff\xff\xff\xff"))
+    return Format::Arrow;
 
-  std::string extension = fs::path(path).extension();
-  if (extension.starts_with(".tfrec"))
-    return Format::TfRecord;
-  if (extension == ".npy" || extension == ".npz")
-    return extension == ".npy" ? Format::Npy : Format::Npz;
-  bool isBinary = start.empty() || start.find('\0') != std::string::npos;
-  if (extension == ".csv" || extension == ".tsv")
-    return Format::Text;
-  return isBinary || extension == ".safetensors" ? Format::Safetensors
-                                                 : Format::Text;
+  if (std::optional<Format> format = formatOfExtension(extension))
+    return *format;
+  if (extension == ".bin" && std::ranges::any_of(start, [](unsigned char sign) {
+        return std::iscntrl(sign) != 0 && std::isspace(sign) == 0;
+      }))
+    fail(quote(path), " has no header; if it is a flat run of tokens, name "
+                      "their input and type, as in --tokens input_ids=uint16");
+  if (start.empty() || start.substr(0, 12).find('\0') != std::string::npos)
+    return Format::Safetensors;
+  return startsJsonObject(start) ? Format::JsonLines : Format::Text;
 }
 
 bool hasWord(const std::string &text, const std::string &word) {
@@ -131,13 +189,30 @@ std::vector<Table> openTables(const std::vector<std::string> &paths,
     tables.push_back({path, std::move(source)});
     return added;
   };
+  auto tokens = std::ranges::find_if(columns, [](const ColumnRequest &column) {
+    return column.tokenType.has_value();
+  });
   for (const std::string &path : paths) {
-    switch (formatOf(path)) {
+    switch (Format format = formatOf(path, tokens != columns.end())) {
     case Format::Safetensors:
       tables.push_back({path, openSafetensorsSource(path)});
       break;
     case Format::TfRecord:
-      tables.push_back({path, openTfRecordSource(path)});
+    case Format::CompressedTfRecord:
+      tables.push_back(
+          {path, openTfRecordSource(path, format != Format::TfRecord)});
+      break;
+    case Format::JsonLines:
+    case Format::CompressedJsonLines:
+      tables.push_back(
+          {path, openJsonLinesSource(path, format != Format::JsonLines, columns,
+                                     notes)});
+      break;
+    case Format::Arrow:
+      tables.push_back({path, openArrowSource(path, columns, notes)});
+      break;
+    case Format::Tokens:
+      tables.push_back({path, openTokenSource(path, *tokens, notes)});
       break;
     case Format::Text:
       tables.push_back({path, openTextSource(path, columns, options, notes)});

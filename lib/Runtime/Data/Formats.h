@@ -14,7 +14,17 @@ struct ColumnRequest {
   std::string name;
   /// Without one, the column is read as it is stored, alike in all files.
   std::optional<ColumnType> type;
+  /// Flat files of tokens are this column, in that type.
+  std::optional<ElementType> tokenType;
+  /// The request whose length each row must share.
+  std::optional<size_t> asLongAs;
+  /// If so, a file may lack it, and it is 1 wherever that other has a value.
+  bool isMask = false;
 };
+
+inline constexpr const char *columnAdvice =
+    "; to read an input from another column, pass --column INPUT=NAME";
+inline constexpr std::string_view byteOrderMark = "\xef\xbb\xbf";
 
 /// How to read CSV and TSV. What is not given is found from the file.
 struct TextOptions {
@@ -31,7 +41,13 @@ struct TextOptions {
 /// however many files and rows it concerns.
 class DataNotes {
 public:
-  enum class Kind : uint8_t { MissingValue, SkippedRow, LeadingZero };
+  enum class Kind : uint8_t {
+    MissingValue,
+    SkippedRow,
+    LeadingZero,
+    ShortTail,
+    MadeMask
+  };
 
   /// Only the first of a kind is described.
   void add(Kind kind, const std::function<std::string()> &describe);
@@ -61,7 +77,22 @@ openTextSource(const std::string &path,
                const std::vector<ColumnRequest> &columns,
                const TextOptions &options, DataNotes &notes);
 
-std::unique_ptr<ColumnSource> openTfRecordSource(const std::string &path);
+std::unique_ptr<ColumnSource> openTfRecordSource(const std::string &path,
+                                                 bool isCompressed);
+
+std::unique_ptr<ColumnSource>
+openJsonLinesSource(const std::string &path, bool isCompressed,
+                    const std::vector<ColumnRequest> &columns,
+                    DataNotes &notes);
+
+/// Parquet too.
+std::unique_ptr<ColumnSource>
+openArrowSource(const std::string &path,
+                const std::vector<ColumnRequest> &columns, DataNotes &notes);
+
+std::unique_ptr<ColumnSource> openTokenSource(const std::string &path,
+                                              const ColumnRequest &request,
+                                              DataNotes &notes);
 
 /// Whether twelve bytes are a record's length and the checksum of that.
 bool isTfRecordHeader(std::string_view bytes);

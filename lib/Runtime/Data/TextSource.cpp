@@ -2,6 +2,7 @@
 
 #include "Data/DecimalMarks.h"
 #include "Data/RecordIndex.h"
+#include "Data/RowSource.h"
 #include "Data/TextHeader.h"
 #include "Support/Messages.h"
 
@@ -297,9 +298,10 @@ private:
       return parseNumber(text, mark, type.element, target);
     }
     splitList(cell, options.listSeparator, markInLists, items());
-    if (std::ssize(items()) != count)
-      throw TextError(concat("it has ", counted(items().size(), "value"),
-                             ", but must have ", count));
+    if (std::string why = describeMisfit(std::ssize(items()), type);
+        !why.empty())
+      throw TextError(why);
+    padRow(std::ssize(items()), type, target);
     for (std::string_view item : items()) {
       parseNumber(item, markInLists, type.element, target);
       target += width;

@@ -1,10 +1,14 @@
 // A TFRecord file of tf.train.Example as a table: each feature is a column.
 
+#include "Data/Compressed.h"
 #include "Data/Formats.h"
 #include "Data/RecordIndex.h"
+#include "Data/RowSource.h"
 #include "Example.pb.h"
 #include "Support/Checksum.h"
 #include "Support/Messages.h"
+
+#include <algorithm>
 
 namespace epl::runtime {
 namespace {
@@ -13,15 +17,21 @@ constexpr int64_t headerBytes = 12;
 constexpr int64_t footerBytes = 4;
 constexpr uint64_t largestRecord = 256 << 20;
 
-struct Values {
-  ElementType type;
-  const void *data;
-  int64_t count;
-};
+/// Shuffling reads rows in any order, which a compressed stream does not allow.
+InputFile unpacked(const InputFile &file) {
+  ScratchFile scratch;
+  decompress(file, [&](std::string_view bytes) {
+    scratch.append(bytesOf(bytes));
+    return true;
+  });
+  return std::move(scratch);
+}
 
-class TfRecordSource final : public ColumnSource {
+class TfRecordSource final : public RowSource {
 public:
-  explicit TfRecordSource(const std::string &path) : file(path) {
+  TfRecordSource(const std::string &path, bool isCompressed)
+      : RowSource(path),
+        file(isCompressed ? unpacked(InputFile(path)) : InputFile(path)) {
     for (int64_t offset = 0; offset < file.size();) {
       int64_t row = index.size();
       int64_t room = file.size() - offset - headerBytes - footerBytes;
@@ -41,27 +51,26 @@ public:
     }
   }
 
-  bool storesRows() const override { return true; }
+  bool has(const std::string &column) const override {
+    return index.size() == 0 ||
+           std::ranges::any_of(
+               exampleAt(0).features().entries(),
+               [&](const auto &each) { return each.name() == column; });
+  }
 
   ColumnType storedType(const std::string &column) const override {
     if (index.size() == 0)
       return {ElementType::F32, {}};
-    Values values = valuesOf(0, column);
-    return {values.type, values.count == 1 ? Shape{} : Shape{values.count}};
-  }
-
-  std::unique_ptr<ColumnReader> open(const std::string &column,
-                                     const ColumnType &type) const override {
-    return readerOfRows(index.size(), type,
-                        [=, this](int64_t row, std::byte *target) {
-                          read(row, column, type, target);
-                        });
+    RowValues values = valuesOf(0, column);
+    return {values.type, values.shape == Shape{1} ? Shape{} : values.shape};
   }
 
 private:
+  int64_t rowCount() const override { return index.size(); }
+
   template <typename... Parts>
   [[noreturn]] void reject(int64_t row, const Parts &...parts) const {
-    fail(quote(file.path()), ": row ", row, ": ", parts...);
+    fail(quote(path), ": row ", row, ": ", parts...);
   }
 
   const proto::Example &exampleAt(int64_t row) const {
@@ -88,7 +97,7 @@ private:
     return last.example;
   }
 
-  Values valuesOf(int64_t row, const std::string &column) const {
+  RowValues valuesOf(int64_t row, const std::string &column) const override {
     const auto &entries = exampleAt(row).features().entries();
     auto entry =
         std::find_if(entries.rbegin(), entries.rend(),
@@ -102,37 +111,17 @@ private:
     }
     const proto::Example::Feature &feature = entry->feature();
     if (feature.has_floats())
-      return {ElementType::F32, feature.floats().values().data(),
-              feature.floats().values_size()};
+      return {ElementType::F32,
+              feature.floats().values().data(),
+              {feature.floats().values_size()}};
     if (!feature.has_bytes())
-      return {ElementType::I64, feature.integers().values().data(),
-              feature.integers().values_size()};
+      return {ElementType::I64,
+              feature.integers().values().data(),
+              {feature.integers().values_size()}};
     if (feature.bytes().values_size() != 1)
       reject(row, "column ", quote(column), " holds strings, not numbers");
     const auto &raw = feature.bytes().values(0);
-    return {ElementType::U8, raw.data(), std::ssize(raw)};
-  }
-
-  void read(int64_t row, const std::string &column, const ColumnType &type,
-            std::byte *target) const {
-    Values values = valuesOf(row, column);
-    int64_t wanted = elementCount(type.rowShape);
-    auto rejectValues = [&](const auto &...parts) {
-      fail(quote(file.path()), ": column ", quote(column), ", row ", row, ": ",
-           parts...);
-    };
-    if (values.count != wanted)
-      rejectValues("it has ",
-                   counted(values.count,
-                           values.type == ElementType::U8 ? "byte" : "value"),
-                   ", but must have ", wanted);
-    if (wanted == 0)
-      return;
-    if (auto lost = convertElements(values.type,
-                                    static_cast<const std::byte *>(values.data),
-                                    type.element, target, wanted))
-      rejectValues("the value ", lost->text, " does not fit the model's type ",
-                   nameOf(type.element));
+    return {ElementType::U8, raw.data(), {std::ssize(raw)}};
   }
 
   InputFile file;
@@ -145,8 +134,9 @@ bool isTfRecordHeader(std::string_view bytes) {
   return maskedCrc32c(bytes.substr(0, 8)) == numberAt<uint32_t>(bytes, 8);
 }
 
-std::unique_ptr<ColumnSource> openTfRecordSource(const std::string &path) {
-  return std::make_unique<TfRecordSource>(path);
+std::unique_ptr<ColumnSource> openTfRecordSource(const std::string &path,
+                                                 bool isCompressed) {
+  return std::make_unique<TfRecordSource>(path, isCompressed);
 }
 
 } // namespace epl::runtime

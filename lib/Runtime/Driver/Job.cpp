@@ -26,19 +26,6 @@ const Function &findFunction(const Program &program, const std::string &name) {
        name == "predict" ? ": it must return more than its loss" : "");
 }
 
-std::vector<Dataset::Request> neededColumns(const std::vector<Tensor> &inputs,
-                                            const Options &options) {
-  std::vector<Dataset::Request> columns;
-  columns.reserve(inputs.size() + options.keptColumns.size());
-  for (const Tensor &input : inputs)
-    columns.push_back(
-        {input.name, ColumnType{input.type, Shape(input.shape.begin() + 1,
-                                                  input.shape.end())}});
-  for (const std::string &name : options.keptColumns)
-    columns.push_back({name, std::nullopt});
-  return columns;
-}
-
 void checkExampleCount(const Task &task, const char *subject) {
   int64_t rows = task.dataset.rowCount();
   int64_t batch = task.program.batchSize;
@@ -109,7 +96,7 @@ void checkNothingIsReplaced(const Job &job) {
   take("--data", job.task.paths);
   if (job.evaluation)
     take("--eval-data", job.evaluation->paths);
-  take("--weights", options.weights);
+  take("--weights", WeightSet::filesOf(options.weights));
   for (const auto &[flag, path] :
        {std::pair{std::string_view("--save"), options.save},
         {"--output", options.output},
@@ -144,7 +131,10 @@ Task::Task(const Program &program, const Options &options, std::string function,
       inputs(program.inputsOf(this->function)), paths(expandGlobs(patterns)),
       stream(patterns.empty() ? options.stream : std::nullopt),
       keptColumns(options.keptColumns.size()),
-      dataset(paths, neededColumns(inputs, options), options.text) {}
+      dataset(
+          paths,
+          requestColumns(program, inputs, options.columns, options.keptColumns),
+          options.text) {}
 
 std::unique_ptr<BatchFeed> Task::openFeed(Place place, FeedPlan plan) {
   plan.batchSize = program.batchSize;
@@ -207,7 +197,7 @@ std::vector<SafetensorsWriter::Entry> Job::predictedEntries() const {
     }
   }
   for (size_t i = 0; i < options.keptColumns.size(); ++i) {
-    auto [element, shape] = task.dataset.type(task.inputs.size() + i);
+    auto [element, shape, padding] = task.dataset.type(task.inputs.size() + i);
     shape.insert(shape.begin(), rows);
     entries.push_back({options.keptColumns[i], element, shape});
   }
@@ -228,8 +218,8 @@ std::vector<std::string> Job::inputPaths() const {
   if (evaluation)
     paths.insert(paths.end(), evaluation->paths.begin(),
                  evaluation->paths.end());
-  const std::vector<std::string> &weights =
-      state ? options.weights : constants->paths();
+  std::vector<std::string> weights =
+      state ? WeightSet::filesOf(options.weights) : constants->paths();
   paths.insert(paths.end(), weights.begin(), weights.end());
   return paths;
 }

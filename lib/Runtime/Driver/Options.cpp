@@ -65,6 +65,24 @@ void addCharacter(CLI::App &command, const std::string &flag,
   command.add_option_function<std::string>(flag, keep, help)->type_name("C");
 }
 
+void addColumnFlags(CLI::App &command, ColumnOptions &columns) {
+  command.option_defaults()->group("Columns");
+  command
+      .add_option(
+          "--column", columns.names,
+          "Read that input from the column NAME, as in labels=input_ids")
+      ->type_name("INPUT=NAME");
+  command
+      .add_option("--tokens", columns.tokens,
+                  "Cut .bin files, flat runs of tokens of that type, into rows "
+                  "of that input, as in input_ids=uint16")
+      ->type_name("INPUT=TYPE");
+  command
+      .add_option("--pad", columns.padding,
+                  "Fill that input's short rows with VALUE, at their end")
+      ->type_name("INPUT=VALUE");
+}
+
 void addTextFlags(CLI::App &command, TextOptions &text) {
   command.option_defaults()->group("CSV and TSV");
   addCharacter(command, "--delimiter", text.delimiter,
@@ -98,9 +116,9 @@ void addWeightFlags(CLI::App &command, Options &options) {
       command
           .add_option(
               "--weights", options.weights,
-              "Starting values, by name, each from the first file that has "
-              "it (default: the model's initialisers)")
-          ->type_name("FILE");
+              "Starting values, by name, each from the first file or Hugging "
+              "Face folder that has it (default: the model's initialisers)")
+          ->type_name("PATH");
   command
       .add_flag("--partial-weights", options.weightRules.isPartial,
                 "Take only what fits in name and shape, and list what was "
@@ -118,7 +136,7 @@ void addWeightFlags(CLI::App &command, Options &options) {
   command
       .add_option_function<std::vector<std::string>>(
           "--rename-weights", keepRenames,
-          "Read names in the first file that start with OLD as starting with "
+          "Read names in those files that start with OLD as starting with "
           "NEW")
       ->type_name("OLD=NEW")
       ->needs(weights);
@@ -255,7 +273,8 @@ CLI::App &addCommand(CLI::App &app, const Program &program, Options &options,
   command
       .add_option("--data", options.data,
                   "Files or patterns, with a column for each model input: "
-                  "safetensors, .npy, .npz, TFRecord, CSV or TSV")
+                  "safetensors, NumPy, Parquet, Arrow, JSON Lines, TFRecord, "
+                  "CSV, TSV or flat tokens")
       ->type_name("FILE");
   addFile(command, "--stream", options.stream,
           "Take the batches from this socket, as Python's trainer does")
@@ -290,6 +309,7 @@ CLI::App &addCommand(CLI::App &app, const Program &program, Options &options,
       "only)");
   std::string usualGroup = command.option_defaults()->get_group();
   addWeightFlags(command, options);
+  addColumnFlags(command, options.columns);
   addTextFlags(command, options.text);
   addRankFlags(command, options);
   command.option_defaults()->group(usualGroup);

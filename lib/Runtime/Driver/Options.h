@@ -3,7 +3,7 @@
 #ifndef EPL_RUNTIME_DRIVER_OPTIONS_H
 #define EPL_RUNTIME_DRIVER_OPTIONS_H
 
-#include "Data/Formats.h"
+#include "Data/Requests.h"
 #include "Weights/State.h"
 
 namespace epl::runtime {
@@ -29,6 +29,7 @@ struct Options {
   std::vector<std::string> data;
   /// A socket, in the place of `data`.
   std::optional<std::string> stream;
+  ColumnOptions columns;
   TextOptions text;
   std::optional<int64_t> steps;
   int64_t epochs = 1;

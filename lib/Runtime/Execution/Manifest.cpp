@@ -151,6 +151,7 @@ Program parseManifest(const ProgramImage &image) {
   for (size_t i = 0; i < stages.size(); ++i)
     parseStage(stages[i], image, program, program.stages[i]);
   checkStagesAgree(program);
+  parseFileRules(manifest, program);
   optionalList(manifest, "placement").get_to(program.placement);
   return program;
 }

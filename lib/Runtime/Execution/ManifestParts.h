@@ -51,6 +51,9 @@ Function parseFunctionBody(const nlohmann::json &entry,
 /// The program has its learning rates already.
 void parseReporting(const nlohmann::json &manifest, Program &program);
 
+/// The program has its state already.
+void parseFileRules(const nlohmann::json &manifest, Program &program);
+
 } // namespace epl::runtime
 
 #endif // EPL_RUNTIME_EXECUTION_MANIFESTPARTS_H

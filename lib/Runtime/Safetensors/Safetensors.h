@@ -30,6 +30,10 @@ public:
 
   const std::string &path() const { return file.path(); }
   std::vector<std::string> names() const;
+  bool has(const std::string &name) const { return tensors.contains(name); }
+
+  /// Empty if the file has no such entry.
+  std::string metadata(const std::string &key) const;
 
   /// Null if there is none. Fails if its type cannot be read.
   const StoredTensor *find(const std::string &name) const;
@@ -43,6 +47,7 @@ public:
 private:
   InputFile file;
   std::map<std::string, StoredTensor> tensors;
+  std::map<std::string, std::string> notes;
 };
 
 class SafetensorsWriter {

@@ -170,6 +170,14 @@ SafetensorsReader::SafetensorsReader(const std::string &path) : file(path) {
     if (name != "__metadata__")
       tensors.emplace(name, parseTensor(path, name, entry, dataStart));
   checkCoverage(file, tensors, dataStart);
+  for (const auto &[key, value] : header["__metadata__"].items())
+    if (value.is_string())
+      notes[key] = value;
+}
+
+std::string SafetensorsReader::metadata(const std::string &key) const {
+  auto found = notes.find(key);
+  return found == notes.end() ? "" : found->second;
 }
 
 std::vector<std::string> SafetensorsReader::names() const {

@@ -3,8 +3,10 @@
 #ifndef EPL_RUNTIME_WEIGHTS_STATE_H
 #define EPL_RUNTIME_WEIGHTS_STATE_H
 
-#include "Safetensors/Safetensors.h"
+#include "Weights/WeightSet.h"
 #include "epl/Runtime/Device.h"
+
+#include <set>
 
 namespace epl::runtime {
 
@@ -39,7 +41,7 @@ public:
 
 private:
   std::vector<std::string> usedPaths;
-  std::map<std::string, std::shared_ptr<SafetensorsReader>> fileOf;
+  std::map<std::string, std::shared_ptr<WeightSet>> fileOf;
 };
 
 class StateLoader {
@@ -50,29 +52,41 @@ public:
               const std::vector<std::string> &weightsPaths,
               const WeightRules &rules = {});
 
-  /// The tensors of one file that the model does not know.
-  std::vector<std::string> ignoredNames(size_t file) const;
+  /// The tensors of one source that the model does not know.
+  std::vector<std::string> ignoredNames(size_t set) const;
 
   /// What the user should know of where the values come from.
   std::vector<std::string> notes() const;
 
   /// Fills in one rank's part of the state, and its stage's constants.
   void load(Device &device, uint64_t seed, Place place = {}) const;
+  void load(const StateTensor &tensor, Device &device, uint64_t seed,
+            Place place) const;
 
 private:
   struct Source {
-    const SafetensorsReader *file = nullptr;
-    /// What the file has of the tensor's names, as it spells them.
-    std::vector<std::string> names;
+    const WeightSet *set = nullptr;
+    /// With the names that the set has.
+    std::vector<StoredForm> forms;
   };
 
-  Source sourceOf(const StateTensor &tensor) const;
+  bool hasWeights() const;
+  std::optional<StoredForm> spell(size_t set, StoredForm form) const;
+  std::vector<StoredForm> formsIn(size_t set, const StateTensor &tensor) const;
+  Source findSource(const StateTensor &tensor) const;
+  std::set<std::string> usedNames(size_t set) const;
+  /// The tensors that the set gives or, for null, that none does.
+  std::vector<std::string> namesFrom(const WeightSet *set,
+                                     bool weightsOnly) const;
   [[noreturn]] void failFor(const std::vector<std::string> &weights,
                             const std::vector<std::string> &constants) const;
 
   const Program &program;
-  std::vector<SafetensorsReader> files;
-  /// For each file, its own name for each name of the model's.
+  std::vector<WeightSet> sets;
+  std::set<std::string> knownNames;
+  /// By the name of the tensor.
+  std::map<std::string, Source> sources;
+  /// For each set, its own name for each name of the model's.
   std::vector<std::map<std::string, std::string>> spellings;
   bool isPartial;
 };

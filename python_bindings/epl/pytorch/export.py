@@ -17,6 +17,7 @@ from ..files import write_model
 from ..graph.emit import ModelWriter
 from ..graph.regions import Region
 from ..graph.value import Case, Node, Symbol, needed_nodes
+from ..weights.start import Plan, Start
 from .capture import capture
 from .divisors import mark_fixed_divisors
 from .dtypes import ELEMENTS
@@ -25,6 +26,7 @@ from .hooks import refuse_node_hooks
 from .libraries import forget_callers, with_advice
 from .optimizers import Group, read_groups
 from .origins import Annotations
+from .short_rows import padding_of
 from .stages import find_regions
 from .state import State, Stored
 from .step import Job, Tensors
@@ -39,14 +41,18 @@ def export(
     clip_norm: float | None = None,
     lr_scheduler: object = None,
     schedule_steps: int | None = None,
+    *,
+    weights: str | os.PathLike[str] | None = None,
 ) -> None:
     """Writes the model's training and evaluation steps to `folder`, and leaves the model unchanged.
 
     `batch` is passed to `forward` by keyword, and fixes the shapes. `forward` returns the scalar loss, or a mapping
     with the key `loss`. `clip_norm` limits the gradients' global L2 norm. `lr_scheduler` is recorded for
-    `schedule_steps` steps, by default well beyond its own length. Raises ExportError.
+    `schedule_steps` steps, by default well beyond its own length. `weights` is the file or Hugging Face folder that
+    the executable will start from, whose tensors are then left out of `folder`. Raises ExportError.
     """
-    export_for(model, batch, batch, optimizer, folder, Env.get().config, clip_norm, lr_scheduler, schedule_steps)
+    config, start = Env.get().config, Start(model, weights)
+    export_for(model, batch, batch, optimizer, folder, config, clip_norm, lr_scheduler, schedule_steps, start)
 
 
 def export_for(
@@ -59,10 +65,10 @@ def export_for(
     clip_norm: float | None,
     lr_scheduler: object,
     schedule_steps: int | None,
+    start: Start | None = None,
 ) -> None:
     """`export`, with an example of its own for evaluation."""
-    if not isinstance(model, torch.nn.Module):
-        raise ExportError(f"the model must be a torch.nn.Module, not a {type(model).__name__}")
+    start = start or Start(model, None)
     columns, keywords = split_batch(batch)
     if clip_norm is not None and not (isinstance(clip_norm, numbers.Real) and 0 < clip_norm < math.inf):
         raise ExportError(f"clip_norm must be a positive number or None, not {clip_norm!r}")
@@ -71,7 +77,8 @@ def export_for(
     job = Job(model, keywords, optimizer, state, Annotations(model))
     forget_callers()
     try:
-        _export(job, columns, split_batch(evaluated)[0], groups, Path(folder), config, clip_norm)
+        with start.tracing():
+            _export(job, columns, split_batch(evaluated)[0], groups, Path(folder), config, clip_norm, start)
     except ExportError as error:
         raise ExportError(with_advice(str(error))) from error.__cause__
 
@@ -84,9 +91,9 @@ def _export(
     folder: Path,
     config: Config,
     clip_norm: float | None,
+    start: Start,
 ) -> None:
     state = job.state
-    has_values = _has_values(state)
     with torch.enable_grad():
         for weight in (weight for group in groups for weight in group.weights):
             refuse_node_hooks(torch.autograd.graph.get_gradient_edge(weight.tensor).node)
@@ -108,6 +115,7 @@ def _export(
     if job.asks_if_traced:
         compare_with_eager(job, evaluated)
     parameters = _choose_parameters(state, nodes)
+    plan = start.plan(parameters)
     text = _print_model(
         calling_line(),
         parameters,
@@ -117,8 +125,10 @@ def _export(
         config,
         clip_norm,
         collections,
+        plan,
+        padding_of(job.model, columns),
     )
-    write_model(folder, text, partial(_save_weights, parameters) if has_values else None)
+    write_model(folder, text, partial(_save_weights, plan))
 
 
 def split_batch(given: object) -> tuple[dict[str, torch.Tensor], dict[str, object]]:
@@ -140,14 +150,6 @@ def split_batch(given: object) -> tuple[dict[str, torch.Tensor], dict[str, objec
         if len(column) != len(batch[first]):
             raise ExportError(f"the column '{name}' has {len(column)} rows, but '{first}' has {len(batch[first])}")
     return batch, keywords
-
-
-def _has_values(state: State) -> bool:
-    on_meta = [entry.name for entry in state.entries() if entry.tensor.is_meta]
-    elsewhere = [entry.name for entry in state.entries() if not entry.tensor.is_meta]
-    if on_meta and elsewhere:
-        raise ExportError(f"'{on_meta[0]}' is on the meta device but '{elsewhere[0]}' is not; put all there, or none")
-    return not on_meta
 
 
 def _refuse_unsupported(nodes: list[Node]) -> None:
@@ -179,16 +181,25 @@ def _print_model(
     config: Config,
     clip_norm: float | None,
     collections: dict[str, str],
+    plan: Plan,
+    padding: dict[str, object] | None,
 ) -> str:
     writer = ModelWriter(
         origin,
         clip_norm=clip_norm and float(clip_norm),
         config=config.given or None,
-        **{"epl.collections": collections or None},
+        **{"epl.collections": collections or None, "epl.starting_values": plan.attribute, "epl.padding": padding},
     )
     for entry in parameters:
         role = None if entry.is_weight else Case("Role", "constant")
-        writer.declare("epl.parameter", sym_name=entry.name, type=entry.type, role=role, aliases=entry.aliases or None)
+        writer.declare(
+            "epl.parameter",
+            sym_name=entry.name,
+            type=entry.type,
+            role=role,
+            aliases=entry.aliases or None,
+            init=plan.inits.get(entry.name),
+        )
     for group in groups:
         writer.declare(
             "epl.optimizer",
@@ -202,8 +213,8 @@ def _print_model(
     return writer.finish()
 
 
-def _save_weights(parameters: list[Stored], path: Path) -> None:
-    safetensors.torch.save_file({each.name: _unshared(each) for each in parameters}, path)
+def _save_weights(plan: Plan, path: Path) -> None:
+    safetensors.torch.save_file({each.name: _unshared(each) for each in plan.in_file}, path, plan.metadata)
 
 
 def _unshared(entry: Stored) -> torch.Tensor:

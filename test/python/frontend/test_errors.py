@@ -114,7 +114,6 @@ BAD_MODELS = {
     "'lazy.weight' has no shape yet": lambda: Job(lazy=nn.LazyLinear(2)),
     "'extra._extra_state' is a str, not a tensor": lambda: Job(extra=ExtraState()),
     "'hidden.weight' is missing from state_dict()": lambda: Job(hidden=Hidden(1, 1)),
-    "'other.weight' is on the meta device but 'dense.weight' is not": lambda: Job(other=nn.Linear(1, 1, device="meta")),
     "'twin' and 'dense.weight' share memory": sharing_memory,
     "forward changes 'dense.weight', which the optimizer also trains": lambda: Job(clipping_in_forward),
     "must return the loss or a mapping with 'loss', not a tuple": lambda: Job(lambda self, x: (x.sum(), x)),

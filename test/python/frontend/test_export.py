@@ -113,12 +113,12 @@ def test_only_large_constants_go_to_the_weights_file(tmp_path):
     assert set(load_file(tmp_path / "weights.safetensors")) == {"dense.weight", "dense.bias", "large", "plain"}
 
 
-def test_a_meta_model_has_no_weights_file(tmp_path):
+def test_a_meta_model_has_initialisers_in_the_place_of_weights(tmp_path):
     text = export(Job(through_body, body=nn.BatchNorm1d(4)), tmp_path)
     with torch.device("meta"):
         model, batch = Job(through_body, body=nn.BatchNorm1d(4)), {"x": torch.randn(6, 4)}
-    assert export(model, tmp_path, batch) == text
-    assert not (tmp_path / "weights.safetensors").exists()
+    assert re.sub(r" init \w+\([^)]*\)", "", export(model, tmp_path, batch)) == text
+    assert not load_file(tmp_path / "weights.safetensors")
 
 
 OPTIMIZERS = {

@@ -1,9 +1,13 @@
 """One small table in each format."""
 
+import gzip
+import json
 import struct
 from pathlib import Path
 
 import numpy as np
+import pyarrow
+import pyarrow.parquet
 from safetensors.numpy import save_file
 from tensorboard.summary.writer.record_writer import RecordWriter
 
@@ -61,4 +65,20 @@ def write_all(folder, rows):
     lines = [f"{chr(2).join(map(str, x.flat))}\x01{label}\n" for x, label in pairs]
     (folder / "control.tsv").write_text("x\x01label\n" + "".join(lines))
     names = ("data.safetensors", "plain.npz", "packed.npz", "records.npy", "data.tfrecord", "data.csv", "control.tsv")
-    return [Path(folder, name) for name in names]
+    (folder / "data.tfrecord.gz").write_bytes(gzip.compress((folder / "data.tfrecord").read_bytes()))
+    objects = [json.dumps({"x": x.tolist(), "note": None, "label": int(label)}) for x, label in pairs]
+    (folder / "data.jsonl").write_text("\n".join(objects))
+    return [Path(folder, name) for name in (*names, "data.tfrecord.gz", "data.jsonl")]
+
+
+def write_arrow(folder, rows):
+    """As tensors, as lists of lists, and with labels as a dictionary. Returns the files' paths."""
+    x, label = table(rows).values()
+    tensors = pyarrow.table({"x": pyarrow.FixedShapeTensorArray.from_numpy_ndarray(x), "label": label})
+    labels = pyarrow.DictionaryArray.from_arrays(label + 1, np.arange(-1, 6))
+    lists = pyarrow.table({"label": labels, "note": ["a"] * rows, "x": x.tolist()})
+    pyarrow.parquet.write_table(tensors, folder / "data.parquet", row_group_size=70)
+    options = pyarrow.ipc.IpcWriteOptions(compression="lz4")
+    with pyarrow.ipc.new_file(folder / "data.feather", lists.schema, options=options) as writer:
+        writer.write_table(lists, max_chunksize=70)
+    return [folder / "data.parquet", folder / "data.feather"]

@@ -46,7 +46,7 @@ def refusal(echo, *words):
 
 def test_all_formats_as_one_table(echo, tmp_path):
     # More rows than an index holds in memory.
-    paths = samples.write_all(tmp_path, 300)
+    paths = samples.write_all(tmp_path, 300) + samples.write_arrow(tmp_path, 300)
     got = read(echo, *paths, layout="devices=3")
     for name, column in samples.table(300).items():
         np.testing.assert_array_equal(got[name], np.concatenate([column] * len(paths)))
@@ -146,6 +146,15 @@ def test_unreadable_files_say_why(echo, tmp_path):
         assert message in refusal(echo, "file")
     np.save("x.npy", np.array([None]))
     assert "Python objects" in refusal(echo, "x.npy")
+
+
+def test_short_rows_are_padded_only_on_request(echo):
+    Path("a.jsonl").write_text('\ufeff{"x": [[1, NaN, 3]], "label": true}\r\n\r\n')
+    Path("a.csv").write_text("x,label\n4 5 6,2\n")
+    assert "to fill short rows, pass --pad INPUT=VALUE" in refusal(echo, "a.jsonl")
+    got = read(echo, "a.jsonl", "a.csv", "--pad", "x=-1")
+    np.testing.assert_equal(got["x"], [[[1, np.nan, 3], [-1] * 3], [[4, 5, 6], [-1] * 3]])
+    assert got["label"].tolist() == [1, 2]
 
 
 def test_bytes_of_a_record_are_pixels(echo):

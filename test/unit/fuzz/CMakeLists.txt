@@ -1,12 +1,16 @@
 # The readers once more, under the sanitizers. test/python/jobs/test_formats.py runs it.
 set(readers
+  Data/Compressed.cpp
   Data/Dataset.cpp
   Data/DecimalMarks.cpp
+  Data/DecodedSource.cpp
   Data/Formats.cpp
+  Data/JsonLinesSource.cpp
   Data/NumpyArchive.cpp
   Data/NumpyHeader.cpp
   Data/NumpySource.cpp
   Data/RecordIndex.cpp
+  Data/RowSource.cpp
   Safetensors/SafetensorsReader.cpp
   Data/SafetensorsSource.cpp
   Data/TextHeader.cpp
