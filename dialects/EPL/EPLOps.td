@@ -192,7 +192,7 @@ def EPL_RunValueOp : EPL_Op<"run_value", [Pure]> {
   let assemblyFormat = "$kind (`index` $index^)? attr-dict `:` type($result)";
 }
 
-def EPL_GradientOp : EPL_Op<"gradient", [Pure, AllTypesMatch<["value", "result"]>, EPL_UsesSymbols]> {
+def EPL_GradientOp : EPL_Op<"gradient", [Pure, NN_View, AllTypesMatch<["value", "result"]>, EPL_UsesSymbols]> {
   let summary = "Marks a weight's complete gradient, where the backward pass meets the update";
   let description = [{ With `run`, it is one replica's run of that, as `spread` gives a parameter. }];
   let arguments = (ins FlatSymbolRefAttr:$parameter, NN_Floats:$value, UnitAttr:$flat_shard);
@@ -245,8 +245,8 @@ def EPL_AllReduceOp : EPL_Op<"all_reduce", [Pure]> {
   }];
 }
 
-class EPL_ReshardOp<string mnemonic, string what>
-    : EPL_Op<mnemonic, [Pure, SameOperandsAndResultElementType]> {
+class EPL_ReshardOp<string mnemonic, string what, list<Trait> traits = []>
+    : EPL_Op<mnemonic, traits # [Pure, SameOperandsAndResultElementType]> {
   let summary = what;
   let arguments = (ins StrAttr:$axis, NN_Stored:$input, I64Attr:$dim,
                        DefaultValuedAttr<I64Attr, "1">:$groups);
@@ -254,15 +254,16 @@ class EPL_ReshardOp<string mnemonic, string what>
   let assemblyFormat = "`over` $axis $input `dim` $dim (`groups` $groups^)? attr-dict `:` type($input) `->` type($result)";
 }
 
-def EPL_AllGatherOp : EPL_ReshardOp<"all_gather", "Makes a split value whole on every device">;
-def EPL_ShardOp : EPL_ReshardOp<"shard", "Takes the device's own part of a replicated value"> {
+def EPL_AllGatherOp : EPL_ReshardOp<"all_gather", "Makes a split value whole on every device", [NN_Movement]>;
+def EPL_ShardOp : EPL_ReshardOp<"shard", "Takes the device's own part of a replicated value",
+                                [NN_View, NN_Movement]> {
   let hasCanonicalizeMethod = 1;
 }
 
 def EPL_ReduceScatterOp : EPL_ReshardOp<"reduce_scatter",
   "Sums partial values, and leaves each device its own part of the sum">;
 
-def EPL_AllToAllOp : EPL_Op<"all_to_all", [Pure, SameOperandsAndResultElementType]> {
+def EPL_AllToAllOp : EPL_Op<"all_to_all", [Pure, NN_Movement, SameOperandsAndResultElementType]> {
   let summary = "Moves a split from one dimension to another";
   let description = [{
     The same as an `all_gather` along `dim` followed by a `shard` along
@@ -281,8 +282,8 @@ def EPL_AllToAllOp : EPL_Op<"all_to_all", [Pure, SameOperandsAndResultElementTyp
 // Memory
 //===----------------------------------------------------------------------===//
 
-class EPL_SameValueOp<string mnemonic, string what>
-    : EPL_Op<mnemonic, [Pure, AllTypesMatch<["input", "result"]>]> {
+class EPL_SameValueOp<string mnemonic, string what, list<Trait> traits = []>
+    : EPL_Op<mnemonic, traits # [Pure, NN_Movement, AllTypesMatch<["input", "result"]>]> {
   let summary = what;
   let arguments = (ins NN_Stored:$input);
   let results = (outs NN_Stored:$result);
@@ -290,7 +291,8 @@ class EPL_SameValueOp<string mnemonic, string what>
   let hasVerifier = 0;
 }
 
-def EPL_OptimizationBarrierOp : EPL_SameValueOp<"recall", "The same value, from memory, for work that is done again"> {
+def EPL_OptimizationBarrierOp : EPL_SameValueOp<"recall", "The same value, from memory, for work that is done again",
+                                                [NN_View]> {
   let description = [{
     What is computed from it is not merged with the same work on the input, nor
     on a recall of another `round`, and it runs in the section that needs it.

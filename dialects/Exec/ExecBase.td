@@ -23,6 +23,7 @@ def Exec_LibraryCall : OpInterface<"LibraryCall"> {
     InterfaceMethod<"The views that it reads.", "::mlir::OperandRange", "getInputs">,
     InterfaceMethod<"The views that it writes.", "::mlir::OperandRange", "getOutputs">,
     InterfaceMethod<"Its temporary memory, or null.", "::mlir::Value", "getWorkspace">,
+    InterfaceMethod<"Those of the operation that it was made from.", "uint64_t", "getFlops">,
   ];
   let extraClassDeclaration = [{
     /// Its name in the manifest.

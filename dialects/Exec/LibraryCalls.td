@@ -4,7 +4,7 @@ class Exec_CallOp<string mnemonic, string what, dag options>
     : Exec_StepOp<mnemonic, [AttrSizedOperandSegments, Exec_LibraryCall]> {
   let summary = what;
   let arguments = !con((ins Variadic<Exec_View>:$inputs, Variadic<Exec_View>:$outputs,
-                            Optional<Exec_Dense>:$workspace), options);
+                            Optional<Exec_Dense>:$workspace, DefaultValuedAttr<I64Attr, "0">:$flops), options);
   let assemblyFormat = [{
     attr-dict `ins` `(` $inputs `:` type($inputs) `)` `outs` `(` $outputs `:` type($outputs) `)`
     (`workspace` `(` $workspace^ `:` type($workspace) `)`)?

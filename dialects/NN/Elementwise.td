@@ -1,7 +1,5 @@
 // Operations on each element alone.
 
-def NN_PerElement : NativeOpTrait<"PerElement"> { let cppNamespace = "::epl::nn"; }
-
 class NN_ElementwiseOp<string mnemonic, string what, list<Trait> traits,
                        list<string> methods = ["buildGradient"]>
     : NN_Op<mnemonic, !listconcat(traits, [NN_PerElement]), methods> {
@@ -20,6 +18,15 @@ class NN_UnaryOp<string mnemonic, string what, Type type = NN_Floats,
   let assemblyFormat = "$input attr-dict `:` type($result)";
 }
 
+// `gradient` is a C++ expression in a MathBuilder `b` and the result's `grad`.
+class NN_FunctionOp<string mnemonic, string what, string gradient,
+                    list<Trait> traits = [NN_Transcendental]>
+    : NN_UnaryOp<mnemonic, what, NN_Floats, ["buildGradient"], traits> {
+  let extraClassDefinition =
+    "::mlir::Value $cppClass::buildGradient(MathBuilder &b, unsigned, ::mlir::Value grad) {"
+    # " return " # gradient # "; }";
+}
+
 class NN_BinaryOp<string mnemonic, string what, Type type = NN_Numbers,
                   list<string> methods = ["buildGradient"]>
     : NN_ElementwiseOp<mnemonic, what,
@@ -31,21 +38,26 @@ class NN_BinaryOp<string mnemonic, string what, Type type = NN_Numbers,
 
 def NN_NegOp : NN_UnaryOp<"neg", "Negation", NN_Numbers> { let linear = "true"; }
 def NN_AbsOp : NN_UnaryOp<"abs", "Absolute value", NN_Numbers>;
-def NN_ReluOp : NN_UnaryOp<"relu", "max(x, 0), with gradient 0 at 0">;
-def NN_TanhOp : NN_UnaryOp<"tanh", "Hyperbolic tangent">;
-def NN_SigmoidOp : NN_UnaryOp<"sigmoid", "1 / (1 + exp(-x))">;
-def NN_ErfOp : NN_UnaryOp<"erf", "Error function">;
-def NN_SinOp : NN_UnaryOp<"sin", "Sine">;
-def NN_CosOp : NN_UnaryOp<"cos", "Cosine">;
+// The next layer keeps the result anyway, so testing it frees the input.
+def NN_ReluOp : NN_FunctionOp<"relu", "max(x, 0), with gradient 0 at 0",
+  "b.select(b.compare(Predicate::GT, getResult(), 0.0), grad, 0.0)", []>;
+def NN_TanhOp : NN_FunctionOp<"tanh", "Hyperbolic tangent", "b.mul(grad, b.sub(1.0, b.square(getResult())))">;
+def NN_SigmoidOp : NN_FunctionOp<"sigmoid", "1 / (1 + exp(-x))",
+  "b.mul(grad, b.mul(getResult(), b.sub(1.0, getResult())))">;
+def NN_ErfOp : NN_FunctionOp<"erf", "Error function",
+  "b.mul(grad, b.mul(b.exp(b.neg(b.square(getInput()))), 2 * std::numbers::inv_sqrtpi))">;
+def NN_SinOp : NN_FunctionOp<"sin", "Sine", "b.mul(grad, b.unary<CosOp>(getInput()))">;
+def NN_CosOp : NN_FunctionOp<"cos", "Cosine", "b.mul(grad, b.neg(b.unary<SinOp>(getInput())))">;
 let precision = "Full" in {
-  def NN_ExpOp : NN_UnaryOp<"exp", "Exponential">;
-  def NN_Expm1Op : NN_UnaryOp<"expm1", "exp(x) - 1, accurate near 0">;
-  def NN_LogOp : NN_UnaryOp<"log", "Natural logarithm">;
-  def NN_Log1pOp : NN_UnaryOp<"log1p", "log(1 + x), accurate near 0">;
-  def NN_SqrtOp : NN_UnaryOp<"sqrt", "Square root">;
+  def NN_ExpOp : NN_FunctionOp<"exp", "Exponential", "b.mul(grad, getResult())">;
+  def NN_Expm1Op : NN_FunctionOp<"expm1", "exp(x) - 1, accurate near 0", "b.mul(grad, b.add(getResult(), 1.0))">;
+  def NN_LogOp : NN_FunctionOp<"log", "Natural logarithm", "b.div(grad, getInput())">;
+  def NN_Log1pOp : NN_FunctionOp<"log1p", "log(1 + x), accurate near 0", "b.div(grad, b.add(getInput(), 1.0))">;
+  def NN_SqrtOp : NN_FunctionOp<"sqrt", "Square root", "b.mul(grad, b.div(0.5, getResult()))", []>;
 }
-def NN_FloorOp : NN_UnaryOp<"floor", "Rounding down">;
-def NN_RoundOp : NN_UnaryOp<"round", "Rounding to nearest, ties to even">;
+// Their gradient is zeros rather than nothing: a weight behind them still counts as used.
+def NN_FloorOp : NN_FunctionOp<"floor", "Rounding down", "b.like(grad, 0)", []>;
+def NN_RoundOp : NN_FunctionOp<"round", "Rounding to nearest, ties to even", "b.like(grad, 0)", []>;
 def NN_NotOp : NN_UnaryOp<"not", "Bitwise complement", NN_Bits, []>;
 def NN_DetachOp : NN_UnaryOp<"detach", "The same value, without a gradient",
                              NN_Floats, [], [NN_Composite<["getKeptUntil"]>]>;

@@ -1,7 +1,8 @@
 // Operations that move elements without computing on them.
 
-class NN_MoveOp<string mnemonic, string what, dag attributes, string format>
-    : NN_Op<mnemonic, [SameOperandsAndResultElementType]> {
+class NN_MoveOp<string mnemonic, string what, dag attributes, string format,
+                list<Trait> traits = [NN_View]>
+    : NN_Op<mnemonic, traits # [NN_Movement, SameOperandsAndResultElementType]> {
   let summary = what;
   let arguments = !con((ins NN_Stored:$input), attributes);
   let results = (outs NN_Stored:$result);
@@ -39,12 +40,12 @@ def NN_SliceOp : NN_MoveOp<"slice", "A regular part of a tensor",
 
 def NN_PadOp : NN_MoveOp<"pad", "A tensor set among zeros: the adjoint of a slice",
     (ins DenseI64ArrayAttr:$starts, DenseI64ArrayAttr:$steps),
-    "`starts` $starts `steps` $steps"> {
+    "`starts` $starts `steps` $steps", []> {
   let description = [{ `result[starts + i * steps] = input[i]`, and zero elsewhere. }];
   let declarations = "void adaptToPart(MathBuilder &b, const Part &part);";
 }
 
-def NN_ConcatOp : NN_Op<"concat", [SameOperandsAndResultElementType]> {
+def NN_ConcatOp : NN_Op<"concat", [NN_Movement, SameOperandsAndResultElementType]> {
   let summary = "Tensors joined along one axis";
   let arguments = (ins Variadic<NN_Stored>:$inputs, I64Attr:$axis);
   let results = (outs NN_Stored:$result);
@@ -53,7 +54,7 @@ def NN_ConcatOp : NN_Op<"concat", [SameOperandsAndResultElementType]> {
   let hasFolder = 1;
 }
 
-def NN_InRangeOp : NN_Op<"in_range", [AllTypesMatch<["input", "result"]>], []> {
+def NN_InRangeOp : NN_Op<"in_range", [NN_View, NN_Movement, AllTypesMatch<["input", "result"]>], []> {
   let summary = "The same indices; fails the job unless they lie in [0, `limit`)";
   let description = [{ `what` is the error's word for them. }];
   let arguments = (ins StrAttr:$what, NN_Indices:$input, ConfinedAttr<I64Attr, [IntPositive]>:$limit);

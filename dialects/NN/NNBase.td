@@ -17,7 +17,7 @@ def NN_Dialect : Dialect {
     broadcasts or converts implicitly. Integers are signed.
 
     Compilation adds `f16` and `bf16` for mixed precision. Such tensors can be
-    cast, moved and sent. Products, convolutions, pooling and attention also take
+    cast, moved and sent. Matmuls, convolutions, pooling and attention also take
     them, compute in f32, and round once if their result has 16 bits.
   }];
 }
@@ -51,12 +51,20 @@ def NN_Mask : NN_TensorOf<[I1], "i1">;
 def NN_Positions : NN_TensorOf<[I64], "i64">;
 def NN_Key : 0DTensorOf<[I64]>;
 
-// Its floats share one type, but for those that stay wide and results of f32.
-def NN_OnePrecision : NativeOpTrait<"OnePrecision"> { let cppNamespace = "::epl::nn"; }
+// include/epl/Dialect/NN/Traits.h says what each trait means.
+class NN_Trait<string name> : NativeOpTrait<name> { let cppNamespace = "::epl::nn"; }
+def NN_PerElement : NN_Trait<"PerElement">;
+def NN_Transcendental : NN_Trait<"Transcendental">;
+def NN_View : NN_Trait<"View">;
+def NN_Movement : NN_Trait<"Movement">;
+def NN_OnePrecision : NN_Trait<"OnePrecision">;
 
 def NN_MathOpInterface : OpInterface<"MathOpInterface"> {
   let cppNamespace = "::epl::nn";
-  let description = [{ All that passes need to know of an operation. }];
+  let description = [{
+    What differentiation, partitioning, mixed precision and the cost model ask
+    of an operation. The interpreter and the back end have code for each.
+  }];
   let methods = [
     InterfaceMethod<"How the dimensions of operands and results correspond.",
       "::epl::nn::IndexFactors", "getIndexFactors">,

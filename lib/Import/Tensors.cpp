@@ -1,5 +1,6 @@
 #include "Tensors.h"
 
+#include "epl/Dialect/NN/MathBuilder.h"
 #include "mlir/IR/Verifier.h"
 #include "llvm/ADT/StringExtras.h"
 
@@ -74,17 +75,7 @@ Tensor Emitter::constant(const Data &data) {
 
 Tensor Emitter::filled(double number, Element element, Dims shape) {
   RankedTensorType kind = type({}, element);
-  mlir::Attribute scalar;
-  if (element == Element::F32) {
-    scalar = builder.getF32FloatAttr(static_cast<float>(number));
-  } else if (element == Element::Bool) {
-    scalar = builder.getBoolAttr(number > 0);
-  } else {
-    llvm::APSInt whole(8 * byteWidth(element), /*isUnsigned=*/false);
-    bool isExact = false;
-    APFloat(number).convertToInteger(whole, APFloat::rmTowardZero, &isExact);
-    scalar = builder.getIntegerAttr(kind.getElementType(), whole);
-  }
+  mlir::Attribute scalar = nn::scalarAttr(kind.getElementType(), number);
   return expand(
       make<nn::ConstantOp>({}, element, DenseElementsAttr::get(kind, scalar)),
       shape);

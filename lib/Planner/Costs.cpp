@@ -21,10 +21,6 @@ static MemRefType typeOf(Value view) {
   return cast<MemRefType>(view.getType());
 }
 
-static double countOf(Value view) {
-  return static_cast<double>(typeOf(view).getNumElements());
-}
-
 static double sizeOf(Value view, int64_t dim) {
   return static_cast<double>(
       typeOf(view).getDimSize(dim < 0 ? typeOf(view).getRank() + dim : dim));
@@ -55,7 +51,7 @@ static void describeAttention(exec::LibraryCall call, Work &work) {
     return flag && flag.getValue();
   };
   // Tiles that the mask or the end of the sequence cuts are computed whole.
-  constexpr double tile = 128, backwardShare = 2.5;
+  constexpr double tile = 128;
   double queries = sizeOf(in[0], 2), keys = sizeOf(in[1], 2), seen = keys;
   if (isSet("causal"))
     seen = (keys + tile) / 2;
@@ -71,41 +67,38 @@ static void describeAttention(exec::LibraryCall call, Work &work) {
   };
   auto algorithm = options.getAs<StringAttr>("algorithm");
   work.kind = Work::Kind::Attention;
-  work.scores = sizeOf(in[0], 0) * sizeOf(in[0], 1) * tiled(queries) *
-                (seen < keys ? seen : tiled(keys));
+  double computed = tiled(queries) * (seen < keys ? seen : tiled(keys));
+  work.scores = sizeOf(in[0], 0) * sizeOf(in[0], 1) * computed;
+  work.flops *= computed / (queries * keys);
   work.headSize = typeOf(in[0]).getShape().back();
   work.isBackward = call.getRoutine() == "attention_grad";
   work.usesCudnn = algorithm && algorithm == "cudnn";
   work.hasBias = isSet("has_bias");
   work.hasDropout = options.getAs<FloatAttr>("dropout").getValueAsDouble() > 0;
-  work.flops = 2 * work.scores * (sizeOf(in[0], -1) + sizeOf(in[2], -1)) *
-               (work.isBackward ? backwardShare : 1);
 }
 
 Work workOf(exec::LibraryCall call) {
   StringRef routine = call.getRoutine();
   ValueRange in = call.getInputs(), out = call.getOutputs();
-  Work work{.element = typeOf(in[0]).getElementType()};
+  Work work{.element = typeOf(in[0]).getElementType(),
+            .flops = static_cast<double>(call.getFlops())};
   for (ValueRange views : {in, out})
     for (Value view : views)
       work.bytes += storedBytes(view);
 
   if (routine == "matmul") {
-    work.flops = 2 * countOf(out[0]) * sizeOf(in[0], -1);
     work.isMisaligned = isMisaligned(in[0]) || isMisaligned(in[1]);
     if (exec::optionsOf(call).contains("adds"))
       work.bytes += storedBytes(out[0]);
   } else if (routine.starts_with("conv")) {
-    bool givesFilter = routine == "conv_filter_grad";
-    Value filter = givesFilter ? out[0] : in[1];
-    Value image = routine == "conv" ? out[0] : in[givesFilter ? 1 : 0];
+    Value filter = routine == "conv_filter_grad" ? out[0] : in[1];
     work.kind = Work::Kind::Convolution;
-    work.flops = 2 * countOf(image) * countOf(filter) / sizeOf(filter, 0);
     work.isMisaligned = typeOf(filter).getDimSize(1) % 8 != 0;
   } else if (routine.starts_with("attention")) {
     describeAttention(call, work);
   } else {
     work.kind = Work::Kind::Kernel;
+    work.flops = 0;
     work.vectorOps = work.bytes;
   }
   return work;

@@ -6,17 +6,6 @@ using namespace mlir;
 
 namespace epl {
 
-bool isView(Operation *op) {
-  return isa<nn::BroadcastOp, nn::ReshapeOp, nn::TransposeOp, nn::SliceOp,
-             nn::InRangeOp, ShardOp, GradientOp, OptimizationBarrierOp>(op);
-}
-
-bool isMovement(Operation *op) {
-  return (isView(op) && !isa<GradientOp>(op)) ||
-         isa<nn::PadOp, nn::ConcatOp, AllGatherOp, AllToAllOp, TransferOp,
-             ToHostOp, ToDeviceOp>(op);
-}
-
 bool runsOnHost(Operation *op) {
   return op->hasTrait<nn::PerElement>() ||
          (isView(op) && !isa<nn::InRangeOp>(op)) ||

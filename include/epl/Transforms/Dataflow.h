@@ -23,10 +23,10 @@ inline llvm::SmallVector<mlir::Operation *> opsOf(FunctionOp function) {
   return llvm::to_vector(llvm::make_pointer_range(function.getOps()));
 }
 
-/// Whether an operation only changes where its operand's elements are found.
-bool isView(mlir::Operation *op);
-/// Whether each element of its result is one of its operands', or zero.
-bool isMovement(mlir::Operation *op);
+inline bool isView(mlir::Operation *op) { return op->hasTrait<nn::View>(); }
+inline bool isMovement(mlir::Operation *op) {
+  return op->hasTrait<nn::Movement>();
+}
 
 /// Whether it computes on host memory, if that is where its operands lie.
 bool runsOnHost(mlir::Operation *op);

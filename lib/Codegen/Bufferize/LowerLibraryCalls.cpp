@@ -23,6 +23,8 @@ void Lowering::call(Operation *op, StringRef routine, NamedAttrList options,
   if (bytes > 0)
     state.addOperands(
         use(wholeOf(table.newBuffer(builder.getI8Type(), bytes)), loc));
+  if (auto math = dyn_cast<nn::MathOpInterface>(op))
+    options.set("flops", builder.getI64IntegerAttr(math.getFlops()));
   options.set("operandSegmentSizes",
               builder.getDenseI32ArrayAttr(
                   {static_cast<int32_t>(inputs.size()),
@@ -142,6 +144,8 @@ void Lowering::lower(fused::MatmulOp op) {
     outputs.push_back(denseOf(result, matrices.result));
   }
   NamedAttrList options;
+  options.set("flops", builder.getI64IntegerAttr(nn::contractionFlops(
+                           op.getEquation(), op.getLhs(), op.getRhs())));
   if (op.getBias())
     options.set("has_bias", builder.getBoolAttr(true));
   if (op.getEpilogue() != fused::Epilogue::None)

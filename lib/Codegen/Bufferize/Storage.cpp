@@ -27,8 +27,7 @@ static int64_t workOf(Operation *op) {
     return 0;
   if (isa<nn::SinOp, nn::CosOp, nn::PowOp>(op))
     return maxRecomputedWork + 1; // Scalar library calls.
-  if (isa<nn::ExpOp, nn::Expm1Op, nn::LogOp, nn::Log1pOp, nn::TanhOp, nn::ErfOp,
-          nn::SigmoidOp, nn::RandomOp>(op))
+  if (op->hasTrait<nn::Transcendental>() || isa<nn::RandomOp>(op))
     return 16;
   return isa<nn::DivOp, nn::SqrtOp, nn::GatherOp>(op) ? 4 : 1;
 }

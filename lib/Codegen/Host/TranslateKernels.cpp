@@ -28,9 +28,7 @@ namespace epl::codegen {
 static LogicalResult approximateMath(ModuleOp kernels) {
   RewritePatternSet patterns(kernels.getContext());
   populateMathPolynomialApproximationPatterns(patterns, [](StringRef name) {
-    return llvm::is_contained({"math.exp", "math.expm1", "math.log",
-                               "math.log1p", "math.tanh", "math.erf"},
-                              name);
+    return name != "math.sin" && name != "math.cos";
   });
   // Nor does LLVM's conversion to bf16, on most CPUs.
   arith::populateExpandBFloat16Patterns(patterns);

@@ -8,10 +8,10 @@ namespace epl::codegen {
 static int64_t workOf(Operation &op) {
   return llvm::StringSwitch<int64_t>(op.getName().getStringRef())
       .Cases("math.sin", "math.cos", "math.powf", 49)
-      .Cases("math.exp", "math.expm1", "math.log", "math.log1p", 16)
-      .Cases("math.tanh", "math.erf", 16)
       .Cases("arith.divf", "arith.divsi", "math.sqrt", 4)
+      .Cases("math.absf", "math.floor", "math.roundeven", 1)
       .Cases("arith.constant", "arith.extf", "exec.position", "exec.bound", 0)
+      .StartsWith("math.", 16)
       .Default(1);
 }
 

@@ -76,11 +76,16 @@ IndexFactors ContractOp::getIndexFactors() {
   return rule;
 }
 
-int64_t ContractOp::getFlops() {
-  int64_t flops = 2;
-  for (IndexFactors::Factor factor : getIndexFactors().factors)
-    flops *= factor.size;
+int64_t contractionFlops(StringRef equation, Value lhs, Value rhs) {
+  auto [lhsLetters, rest] = equation.split(',');
+  int64_t flops = 2 * countOf(lhs);
+  for (auto [letter, size] : llvm::zip(rest, shapeOf(rhs)))
+    flops *= lhsLetters.contains(letter) ? 1 : size;
   return flops;
+}
+
+int64_t ContractOp::getFlops() {
+  return contractionFlops(getEquation(), getLhs(), getRhs());
 }
 
 Value ContractOp::buildGradient(MathBuilder &b, unsigned operand, Value grad) {

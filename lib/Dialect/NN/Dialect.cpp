@@ -3,8 +3,11 @@
 #include "epl/Dialect/NN/Ops.h"
 
 #include "Checks.h"
+#include "epl/Dialect/NN/MathBuilder.h"
 #include "mlir/IR/Matchers.h"
 #include "mlir/IR/TypeUtilities.h"
+
+#include <numbers>
 
 using namespace mlir;
 

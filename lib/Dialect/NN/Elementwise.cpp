@@ -1,8 +1,7 @@
-// Gradients and simplifications of the elementwise operations.
+// Gradients and simplifications of the elementwise operations. Elementwise.td
+// has the gradients that are one formula of one operand.
 
 #include "epl/Dialect/NN/MathBuilder.h"
-
-#include <numbers>
 
 using namespace mlir;
 
@@ -20,61 +19,6 @@ Value AbsOp::buildGradient(MathBuilder &b, unsigned, Value grad) {
   Value rising = b.select(b.compare(Predicate::GT, getInput(), 0.0), grad, 0.0);
   Value falling = b.compare(Predicate::LT, getInput(), 0.0);
   return b.select(falling, b.neg(grad), rising);
-}
-
-// The next layer keeps the result anyway, so testing it frees the input.
-Value ReluOp::buildGradient(MathBuilder &b, unsigned, Value grad) {
-  return b.select(b.compare(Predicate::GT, getResult(), 0.0), grad, 0.0);
-}
-
-Value TanhOp::buildGradient(MathBuilder &b, unsigned, Value grad) {
-  return b.mul(grad, b.sub(1.0, b.square(getResult())));
-}
-
-Value SigmoidOp::buildGradient(MathBuilder &b, unsigned, Value grad) {
-  return b.mul(grad, b.mul(getResult(), b.sub(1.0, getResult())));
-}
-
-Value ErfOp::buildGradient(MathBuilder &b, unsigned, Value grad) {
-  Value bell = b.exp(b.neg(b.square(getInput())));
-  return b.mul(grad, b.mul(bell, 2 * std::numbers::inv_sqrtpi));
-}
-
-Value SinOp::buildGradient(MathBuilder &b, unsigned, Value grad) {
-  return b.mul(grad, b.unary<CosOp>(getInput()));
-}
-
-Value CosOp::buildGradient(MathBuilder &b, unsigned, Value grad) {
-  return b.mul(grad, b.neg(b.unary<SinOp>(getInput())));
-}
-
-Value ExpOp::buildGradient(MathBuilder &b, unsigned, Value grad) {
-  return b.mul(grad, getResult());
-}
-
-Value Expm1Op::buildGradient(MathBuilder &b, unsigned, Value grad) {
-  return b.mul(grad, b.add(getResult(), 1.0));
-}
-
-Value LogOp::buildGradient(MathBuilder &b, unsigned, Value grad) {
-  return b.div(grad, getInput());
-}
-
-Value Log1pOp::buildGradient(MathBuilder &b, unsigned, Value grad) {
-  return b.div(grad, b.add(getInput(), 1.0));
-}
-
-Value SqrtOp::buildGradient(MathBuilder &b, unsigned, Value grad) {
-  return b.mul(grad, b.div(0.5, getResult()));
-}
-
-// Zeros rather than nothing: a weight behind them still counts as used.
-Value FloorOp::buildGradient(MathBuilder &b, unsigned, Value grad) {
-  return b.like(grad, 0);
-}
-
-Value RoundOp::buildGradient(MathBuilder &b, unsigned, Value grad) {
-  return b.like(grad, 0);
 }
 
 Value AddOp::buildGradient(MathBuilder &, unsigned, Value grad) { return grad; }

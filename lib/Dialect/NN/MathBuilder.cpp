@@ -1,6 +1,7 @@
 #include "epl/Dialect/NN/MathBuilder.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "llvm/ADT/APSInt.h"
 
 #include <cmath>
 
@@ -28,15 +29,15 @@ void MathBuilder::Tagger::notifyOperationInserted(Operation *op,
     next->notifyOperationInserted(op, previous);
 }
 
-static TypedAttr scalarAttr(Type element, double number) {
+TypedAttr scalarAttr(Type element, double number) {
   if (isa<FloatType>(element))
     return FloatAttr::get(element, number);
-  unsigned width = element.getIntOrFloatBitWidth();
-  if (std::isinf(number))
-    return IntegerAttr::get(element, number > 0
-                                         ? APInt::getSignedMaxValue(width)
-                                         : APInt::getSignedMinValue(width));
-  return IntegerAttr::get(element, static_cast<int64_t>(number));
+  if (element.isInteger(1))
+    return BoolAttr::get(element.getContext(), number > 0);
+  llvm::APSInt whole(element.getIntOrFloatBitWidth(), /*isUnsigned=*/false);
+  bool isExact = false;
+  APFloat(number).convertToInteger(whole, APFloat::rmTowardZero, &isExact);
+  return IntegerAttr::get(element, whole);
 }
 
 Value MathBuilder::constant(Type type, double number) {

@@ -33,32 +33,6 @@ struct Row {
 
 using Table = std::map<std::string, Row>;
 
-double flopsOf(const CallOp &op) {
-  // Each element of `result` sums over what `filter` has for one channel.
-  auto convolution = [](const View &result, const View &filter) {
-    return 2.0 *
-           static_cast<double>(elementCount(result.shape) *
-                               elementCount(Shape(filter.shape.begin() + 1,
-                                                  filter.shape.end())));
-  };
-  if (op.routine == "matmul")
-    return 2.0 * static_cast<double>(elementCount(op.outputs[0].shape) *
-                                     op.inputs[0].shape.back());
-  if (op.routine == "conv")
-    return convolution(op.outputs[0], op.inputs[1]);
-  if (op.routine == "conv_input_grad")
-    return convolution(op.inputs[0], op.inputs[1]);
-  if (op.routine == "conv_filter_grad")
-    return convolution(op.inputs[1], op.outputs[0]);
-  if (!op.routine.starts_with("attention"))
-    return 0;
-  // Two matmuls forward, and five backward with that of the scores.
-  const Shape &query = op.inputs[0].shape, &value = op.inputs[2].shape;
-  int64_t scores = elementCount(query) / query.back() * value[2];
-  return (op.routine == "attention" ? 2.0 : 5.0) *
-         static_cast<double>(scores * (query.back() + value.back()));
-}
-
 /// Counts an element once, however often a stride of 0 repeats it.
 double bytesOf(const CallOp &op) {
   int64_t total = 0;
@@ -87,7 +61,7 @@ Label labelOf(const CallOp &op) {
   for (size_t i = 0; i < op.inputs.size() && i < 2; ++i)
     detail += describe(op.inputs[i]) + " ";
   return {op.routine, detail + "-> " + describe(op.outputs.front()),
-          flopsOf(op), bytesOf(op)};
+          op.attributes->value("flops", 0.0), bytesOf(op)};
 }
 
 Label labelOf(const ScalarOp &) { return {"scalar"}; }

@@ -8,6 +8,8 @@
 
 namespace epl::nn {
 
+/// An integer saturates, so infinities stand for its type's extremes.
+mlir::TypedAttr scalarAttr(mlir::Type element, double number);
 /// The element that a reduction of this kind ignores.
 mlir::TypedAttr identityOf(Reduction kind, mlir::Type element);
 

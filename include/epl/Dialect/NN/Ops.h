@@ -4,6 +4,7 @@
 #define EPL_DIALECT_NN_OPS_H
 
 #include "epl/Dialect/NN/IndexFactors.h"
+#include "epl/Dialect/NN/Traits.h"
 #include "mlir/Bytecode/BytecodeOpInterface.h"
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/BuiltinTypes.h"
@@ -50,23 +51,6 @@ struct Part {
 /// A tag that every rewrite hands on from an operation to its replacements.
 inline constexpr llvm::StringLiteral placeAttrName = "epl.place";
 
-/// Marks an operation that computes each element from the same one of its
-/// operands.
-template <typename ConcreteOp>
-class PerElement : public mlir::OpTrait::TraitBase<ConcreteOp, PerElement> {};
-
-mlir::LogicalResult verifyOnePrecision(mlir::Operation *op);
-
-/// Marks an operation that computes in f32 on operands of any one float type.
-template <typename ConcreteOp>
-class OnePrecision : public mlir::OpTrait::TraitBase<ConcreteOp, OnePrecision> {
-public:
-  // After the operation's own verifier, which the accessors rely on.
-  static mlir::LogicalResult verifyRegionTrait(mlir::Operation *op) {
-    return verifyOnePrecision(op);
-  }
-};
-
 inline mlir::RankedTensorType typeOf(mlir::Value tensor) {
   return llvm::cast<mlir::RankedTensorType>(tensor.getType());
 }
@@ -103,6 +87,8 @@ mlir::Type maskTypeOf(mlir::Type type);
 /// The value of a floating-point constant whose elements are all equal.
 std::optional<double> splatValue(mlir::Value tensor);
 Shape withoutAxes(llvm::ArrayRef<int64_t> shape, llvm::ArrayRef<int64_t> axes);
+int64_t contractionFlops(llvm::StringRef equation, mlir::Value lhs,
+                         mlir::Value rhs);
 /// The dimensions below `rank` that are not in `dims`.
 Shape otherDims(int64_t rank, llvm::ArrayRef<int64_t> dims);
 
