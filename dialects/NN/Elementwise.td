@@ -48,6 +48,7 @@ def NN_ErfOp : NN_FunctionOp<"erf", "Error function",
   "b.mul(grad, b.mul(b.exp(b.neg(b.square(getInput()))), 2 * std::numbers::inv_sqrtpi))">;
 def NN_SinOp : NN_FunctionOp<"sin", "Sine", "b.mul(grad, b.unary<CosOp>(getInput()))">;
 def NN_CosOp : NN_FunctionOp<"cos", "Cosine", "b.mul(grad, b.neg(b.unary<SinOp>(getInput())))">;
+def NN_AtanOp : NN_FunctionOp<"atan", "Arc tangent", "b.div(grad, b.add(b.square(getInput()), 1.0))">;
 let precision = "Full" in {
   def NN_ExpOp : NN_FunctionOp<"exp", "Exponential", "b.mul(grad, getResult())">;
   def NN_Expm1Op : NN_FunctionOp<"expm1", "exp(x) - 1, accurate near 0", "b.mul(grad, b.add(getResult(), 1.0))">;

@@ -46,6 +46,7 @@ RealFunction realFunction(Operation *op) {
   CASE(ErfOp, std::erf(a));
   CASE(SinOp, std::sin(a));
   CASE(CosOp, std::cos(a));
+  CASE(AtanOp, std::atan(a));
   CASE(ExpOp, std::exp(a));
   CASE(Expm1Op, std::expm1(a));
   CASE(LogOp, std::log(a));

@@ -156,6 +156,7 @@ Value emitElement(Builder &b, Operation *op, ValueRange operands) {
       .Case([&](nn::ErfOp) { return b.create<math::ErfOp>(x); })
       .Case([&](nn::SinOp) { return b.create<math::SinOp>(x); })
       .Case([&](nn::CosOp) { return b.create<math::CosOp>(x); })
+      .Case([&](nn::AtanOp) { return b.create<math::AtanOp>(x); })
       .Case([&](nn::FloorOp) { return b.create<math::FloorOp>(x); })
       .Case([&](nn::RoundOp) { return b.create<math::RoundEvenOp>(x); })
       .Case([&](nn::CompareOp op) { return compare(b, op.getPredicate(), x, y); })

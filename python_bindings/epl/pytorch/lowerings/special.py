@@ -59,7 +59,7 @@ def _atan2(out: Type, y: Value, x: Value) -> Value:
     return with_slopes(_angle(y, x), (y, div(x, square)), (x, div(unary("neg", y), square)))
 
 
-lowers("atan")(lambda out, x: _atan2(out, x, cast(1, "f32")))
+lowers("atan")(lambda out, x: unary("atan", cast(x, "f32")))
 
 
 def _arc(of_sine: bool, out: Type, x: Value) -> Value:

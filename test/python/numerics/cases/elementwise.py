@@ -23,7 +23,7 @@ def binary(name):
     return lambda g, x, y: g.binary(name, x, y)
 
 
-for name in "neg abs relu tanh sigmoid erf sin cos exp expm1 floor round log log1p sqrt".split():
+for name in "neg abs relu tanh sigmoid erf sin cos atan exp expm1 floor round log log1p sqrt".split():
     low = 0.1 if name in ("log", "log1p", "sqrt") else -3
     add(name, unary(name), getattr(torch, name), floats(3, 19, low=low, high=3))
     add(f"{name}_special", unary(name), getattr(torch, name), SPECIAL, differentiable=False)
