@@ -9,6 +9,10 @@ class Codegen_Pass<string name> : EPL_Pass<name> {
   let dependentDialects = ["::epl::exec::ExecDialect", "::epl::fused::FusedDialect"];
 }
 
+def SelectCuda : Codegen_Pass<"cuda-select-target"> {
+  let summary = "Make the passes that follow compile for GPUs, and not for the CPU";
+}
+
 def HoistLossWeights : Codegen_Pass<"cuda-hoist-loss-weights"> {
   let summary = "Compute each row's weight in the loss before the cross-entropy";
   let description = [{ The loss and its gradient then fuse into one kernel, which reads the logits once. }];
@@ -22,8 +26,17 @@ def SelectAttention : Codegen_Pass<"cuda-select-attention"> {
   let summary = "Choose cuDNN, the fused kernels or matmuls for each attention, and size its workspace";
 }
 
+def SinkConcats : Codegen_Pass<"nn-sink-concats"> {
+  let summary = "Do the elementwise work on a concatenation part by part, so that only its rounded result is stored";
+}
+
 def RoundResiduals : Codegen_Pass<"cuda-round-residuals"> {
   let summary = "Keep the skip connections between convolutions in 16 bits, as autocast does";
+}
+
+def SelectFp8Matmuls : Codegen_Pass<"cuda-select-fp8-matmuls"> {
+  let summary = "Store the quantized operands of a matmul in 8 bits";
+  let description = [{ The step as it was stays as the function `calibrate`, which needs no scales. }];
 }
 
 def PadMatmuls : Codegen_Pass<"cuda-pad-matmuls"> {

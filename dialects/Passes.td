@@ -37,6 +37,15 @@ def HoistSlices : EPL_Pass<"nn-hoist-slices"> {
   }];
 }
 
+def DivideStatistics : EPL_Pass<"epl-divide-statistics"> {
+  let summary = "Take the loss's statistics of the batch on each shard and micro-batch alone";
+  let description = [{
+    With `batch_statistics=local`, a reduction over the batch that depends on a
+    weight, and in which the loss is not linear, is taken for each run of rows.
+    What follows from it is averaged over the runs.
+  }];
+}
+
 def AssignStages : EPL_Pass<"epl-assign-stages"> {
   let summary = "Give every operation and weight its chunk of the pipeline";
   let description = [{
@@ -96,6 +105,14 @@ def InsertCollectives : EPL_Pass<"epl-insert-collectives"> {
   let summary = "Give each operand the layout that its operation needs";
 }
 
+def RouteRows : EPL_Pass<"epl-route-rows"> {
+  let summary = "Sort the rows of grouped matmuls by group, and send them to their experts";
+  let description = [{
+    The work on single rows between two grouped matmuls is done in sorted order
+    too, so a layer's rows travel out and back once in each pass.
+  }];
+}
+
 def ShareMicroBatches : EPL_Pass<"epl-share-micro-batches"> {
   let summary = "Let a replica run micro-batches of another's rows, for `pipeline.replica_shares`";
 }
@@ -125,6 +142,14 @@ def BucketGradients : EPL_Pass<"epl-bucket-gradients"> {
 
 def CompressGradients : EPL_Pass<"epl-compress-gradients"> {
   let summary = "Send gradients as scaled f16";
+}
+
+def NarrowTraffic : EPL_Pass<"epl-narrow-traffic"> {
+  let summary = "Let tensors travel as bf16, for `communication.dtype`";
+  let description = [{
+    Rounds the operands of collectives and transfers, and widens their results.
+    Scalars, outputs, statistics and whatever updates stored state stay f32.
+  }];
 }
 
 def MixPrecision : EPL_Pass<"epl-mix-precision"> {

@@ -107,6 +107,7 @@ PARTS: dict[str, Callable[[], str]] = {
     "example": lambda: f"```mlir\n{(ROOT / 'examples' / 'mlp.mlir').read_text()}```",
     "nn": lambda: operations("NN/NNOps.td", "nn"),
     "epl": lambda: operations("EPL/EPLOps.td", "epl"),
+    "fused": lambda: operations("Fused/FusedOps.td", "fused"),
     "exec": lambda: operations("Exec/ExecOps.td", "exec"),
     "attributes": attributes,
     "passes": passes,

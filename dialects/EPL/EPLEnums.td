@@ -14,8 +14,9 @@ class EPL_Enum<string name, string summary, list<string> cases, list<string> wor
 def EPL_Form : EPL_Enum<"Form", "form of a model", ["Source", "Global", "Local"]>;
 def EPL_Role : EPL_Enum<"Role", "role of a parameter", ["Weight", "Constant", "Optimizer"]>;
 def EPL_InitKind : EPL_Enum<"InitKind", "initialiser", ["Constant", "Uniform", "Normal"]>;
-def EPL_Algorithm : EPL_Enum<"Algorithm", "optimizer", ["SGD", "Adam", "AdamW", "RMSprop"]>;
-def EPL_Purpose : EPL_Enum<"Purpose", "purpose of a function", ["Train", "Evaluate", "Predict", "Check"]>;
+def EPL_Algorithm : EPL_Enum<"Algorithm", "optimizer", ["SGD", "Adam", "AdamW", "RMSprop", "Custom"]>;
+def EPL_Purpose : EPL_Enum<"Purpose", "purpose of a function",
+  ["Train", "Evaluate", "Predict", "Check", "Calibrate"]>;
 def EPL_Combiner : EPL_Enum<"Combiner", "reduction over devices", ["Sum", "Max", "Min"]>;
 def EPL_Phase : EPL_Enum<"Phase", "phase of a step",
   ["Prologue", "Forward", "Backward", "Weights", "Update"]>;

@@ -69,8 +69,8 @@ def EPL_ParameterOp : EPL_Op<"parameter", [Symbol, HasParent<"ModelOp">]> {
     A `weight`, the default, is loaded and saved under its name and its
     `aliases`, the other names of a tied weight. It trains if an optimizer lists
     it; a buffer is a weight that the model itself writes. A `constant` is loaded
-    but not saved, and `optimizer` state is neither. Without `init`, the value
-    must come from a weights file.
+    but not saved, and `optimizer` state is saved in checkpoints only. Without
+    `init`, the value must come from a weights file.
 
     Compilation sets the `stage` that holds it, and `shard [dim, groups, size]`
     if that stage's devices divide it as the layout `split(dim, groups)` does.
@@ -81,7 +81,7 @@ def EPL_ParameterOp : EPL_Op<"parameter", [Symbol, HasParent<"ModelOp">]> {
     the type is one replica's run of those elements, in row-major order. `host`
     puts the tensor in host memory.
   }];
-  let arguments = (ins SymbolNameAttr:$sym_name, TypeAttrOf<NN_Tensor>:$type,
+  let arguments = (ins SymbolNameAttr:$sym_name, TypeAttrOf<NN_Stored>:$type,
                        DefaultValuedAttr<EPL_Role, "Role::Weight">:$role,
                        OptionalAttr<EPL_InitAttr>:$init, OptionalAttr<StrArrayAttr>:$aliases,
                        DefaultValuedAttr<I64Attr, "0">:$stage, OptionalAttr<DenseI64ArrayAttr>:$shard,
@@ -109,6 +109,8 @@ def EPL_OptimizerOp : EPL_Op<"optimizer", [HasParent<"ModelOp">, EPL_UsesSymbols
     | `sgd` | `momentum`, `dampening`, `nesterov` |
     | `adam`, `adamw` | `beta1`, `beta2`, `eps`, `amsgrad` |
     | `rmsprop` | `alpha`, `eps`, `momentum`, `centered` |
+
+    `custom` has only `lr`, and leaves the rule to the model's `epl.update`.
   }];
   let arguments = (ins EPL_Algorithm:$algorithm, DictionaryAttr:$settings,
                        OptionalAttr<FlatSymbolRefArrayAttr>:$parameters);
@@ -118,6 +120,30 @@ def EPL_OptimizerOp : EPL_Op<"optimizer", [HasParent<"ModelOp">, EPL_UsesSymbols
     double getSetting(::llvm::StringRef name);
     ::llvm::SmallVector<ParameterOp, 4> getGroup();
   }];
+}
+
+def EPL_UpdateOp : EPL_Op<"update", [IsolatedFromAbove, SingleBlock, NoTerminator,
+                                     NoRegionArguments, HasParent<"ModelOp">]> {
+  let summary = "One step of all `custom` optimizers, as `nn` operations";
+  let description = [{
+    It reads weights, their gradients, and parameters of the role `optimizer`,
+    which may have any shape. It writes such state, and the weights of `custom`
+    groups. Its `epl.run_value step` does not count the steps that a loss scale
+    has skipped. Differentiation appends it to the training function, so it is
+    partitioned like the rest.
+  }];
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "attr-dict-with-keyword $region";
+  let hasVerifier = 0;
+  let hasRegionVerifier = 1;
+}
+
+def EPL_ReadGradientOp : EPL_Op<"read_gradient", [Pure, HasParent<"UpdateOp">, EPL_UsesSymbols]> {
+  let summary = "A weight's gradient after clipping, or zeros if the loss does not depend on it";
+  let arguments = (ins FlatSymbolRefAttr:$parameter);
+  let results = (outs NN_Floats:$result);
+  let assemblyFormat = "$parameter attr-dict `:` type($result)";
+  let hasVerifier = 0;
 }
 
 def EPL_FunctionOp : EPL_Op<"function", [IsolatedFromAbove, SingleBlock, NoTerminator,
@@ -131,7 +157,8 @@ def EPL_FunctionOp : EPL_Op<"function", [IsolatedFromAbove, SingleBlock, NoTermi
     `train`, by dropping `nn.dropout`, if that leaves nothing random or written.
 
     `check` is the training step without recomputation and without its writes,
-    for `gradient_checkpoint.check_gradients`.
+    for `gradient_checkpoint.check_gradients`. `calibrate` is the training step
+    while fp8 has no scales yet, on a target whose `train` needs them.
 
     With `padded`, the function ignores the rows from `valid_rows` on.
   }];
@@ -142,7 +169,7 @@ def EPL_FunctionOp : EPL_Op<"function", [IsolatedFromAbove, SingleBlock, NoTermi
   let hasRegionVerifier = 1;
   let extraClassDeclaration = [{
     /// Whether it has a backward pass, and runs in micro-batches.
-    bool isStep() { return getPurpose() == Purpose::Train || getPurpose() == Purpose::Check; }
+    bool isStep() { return getPurpose() != Purpose::Evaluate && getPurpose() != Purpose::Predict; }
   }];
 }
 
@@ -167,7 +194,7 @@ def EPL_OutputOp : EPL_Op<"output", [HasParent<"FunctionOp">]> {
 def EPL_ReadOp : EPL_Op<"read", [Pure, EPL_UsesSymbols]> {
   let summary = "A parameter's value at the start of the step";
   let arguments = (ins FlatSymbolRefAttr:$parameter);
-  let results = (outs NN_Tensor:$result);
+  let results = (outs NN_Stored:$result);
   let assemblyFormat = "$parameter attr-dict `:` type($result)";
   let hasVerifier = 0;
 }
@@ -234,7 +261,7 @@ def EPL_YieldOp : EPL_Op<"yield", [Pure, Terminator, ParentOneOf<["ReplicateOp",
 // Changes of layout
 //===----------------------------------------------------------------------===//
 
-def EPL_Summands : NN_TensorOf<[F32, F16, I64, I32], "f32, f16, i64 or i32">;
+def EPL_Summands : NN_TensorOf<[F32, F16, BF16, I64, I32], "f32, f16, bf16, i64 or i32">;
 
 def EPL_AllReduceOp : EPL_Op<"all_reduce", [Pure]> {
   let summary = "Resolves partial values along a mesh axis; several travel as one bucket";
@@ -276,6 +303,19 @@ def EPL_AllToAllOp : EPL_Op<"all_to_all", [Pure, NN_Movement, SameOperandsAndRes
     `over` $axis $input `dim` $dim `groups` $groups `to` $toDim `groups` $toGroups
     attr-dict `:` type($input) `->` type($result)
   }];
+}
+
+def EPL_ExchangeRowsOp : EPL_Op<"exchange_rows", [Pure, NN_Movement, AllElementTypesMatch<["input", "result"]>]> {
+  let summary = "Sends each row to the device that holds its group's matrix, or `back`";
+  let description = [{
+    `counts[d, g]` is how many rows device d of the axis has for group g, and is
+    the same on all of them. Each holds an equal run of the groups. The input is
+    sorted by group, and the result by group and then by sender. It has room
+    for the rows of all devices; what no row fills means nothing.
+  }];
+  let arguments = (ins StrAttr:$axis, NN_Stored:$input, NN_Positions:$counts, UnitAttr:$back);
+  let results = (outs NN_Stored:$result);
+  let assemblyFormat = "`over` $axis $input `by` $counts (`back` $back^)? attr-dict `:` functional-type(operands, results)";
 }
 
 //===----------------------------------------------------------------------===//

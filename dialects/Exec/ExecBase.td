@@ -13,7 +13,8 @@ class Exec_Enum<string name, string summary, list<string> cases>
 }
 
 // An epl.function's purposes, in their order, and one more.
-def Exec_Purpose : Exec_Enum<"Purpose", "purpose of a function", ["Train", "Evaluate", "Predict", "Check", "Setup"]>;
+def Exec_Purpose : Exec_Enum<"Purpose", "purpose of a function",
+  ["Train", "Evaluate", "Predict", "Check", "Calibrate", "Setup"]>;
 def Exec_NestKind : Exec_Enum<"NestKind", "kind of nest", ["Assign", "Reduce", "Scatter", "Scan"]>;
 
 def Exec_LibraryCall : OpInterface<"LibraryCall"> {

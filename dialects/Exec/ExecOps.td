@@ -218,6 +218,17 @@ def Exec_ReduceScatterOp : Exec_ExchangeOp<"reduce_scatter",
 def Exec_AllToAllOp : Exec_ExchangeOp<"all_to_all",
   "Starts to move the r-th part of rank s's source to the s-th part of rank r's memory">;
 
+def Exec_ExchangeRowsOp : Exec_StepOp<"exchange_rows"> {
+  let summary = "Moves rows as `epl.exchange_rows` does, and waits for them";
+  let description = [{ With `known`, the host has read these counts for an earlier exchange. }];
+  let arguments = (ins StrAttr:$axis, Exec_Dense:$source, Exec_Dense:$counts, Exec_Dense:$memory,
+                       Exec_Count:$row_bytes, UnitAttr:$back, UnitAttr:$known);
+  let assemblyFormat = [{
+    `over` $axis $source `by` $counts `into` $memory `row_bytes` $row_bytes (`back` $back^)? (`known` $known^)?
+    attr-dict `:` type($source) `,` type($counts) `,` type($memory)
+  }];
+}
+
 class Exec_MessageOp<string mnemonic, string what> : Exec_StepOp<mnemonic> {
   let summary = what;
   let arguments = (ins Exec_Dense:$memory, I64Attr:$peer, I64Attr:$tag);

@@ -15,7 +15,12 @@ class Exec_CallOp<string mnemonic, string what, dag options>
 defvar Exec_Flag = OptionalAttr<BoolAttr>;
 
 def Exec_MatmulOp : Exec_CallOp<"matmul", "A batch of matmuls, or one with an epilogue",
-  (ins Exec_Flag:$adds, Exec_Flag:$has_bias, OptionalAttr<StrAttr>:$epilogue)>;
+  (ins Exec_Flag:$adds, Exec_Flag:$has_bias, OptionalAttr<StrAttr>:$epilogue,
+       OptionalAttr<StrArrayAttr>:$fp8_formats)>;
+
+def Exec_GroupedMatmulOp : Exec_CallOp<"grouped_matmul", "A matmul for each group of sorted rows",
+  (ins Exec_Flag:$adds, Exec_Flag:$sizes_known)>;
+def Exec_SortOp : Exec_CallOp<"sort", "The order of each row's elements, and its inverse", (ins Exec_Flag:$descending)>;
 
 defvar Exec_Window = (ins DenseI64ArrayAttr:$strides, DenseI64ArrayAttr:$dilations,
                           DenseI64ArrayAttr:$low, DenseI64ArrayAttr:$high);

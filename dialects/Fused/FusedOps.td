@@ -31,6 +31,26 @@ def Fused_MatmulOp : Fused_Op<"matmul", [AttrSizedOperandSegments]> {
     "$equation $lhs `,` $rhs (`bias` $bias^)? `epilogue` $epilogue (`at` $preactivation^)?", Fused_Signature);
 }
 
+def Fused_Bytes : NN_TensorOf<[I8], "i8">;
+def Fused_PerElement : NativeOpTrait<"PerElement"> { let cppNamespace = "::epl::nn"; }
+
+def Fused_EncodeOp : Fused_Op<"encode", [Fused_PerElement, SameOperandsAndResultShape]> {
+  let summary = "The bits of the 8-bit number that `nn.quantize` takes times its scale, which may not be 0";
+  let arguments = (ins TypeAttrOf<AnyTypeOf<[F8E4M3FN, F8E5M2]>>:$format, NN_Floats:$input, NN_Floats:$scale);
+  let results = (outs Fused_Bytes:$result);
+  let assemblyFormat = !strconcat("$format $input `,` $scale", Fused_Signature);
+  let hasVerifier = 0;
+}
+
+def Fused_Fp8MatmulOp : Fused_Op<"fp8_matmul"> {
+  let summary = "An `nn.contract` with no batch of two results of `fused.encode`, times their scales";
+  let arguments = (ins StrAttr:$equation, Fused_Bytes:$lhs, Fused_Bytes:$rhs,
+                       0DTensorOf<[F32]>:$lhs_scale, 0DTensorOf<[F32]>:$rhs_scale);
+  let results = (outs NN_Reals:$result);
+  let assemblyFormat = !strconcat(
+    "$equation $lhs `,` $rhs `scales` $lhs_scale `,` $rhs_scale", Fused_Signature);
+}
+
 def Fused_ColumnSumsOp : Fused_Op<"column_sums"> {
   let summary = "The sums down the columns of each `chunk` of a matrix's rows";
   let description = [{

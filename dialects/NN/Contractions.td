@@ -16,6 +16,37 @@ def NN_ContractOp : NN_Op<"contract", [NN_OnePrecision]> {
   let declarations = "Equation getLetters();";
 }
 
+class NN_GroupedOp<string mnemonic, dag attributes, string format> : NN_Op<mnemonic, [NN_OnePrecision]> {
+  let arguments = !con((ins NN_Reals:$lhs, NN_Reals:$rhs, NN_Positions:$groups,
+                            OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$sorted), attributes);
+  let results = (outs NN_Reals:$result);
+  let assemblyFormat = !strconcat("$lhs `,` $rhs `by` $groups (`sorted` $sorted^)?", format, NN_Signature);
+  let linear = "operands.size() == 1 && operands[0] < 2";
+  let precision = "Reduced";
+  let flops = "";
+}
+
+def NN_GroupedMatmulOp : NN_GroupedOp<"grouped_matmul", (ins UnitAttr:$transposed), " (`transposed` $transposed^)?"> {
+  let summary = "Each row times the matrix of its group, as in a mixture of experts";
+  let description = [{
+    `result[p, n]` is the sum over k of `lhs[p, k] * rhs[groups[p], k, n]`, or of
+    `lhs[p, k] * rhs[groups[p], n, k]` if `transposed`. The rows need no order,
+    and the groups may have any sizes. A group outside `rhs` fails the job.
+
+    Compilation sorts the rows by group, and sets `sorted` to how many are
+    expected. `groups` then holds each group's number of rows, and the rows
+    after the last group's mean nothing.
+  }];
+}
+
+def NN_GroupedOuterOp : NN_GroupedOp<"grouped_outer", (ins), ""> {
+  let summary = "For each group, the sum of its rows' outer products: the gradient of a grouped matmul's matrices";
+  let description = [{
+    `result[groups[p], m, n] += lhs[p, m] * rhs[p, n]`, starting from zeros.
+    `sorted` is as in `nn.grouped_matmul`.
+  }];
+}
+
 // Images are [N, C, spatial...] with one to three spatial dimensions. Output
 // position i reads the input at i * stride + k * dilation - low.
 defvar NN_Window = (ins DenseI64ArrayAttr:$strides, DenseI64ArrayAttr:$dilations,

@@ -84,6 +84,20 @@ def NN_AndOp : NN_BinaryOp<"and", "Bitwise and", NN_Bits, []>;
 def NN_OrOp : NN_BinaryOp<"or", "Bitwise or", NN_Bits, []>;
 def NN_XorOp : NN_BinaryOp<"xor", "Bitwise exclusive or", NN_Bits, []>;
 
+def NN_Fp8Format : TypeAttrOf<AnyTypeOf<[F8E4M3FN, F8E5M2]>>;
+
+def NN_QuantizeOp : NN_ElementwiseOp<"quantize", "Rounding to the numbers of an 8-bit format, times a scale",
+    [AllTypesMatch<["input", "scale", "result"]>]> {
+  let description = [{
+    The scale is a power of two, so bf16 holds the result exactly. Ties go to
+    even, and what is too large saturates. A scale of 0 leaves the input as it
+    is. The gradient passes unchanged.
+  }];
+  let arguments = (ins NN_Fp8Format:$format, NN_Floats:$input, NN_Floats:$scale);
+  let results = (outs NN_Floats:$result);
+  let assemblyFormat = "$format $input `,` $scale attr-dict `:` type($result)";
+}
+
 class NN_MaskOf<string tensor, string mask> : TypesMatchWith<
   mask # " is an i1 tensor shaped like " # tensor, tensor, mask,
   "::epl::nn::maskTypeOf($_self)">;

@@ -24,6 +24,18 @@ def NN_ArgMaxOp : NN_Op<"argmax", [NN_Composite<>], []> {
   let assemblyFormat = !strconcat("$input `axis` $axis", NN_Arrow);
 }
 
+def NN_ArgSortOp : NN_Op<"argsort", [AllShapesMatch<["input", "order"]>, AllTypesMatch<["order", "places"]>], []> {
+  let summary = "The indices of a stable sort along the last axis";
+  let description = [{
+    `order[i]` is the index of the element that comes i-th, and `places` is the
+    inverse of that. NaN counts as the largest.
+  }];
+  let arguments = (ins NN_Numbers:$input, UnitAttr:$descending);
+  let results = (outs NN_Positions:$order, NN_Positions:$places);
+  let assemblyFormat = "$input (`descending` $descending^)? attr-dict `:` type($input) `->` type($order)";
+  let factors = "IndexFactors::alongAxis(*this, getInput().getType().getRank() - 1)";
+}
+
 def NN_ScanOp : NN_Op<"scan", [AllTypesMatch<["input", "result"]>]> {
   let summary = "Inclusive running sum along an axis, from its end if `reverse`";
   let arguments = (ins NN_Numbers:$input, I64Attr:$axis, UnitAttr:$reverse);

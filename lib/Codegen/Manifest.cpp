@@ -60,6 +60,8 @@ public:
         {"batch_size", program.getBatchAttr().getInt()},
         {"learning_rates", json::Array(program.getLearningRates())},
         {"stages", std::move(stages)}};
+    if (int64_t devices = program.getMesh().getSize(expertAxis); devices > 1)
+      manifest.json["expert_devices"] = devices;
     if (Attribute placement = program->getDiscardableAttr(placementAttrName))
       manifest.json["placement"] = toJson(placement);
     if (auto reporting =
@@ -133,6 +135,13 @@ private:
       state["shape"] = toJson(spread);
       state["run"] = op.getType().getNumElements();
     }
+    if (op->hasAttr(byExpertAttrName)) {
+      nn::Shape shape(op.getUnshardedShape().value_or(op.getType().getShape()));
+      shape[0] *= op.getParentOp().getMesh().getSize(expertAxis);
+      state["shape"] = json::Array(shape);
+      state["run"] = op.getType().getNumElements();
+      state["by_expert"] = true;
+    }
     state["name"] = op.getLabel().str();
     state["role"] = stringifyRole(op.getRole());
     state["aliases"] =
@@ -188,7 +197,8 @@ private:
       if (Attribute shares =
               function.getParentOp()->getDiscardableAttr(sharesAttrName);
           shares &&
-          llvm::is_contained({exec::Purpose::Train, exec::Purpose::Check},
+          llvm::is_contained({exec::Purpose::Train, exec::Purpose::Check,
+                              exec::Purpose::Calibrate},
                              function.getPurpose()))
         described["shares"] = toJson(shares);
       described["schedule"] = toJson(function.getScheduleAttr());
@@ -254,6 +264,11 @@ private:
                             {"inputs", viewsOf(op.getInputs())},
                             {"outputs", viewsOf(op.getOutputs())},
                             {"attributes", toJson(exec::optionsOf(op))}};
+          // The factors' memory is typed as bytes.
+          if (auto formats = op->getAttrOfType<ArrayAttr>("fp8_formats"))
+            for (auto [view, format] :
+                 llvm::zip(*call.getArray("inputs"), formats))
+              (*view.getAsObject())["dtype"] = toJson(format);
           if (Value workspace = op.getWorkspace())
             call["workspace"] =
                 json::Object{{"offset", offsetOf(workspace)},
@@ -293,6 +308,21 @@ private:
               op,
               json::Object{{"bytes", exec::bytesOf(op.getSource().getType()) /
                                          exec::ranksAlong(op, op.getAxis())}});
+        })
+        .Case([&](exec::ExchangeRowsOp op) {
+          return json::Object{
+              {"op", "exchange_rows"},
+              {"source", offsetOf(op.getSource())},
+              {"offset", offsetOf(op.getMemory())},
+              {"bytes",
+               exec::bytesOf(
+                   (op.getBack() ? op.getMemory() : op.getSource()).getType())},
+              {"row_bytes", op.getRowBytes()},
+              {"counts", offsetOf(op.getCounts())},
+              {"groups", op.getCounts().getType().getNumElements() /
+                             exec::ranksAlong(op, op.getAxis())},
+              {"back", op.getBack()},
+              {"known", op.getKnown()}};
         })
         .Case([&](exec::CopyOp op) {
           return json::Object{

@@ -19,7 +19,14 @@ using namespace mlir;
 
 namespace epl {
 #define GEN_PASS_REGISTRATION
+#define GEN_PASS_DEF_SELECTCUDA
 #include "epl/Codegen/Passes.h.inc"
+
+namespace {
+struct SelectCuda : impl::SelectCudaBase<SelectCuda> {
+  void runOnOperation() override { codegen::selectCuda(getOperation()); }
+};
+} // namespace
 } // namespace epl
 
 namespace epl::codegen {
@@ -41,6 +48,12 @@ void registerPasses() {
   PassPipelineRegistration<>(
       "epl-lower-to-exec", "Bufferize, fuse, schedule and emit for the CPU",
       [](OpPassManager &passes) { addLowering(passes, cpuTarget()); });
+  PassPipelineRegistration<>("cuda-tensor-passes",
+                             "The CUDA target's passes up to bufferization",
+                             [](OpPassManager &passes) {
+                               passes.addPass(createSelectCuda());
+                               cudaTarget().addTensorPasses(passes);
+                             });
 }
 
 void selectCuda(ModuleOp module) {

@@ -1,3 +1,4 @@
+find_package(nlohmann_json REQUIRED)
 find_package(Protobuf CONFIG REQUIRED)
 
 set(schema ${PROJECT_SOURCE_DIR}/dialects/Proto/Onnx.proto)
@@ -26,6 +27,6 @@ epl_add_library(epl_import
   Tensors.cpp
   Upgrade.cpp
   Windows.cpp
-  LINK epl_interpreter epl_onnx_reader)
+  LINK epl_interpreter epl_onnx_reader nlohmann_json::nlohmann_json)
 # The interpreter computes the shapes that a network works out from others.
 target_include_directories(epl_import PRIVATE ${PROJECT_SOURCE_DIR}/lib)

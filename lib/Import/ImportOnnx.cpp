@@ -3,6 +3,7 @@
 
 #include "Converter.h"
 #include "epl/Support/Config.h"
+#include "epl/Support/SafetensorsLayout.h"
 
 #include "mlir/IR/Verifier.h"
 #include "llvm/ADT/StringExtras.h"
@@ -95,7 +96,9 @@ public:
         b.getContext(), [&](Diagnostic &error) { problem = error.str(); });
     if (failed(verify(*module)))
       fail(problem);
-    ImportedModel imported{"", writeWeights()};
+    std::string mark = SafetensorsLayout::opening(
+        "imported_for", llvm::json::fixUTF8(options.modelFileName));
+    ImportedModel imported{"", writeWeights(mark), mark};
     llvm::raw_string_ostream text(imported.mlir);
     module->print(text, OpPrintingFlags().enableDebugInfo().useLocalScope());
     text << '\n';
@@ -267,7 +270,7 @@ private:
     llvm::SplitString(options.optimizer, words, " ,");
     std::optional<Algorithm> algorithm =
         symbolizeAlgorithm(words.empty() ? "" : words.front().lower());
-    if (!algorithm)
+    if (!algorithm || algorithm == Algorithm::Custom)
       fail("--optimizer must start with sgd, adam, adamw or rmsprop, not '",
            options.optimizer, "'");
     NamedAttrList settings;
@@ -287,28 +290,20 @@ private:
                           b.getArrayAttr(weights));
   }
 
-  std::string writeWeights() const {
+  std::string writeWeights(const std::string &mark) const {
     static constexpr const char *typeNames[] = {"F32", "I64", "I32", "BOOL"};
-    llvm::json::Object entries;
-    uint64_t end = 0;
+    std::vector<SafetensorsLayout::Tensor> tensors;
     for (const auto &[name, data] : stored) {
       if (!llvm::json::isUTF8(name))
         fail("the name of the weight '", name, "' is not UTF-8");
-      entries[name] = llvm::json::Object{
-          {"dtype", typeNames[static_cast<int>(data->element)]},
-          {"shape", data->shape},
-          {"data_offsets", llvm::json::Array{end, end + data->bytes.size()}}};
-      end += data->bytes.size();
+      tensors.push_back({name, typeNames[static_cast<int>(data->element)],
+                         byteWidth(data->element), data->shape});
     }
-    std::string header;
-    llvm::raw_string_ostream(header) << llvm::json::Value(std::move(entries));
-    uint64_t size = llvm::alignTo(header.size(), sizeof size);
-    header.resize(size, ' ');
-    std::string file(reinterpret_cast<const char *>(&size), sizeof size);
-    file.reserve(sizeof size + size + end);
-    file += header;
-    for (const auto &[name, data] : stored)
-      file += data->bytes;
+    SafetensorsLayout layout(tensors, mark);
+    std::string file = layout.header;
+    file.resize(layout.fileBytes);
+    for (auto [offset, entry] : llvm::zip_equal(layout.offsets, stored))
+      llvm::copy(entry.second->bytes, file.begin() + offset);
     return file;
   }
 

@@ -1,4 +1,5 @@
-// The einsum of two tensors, as a batch of matrix products.
+// The einsum of two tensors, as a batch of matrix products, and grouped
+// products.
 
 #include "Frame.h"
 
@@ -60,10 +61,51 @@ void run(nn::ContractOp op, Frame &frame) {
   result.put(c, inOrder(result, out, batch + rows + columns));
 }
 
+/// Each row's group. Sorted rows after the last group's have none.
+template <typename Op>
+std::vector<int64_t> groupsOf(Op op, const Frame &frame) {
+  const std::vector<int64_t> &given = frame[op.getGroups()].integers;
+  if (!op.getSorted())
+    return given;
+  std::vector<int64_t> groups;
+  for (auto [group, size] : llvm::enumerate(given))
+    groups.insert(groups.end(), size, static_cast<int64_t>(group));
+  return groups;
+}
+
+void run(nn::GroupedMatmulOp op, Frame &frame) {
+  const Tensor &lhs = frame[op.getLhs()], &rhs = frame[op.getRhs()];
+  Tensor &result = frame.define(op);
+  int64_t inner = lhs.shape()[1], columns = result.shape()[1];
+  std::vector<int64_t> groups = groupsOf(op, frame);
+  std::fill(result.reals.begin() + std::ssize(groups) * columns,
+            result.reals.end(), NAN);
+  for (auto [row, group] : llvm::enumerate(groups)) {
+    const double *matrix = &rhs.reals[group * inner * columns];
+    for (int64_t k = 0; k < inner; ++k)
+      for (int64_t n = 0; n < columns; ++n)
+        result.reals[row * columns + n] +=
+            lhs.reals[row * inner + k] *
+            matrix[op.getTransposed() ? n * inner + k : k * columns + n];
+  }
+}
+
+void run(nn::GroupedOuterOp op, Frame &frame) {
+  const Tensor &lhs = frame[op.getLhs()], &rhs = frame[op.getRhs()];
+  Tensor &result = frame.define(op);
+  int64_t height = lhs.shape()[1], width = rhs.shape()[1];
+  for (auto [row, group] : llvm::enumerate(groupsOf(op, frame)))
+    for (int64_t m = 0; m < height; ++m)
+      for (int64_t n = 0; n < width; ++n)
+        result.reals[(group * height + m) * width + n] +=
+            lhs.reals[row * height + m] * rhs.reals[row * width + n];
+}
+
 } // namespace
 
 bool runContraction(Operation *op, Frame &frame) {
-  return dispatch<nn::ContractOp>(op, [&](auto typed) { run(typed, frame); });
+  return dispatch<nn::ContractOp, nn::GroupedMatmulOp, nn::GroupedOuterOp>(
+      op, [&](auto typed) { run(typed, frame); });
 }
 
 } // namespace epl::interpreter

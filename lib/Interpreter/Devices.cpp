@@ -47,7 +47,10 @@ Devices::Devices(ModelOp model, int64_t stage, const RunValues &values) {
       sizes.push_back(isLocal ? model.getAxisSize(name, stage) : 1);
       if (name == microAxis)
         microBatchCount = std::exchange(sizes.back(), 1);
-      if (name == ownerAxis)
+      if (name == expertAxis)
+        expertDevices = sizes.back();
+      // These only number the replicas in another way.
+      if (name == ownerAxis || name == expertAxis || name == expertDataAxis)
         sizes.back() = 1;
     }
   for (int64_t rank = 0; rank < product(sizes); ++rank)
@@ -61,11 +64,17 @@ int64_t Devices::axisSize(StringRef axis) const {
     return microBatchCount;
   if (axis == ownerAxis)
     return axisSize(dataAxis);
+  if (axis == expertAxis)
+    return expertDevices;
+  if (axis == expertDataAxis)
+    return axisSize(dataAxis) / expertDevices;
   const auto *found = llvm::find(names, axis);
   return found == names.end() ? 1 : sizes[found - names.begin()];
 }
 
 int64_t Devices::axisStride(StringRef axis) const {
+  if (axis == expertAxis || axis == expertDataAxis)
+    return axisStride(dataAxis) * (axis == expertAxis ? 1 : expertDevices);
   const auto *found = llvm::find(names, axis);
   return found == names.end() ? 1
                               : rowMajorStrides(sizes)[found - names.begin()];
@@ -164,9 +173,38 @@ void Devices::run(AllToAllOp op, int64_t rank) {
         frames[rank].define(op));
 }
 
+void Devices::run(ExchangeRowsOp op, int64_t rank) {
+  StringRef axis = op.getAxis();
+  const Tensor &counts = frames[rank][op.getCounts()];
+  int64_t size = axisSize(axis), groups = counts.shape()[1],
+          own = coordinate(rank, axis);
+  Tensor &result = frames[rank].define(op);
+  std::ranges::fill(result.reals, NAN);
+  int64_t width = result.size() / result.shape()[0];
+  // How many elements each device has sent so far, and how many it has got.
+  std::vector<int64_t> sent(size), got(size);
+  for (int64_t group = 0; group < groups; ++group) {
+    for (int64_t device = 0; device < size; ++device) {
+      int64_t from = device, to = group / (groups / size);
+      if (op.getBack())
+        std::swap(from, to);
+      int64_t count = counts.integers[device * groups + group] * width;
+      const Tensor &input = frames[peer(rank, axis, from)][op.getInput()];
+      if (to == own && input.isReal())
+        std::copy_n(input.reals.begin() + sent[from], count,
+                    result.reals.begin() + got[to]);
+      else if (to == own)
+        std::copy_n(input.integers.begin() + sent[from], count,
+                    result.integers.begin() + got[to]);
+      sent[from] += count;
+      got[to] += count;
+    }
+  }
+}
+
 bool Devices::runCollective(Operation *op) {
   return dispatch<AllReduceOp, AllGatherOp, ShardOp, ReduceScatterOp,
-                  AllToAllOp>(op, [&](auto typed) {
+                  AllToAllOp, ExchangeRowsOp>(op, [&](auto typed) {
     for (int64_t rank = 0; rank < count(); ++rank)
       run(typed, rank);
   });

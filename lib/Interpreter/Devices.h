@@ -70,11 +70,12 @@ private:
   void run(ShardOp op, int64_t rank);
   void run(ReduceScatterOp op, int64_t rank);
   void run(AllToAllOp op, int64_t rank);
+  void run(ExchangeRowsOp op, int64_t rank);
 
   llvm::SmallVector<llvm::StringRef> names;
   /// The devices along each axis, which along `micro` is one.
   llvm::SmallVector<int64_t> sizes;
-  int64_t microBatchCount = 1;
+  int64_t microBatchCount = 1, expertDevices = 1;
   std::deque<Frame> frames;
 };
 

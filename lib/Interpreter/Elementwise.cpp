@@ -173,11 +173,29 @@ void run(nn::CastOp op, Frame &frame) {
   }
 }
 
+void run(nn::QuantizeOp op, Frame &frame) {
+  const llvm::fltSemantics &format =
+      cast<FloatType>(op.getFormat()).getFloatSemantics();
+  double largest = APFloat::getLargest(format).convertToDouble();
+  const Tensor &input = frame[op.getInput()];
+  const Tensor &scales = frame[op.getScale()];
+  auto quantize = [&](double value, double scale) {
+    if (scale == 0)
+      return value;
+    APFloat number(std::clamp(value / scale, -largest, largest));
+    bool isInexact = false;
+    number.convert(format, APFloat::rmNearestTiesToEven, &isInexact);
+    return number.convertToDouble() * scale;
+  };
+  std::ranges::transform(input.reals, scales.reals,
+                         frame.define(op).reals.begin(), quantize);
+}
+
 } // namespace
 
 bool runElementwise(Operation *op, Frame &frame) {
   return runArithmetic(op, frame) ||
-         dispatch<nn::CompareOp, nn::SelectOp, nn::CastOp>(
+         dispatch<nn::CompareOp, nn::SelectOp, nn::CastOp, nn::QuantizeOp>(
              op, [&](auto typed) { run(typed, frame); });
 }
 

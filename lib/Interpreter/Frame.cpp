@@ -33,6 +33,14 @@ LogicalResult checkIndices(Operation *op, const Frame &frame) {
   if (auto loss = dyn_cast<nn::CrossEntropyOp>(op))
     return checkRange(op, frame[loss.getLabels()],
                       loss.getInput().getType().getShape().back(), "label");
+  if (auto matmul = dyn_cast<nn::GroupedMatmulOp>(op);
+      matmul && !matmul.getSorted())
+    return checkRange(op, frame[matmul.getGroups()],
+                      nn::shapeOf(matmul.getRhs())[0], "expert");
+  if (auto outer = dyn_cast<nn::GroupedOuterOp>(op);
+      outer && !outer.getSorted())
+    return checkRange(op, frame[outer.getGroups()], nn::shapeOf(outer)[0],
+                      "expert");
   if (auto range = dyn_cast<nn::InRangeOp>(op))
     return checkRange(op, frame[range.getInput()],
                       static_cast<int64_t>(range.getLimit()), range.getWhat());

@@ -25,6 +25,14 @@ RankedTensorType replicaType(ParameterOp parameter) {
   return parameter.getType().clone(parameter.getReplicaShape());
 }
 
+/// What it would hold without ZeRO and with all experts.
+RankedTensorType typeWithAllExperts(ParameterOp parameter) {
+  if (!parameter->hasAttr(byExpertAttrName))
+    return replicaType(parameter);
+  return scaled(replicaType(parameter), 0,
+                parameter.getParentOp().getAxisSize(expertAxis));
+}
+
 Offsets firstOffsets(int64_t count) { return stridedOffsets({count}, {1}); }
 
 /// Joins the replicas' runs of `value`, if it is one.
@@ -33,15 +41,25 @@ Tensor joinRuns(ParameterOp parameter, Value value, bool isRun,
   if (!isRun)
     return devices[rank][value];
   Tensor held(replicaType(parameter));
-  held.take(devices.gather(value, dataAxis, rank, Cut()),
+  held.take(devices.gather(value, replicaAxisOf(parameter), rank, Cut()),
             firstOffsets(held.size()));
   return held;
+}
+
+Tensor joinExperts(ParameterOp parameter, Value value, bool isRun,
+                   Devices &devices, int64_t rank) {
+  auto partOf = [&](int64_t peer) {
+    return joinRuns(parameter, value, isRun, devices, peer);
+  };
+  return parameter->hasAttr(byExpertAttrName)
+             ? devices.gather(expertAxis, rank, Cut(), partOf)
+             : partOf(rank);
 }
 
 } // namespace
 
 RankedTensorType getGlobalType(ParameterOp parameter) {
-  SmallVector<int64_t> shape(parameter.getReplicaShape());
+  SmallVector<int64_t> shape(typeWithAllExperts(parameter).getShape());
   if (std::optional<ArrayRef<int64_t>> shard = parameter.getShard())
     shape[cutOf(*shard).dim] = shard->back();
   return parameter.getType().clone(shape);
@@ -49,7 +67,7 @@ RankedTensorType getGlobalType(ParameterOp parameter) {
 
 void shardParameter(ParameterOp parameter, const Tensor &whole,
                     const Devices &devices, int64_t rank, Tensor &part) {
-  Tensor held(replicaType(parameter));
+  Tensor held(typeWithAllExperts(parameter));
   if (std::optional<ArrayRef<int64_t>> shard = parameter.getShard()) {
     Cut cut = cutOf(*shard);
     Tensor padded(scaled(held.type, cut.dim, devices.axisSize(splitAxis)));
@@ -59,24 +77,28 @@ void shardParameter(ParameterOp parameter, const Tensor &whole,
   } else {
     held = whole;
   }
+  if (parameter->hasAttr(byExpertAttrName)) {
+    Tensor all = std::exchange(held, Tensor(replicaType(parameter)));
+    devices.shard(all, expertAxis, rank, Cut(), held);
+  }
   if (!parameter.getUnshardedShape()) {
     part = std::move(held);
     return;
   }
-  Tensor runs(scaled(part.type, 0, devices.axisSize(dataAxis)));
+  Tensor runs(scaled(part.type, 0, devices.axisSize(replicaAxisOf(parameter))));
   std::ranges::fill(runs.reals, std::numeric_limits<double>::quiet_NaN());
   runs.put(held, firstOffsets(held.size()));
-  devices.shard(runs, dataAxis, rank, Cut(), part);
+  devices.shard(runs, replicaAxisOf(parameter), rank, Cut(), part);
 }
 
 Tensor joinParameter(ParameterOp parameter, Value value, bool isRun,
                      Devices &devices, int64_t rank) {
   std::optional<ArrayRef<int64_t>> shard = parameter.getShard();
   if (!shard)
-    return joinRuns(parameter, value, isRun, devices, rank);
+    return joinExperts(parameter, value, isRun, devices, rank);
   Cut cut = cutOf(*shard);
   Tensor padded = devices.gather(splitAxis, rank, cut, [&](int64_t peer) {
-    return joinRuns(parameter, value, isRun, devices, peer);
+    return joinExperts(parameter, value, isRun, devices, peer);
   });
   Tensor whole(getGlobalType(parameter));
   whole.take(padded, realOffsets(padded, whole, cut));

@@ -62,6 +62,26 @@ void run(nn::ArgMaxOp op, Frame &frame) {
   }
 }
 
+void run(nn::ArgSortOp op, Frame &frame) {
+  const Tensor &input = frame[op.getInput()];
+  Tensor &order = frame.define(op.getOrder()),
+         &places = frame.define(op.getPlaces());
+  int64_t length = input.shape().back();
+  for (int64_t first = 0; first < input.size(); first += length) {
+    auto row = MutableArrayRef(order.integers).slice(first, length);
+    std::iota(row.begin(), row.end(), 0);
+    llvm::stable_sort(row, [&](int64_t a, int64_t b) {
+      if (!op.getDescending())
+        std::swap(a, b);
+      return input.isReal()
+                 ? beats(input.reals[first + a], input.reals[first + b])
+                 : beats(input.integers[first + a], input.integers[first + b]);
+    });
+    for (auto [place, index] : llvm::enumerate(row))
+      places.integers[first + index] = static_cast<int64_t>(place);
+  }
+}
+
 template <typename T>
 void scan(const std::vector<T> &input, const Lanes &lanes, bool reverse,
           std::vector<T> &result) {
@@ -88,7 +108,7 @@ void run(nn::ScanOp op, Frame &frame) {
 } // namespace
 
 bool runReduction(Operation *op, Frame &frame) {
-  return dispatch<nn::ReduceOp, nn::ArgMaxOp, nn::ScanOp>(
+  return dispatch<nn::ReduceOp, nn::ArgMaxOp, nn::ArgSortOp, nn::ScanOp>(
       op, [&](auto typed) { run(typed, frame); });
 }
 

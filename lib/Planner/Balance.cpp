@@ -61,7 +61,9 @@ public:
     map = llvm::cantFail(DeviceMap::of(map.grid, cluster, config));
     chooseBuckets();
     std::vector<double> stageSpeeds = speedsOfStages();
-    if (isOpen(config, "pipeline.replica_shares"))
+    // Replicas that divide the experts meet in each micro-batch.
+    if (isOpen(config, "pipeline.replica_shares") &&
+        config.getInteger("expert.device_count") == 1)
       shareBatch(stageSpeeds);
     if (isOpen(config, "pipeline.stage_speeds") &&
         config.getInteger("pipeline.num_stages") > 1 && !sizes.hasScopes)

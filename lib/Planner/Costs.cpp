@@ -86,7 +86,7 @@ Work workOf(exec::LibraryCall call) {
     for (Value view : views)
       work.bytes += storedBytes(view);
 
-  if (routine == "matmul") {
+  if (routine.ends_with("matmul")) {
     work.isMisaligned = isMisaligned(in[0]) || isMisaligned(in[1]);
     if (exec::optionsOf(call).contains("adds"))
       work.bytes += storedBytes(out[0]);

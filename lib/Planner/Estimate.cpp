@@ -1,27 +1,18 @@
 #include "Estimate.h"
 
 #include "Costs.h"
+#include "epl/Transforms/OptimizerState.h"
 
 using namespace mlir;
 
 namespace epl {
 
-/// How many tensors the optimizer holds for each weight.
-static double countMoments(OptimizerOp optimizer) {
-  if (optimizer.getAlgorithm() == Algorithm::SGD)
-    return optimizer.getSetting("momentum") > 0 ? 1 : 0;
-  return optimizer.getAlgorithm() == Algorithm::RMSprop ? 1 : 2;
-}
-
 Sizes sizesOf(ModelOp source) {
   Sizes sizes{.batch = source.getBatchSize()};
   for (ParameterOp weight : source.getOps<ParameterOp>())
-    sizes.weightBytes += static_cast<double>(exec::bytesOf(weight.getType()));
-  for (OptimizerOp optimizer : source.getOps<OptimizerOp>())
-    for (ParameterOp weight : optimizer.getGroup())
-      sizes.optimizerBytes +=
-          countMoments(optimizer) *
-          static_cast<double>(exec::bytesOf(weight.getType()));
+    if (weight.getRole() != Role::Optimizer)
+      sizes.weightBytes += static_cast<double>(exec::bytesOf(weight.getType()));
+  sizes.optimizerBytes = static_cast<double>(optimizerStateBytes(source));
 
   // Scopes hide where their results come from, so weights are followed instead
   // of data.

@@ -84,6 +84,7 @@ static LogicalResult countModel(ModelOp model, Figures &figures) {
   figures.stages.resize(figures.pipelineSchedule.size());
   figures.batch = model.getBatchSize();
   figures.microBatches = model.getAxisSize(microAxis);
+  figures.expertDevices = model.getAxisSize(expertAxis);
   figures.element = factorType(figures.config, model.getContext());
   for (auto [index, stage] : llvm::enumerate(figures.stages)) {
     stage.data = model.getAxisSize(dataAxis);
@@ -127,7 +128,11 @@ static int64_t bytesSentBy(Operation *op) {
   if (!axis)
     return 0;
   int64_t ranks = exec::ranksAlong(op, axis);
-  int64_t toOthers = exec::bytesOf(op->getOperand(0).getType()) * (ranks - 1);
+  // An exchange counts as if the rows were spread evenly.
+  auto exchange = dyn_cast<exec::ExchangeRowsOp>(op);
+  Value sent =
+      exchange && exchange.getBack() ? exchange.getMemory() : op->getOperand(0);
+  int64_t toOthers = exec::bytesOf(sent.getType()) * (ranks - 1);
   if (isa<exec::AllGatherOp>(op))
     return toOthers;
   return (isa<exec::AllReduceOp>(op) ? 2 : 1) * toOthers / ranks;

@@ -16,10 +16,11 @@ inline Config withOptions(const Config &config, llvm::StringRef options) {
   return changed;
 }
 
-/// Under two options, the number of micro-batches changes the step itself.
+/// Under some options, the number of micro-batches changes the step itself.
 inline bool dependsOnMicroBatches(const Config &config) {
   return config.get("communication.gradients_reduce_method") == "sum" ||
-         config.get("batch_norm.statistics") == "local";
+         config.get("batch_norm.statistics") == "local" ||
+         config.get("batch_statistics") == "local";
 }
 
 /// Whether the planner may choose this key.

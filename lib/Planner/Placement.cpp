@@ -80,10 +80,10 @@ const Device &DeviceMap::pacerOf(int64_t replica, int64_t stage) const {
                            [](const Device *each) { return speedOf(*each); });
 }
 
-Group DeviceMap::alongData(int64_t stage) const {
+Group DeviceMap::ofReplicas(int64_t stage, int64_t count, int64_t step) const {
   SmallVector<const Device *> members;
-  for (int64_t replica = 0; replica < grid.replicas; ++replica)
-    members.push_back(&devices[grid.rankAt(replica, stage)]);
+  for (int64_t member = 0; member < count; ++member)
+    members.push_back(&devices[grid.rankAt(member * step, stage)]);
   return Group(members);
 }
 

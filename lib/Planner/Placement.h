@@ -47,7 +47,11 @@ public:
                                                  int64_t stage) const;
   /// The slowest of those, which the others wait for.
   const Device &pacerOf(int64_t replica, int64_t stage) const;
-  Group alongData(int64_t stage) const;
+  Group alongData(int64_t stage) const {
+    return ofReplicas(stage, grid.replicas, 1);
+  }
+  /// So many replicas, `step` apart, from the first.
+  Group ofReplicas(int64_t stage, int64_t count, int64_t step) const;
   /// The least that any device of a stage has.
   int64_t memoryOf(int64_t stage) const;
 

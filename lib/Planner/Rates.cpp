@@ -7,6 +7,9 @@ using namespace mlir;
 namespace epl {
 
 double peakFlops(const Device &device, Type element) {
+  // An H100 measured 1.9 times its rate in bf16.
+  if (element && element.isInteger(8))
+    return 1.9 * device.bf16Flops;
   if (element && element.isF16())
     return device.f16Flops;
   return element && element.isBF16() ? device.bf16Flops : device.f32Flops;

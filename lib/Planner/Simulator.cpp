@@ -101,8 +101,13 @@ public:
     for (exec::FunctionOp function : program.getOps<exec::FunctionOp>())
       if (function.getPurpose() == exec::Purpose::Train)
         scripts[function.getStage()] = readScript(function, symbols);
-    for (int64_t stage = 0; stage < stages; ++stage)
-      alongData.push_back(map.alongData(stage));
+    int64_t experts = program.getMesh().getSize(expertAxis);
+    for (int64_t stage = 0; stage < stages; ++stage) {
+      acrossReplicas[dataAxis].push_back(map.alongData(stage));
+      acrossReplicas[expertAxis].push_back(map.ofReplicas(stage, experts, 1));
+      acrossReplicas[expertDataAxis].push_back(
+          map.ofReplicas(stage, map.grid.replicas / experts, experts));
+    }
 
     std::set<std::vector<double>> kinds;
     for (int64_t replica = 0; replica < map.grid.replicas; ++replica) {
@@ -200,6 +205,14 @@ private:
           start(actor, op);
           return true;
         })
+        .Case([&](exec::ExchangeRowsOp op) {
+          Value own = op.getBack() ? op.getMemory() : op.getSource();
+          double seconds =
+              acrossReplicas.at(expertAxis)[actor.stage].allToAllSeconds(
+                  static_cast<double>(exec::bytesOf(own.getType())));
+          waitUntil(actor, actor.clock + seconds, actor.communicating);
+          return true;
+        })
         .Case([&](exec::InputOp op) {
           actor.inputBytes += exec::bytesOf(op.getMemory().getType());
           return true;
@@ -227,14 +240,16 @@ private:
 
   void start(Actor &actor, Operation *op) {
     auto axis = op->getAttrOfType<StringAttr>("axis");
-    bool isShared = axis && axis == dataAxis;
+    bool isShared = axis && isReplicaAxis(axis);
     Queue &queue = isShared ? dataQueues[actor.stage]
                    : axis   ? actor.split
                             : actor.copies;
     size_t number = isShared ? actor.dataTransfers++ : queue.transfers.size();
-    double seconds =
-        secondsOf(op, isShared ? alongData[actor.stage] : actor.alongSplit,
-                  *actor.device);
+    double seconds = secondsOf(op,
+                               axis && axis != splitAxis
+                                   ? acrossReplicas.at(axis)[actor.stage]
+                                   : actor.alongSplit,
+                               *actor.device);
     // A CPU moves the bytes itself, so nothing hides them.
     if (actor.device->isCpu()) {
       actor.clock += seconds;
@@ -287,7 +302,8 @@ private:
 
   int64_t stages;
   std::vector<Script> scripts;
-  std::vector<Group> alongData;
+  /// By axis and stage.
+  llvm::StringMap<std::vector<Group>> acrossReplicas;
   std::vector<Queue> dataQueues;
   /// Each kind of replica has its stages side by side.
   std::deque<Actor> actors;

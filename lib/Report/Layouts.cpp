@@ -63,10 +63,13 @@ static TensorLayout describeWeight(ParameterOp weight, Operation *use) {
   else if (splits)
     addClause(tensor, "whole over split",
               "no division saves more than it sends");
+  if (weight->hasAttr(byExpertAttrName))
+    addClause(tensor, "dimension 0 over expert", "expert.device_count");
+  std::string replicas = replicaAxisOf(weight).str();
   if (weight.getUnshardedShape())
-    addClause(tensor, "flat runs over data", "zero.level=v2");
-  else if (model.getAxisSize(dataAxis) > 1)
-    addClause(tensor, "whole over data",
+    addClause(tensor, "flat runs over " + replicas, "zero.level=v2");
+  else if (model.getAxisSize(replicas) > 1)
+    addClause(tensor, "whole over " + replicas,
               "replicas divide the batch, not the weights");
   if (weight.getHost())
     addClause(tensor, "in host memory", "offload.level=v0");

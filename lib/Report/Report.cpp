@@ -38,6 +38,7 @@ static std::string asJson(const Figures &figures) {
   llvm::json::Value report = Object{
       {"mesh", Object{{"data", figures.most(&StageFigures::data)},
                       {"split", figures.most(&StageFigures::split)},
+                      {"expert", figures.expertDevices},
                       {"stages", std::ssize(figures.stages)},
                       {"micro_batches", figures.microBatches}}},
       {"batch", figures.batch},
@@ -97,6 +98,10 @@ static std::string asText(const Figures &figures) {
       !shares.empty())
     out << "The replicas take " << shares
         << " micro-batches; work is that of the busiest\n";
+  if (figures.expertDevices > 1)
+    out << "Groups of " << figures.expertDevices
+        << " replicas divide the experts; memory is that of a device that gets "
+           "all of its group's rows, and work that of even routing\n";
   for (auto [index, stage] : llvm::enumerate(figures.stages)) {
     out << "\n";
     if (figures.stages.size() > 1)

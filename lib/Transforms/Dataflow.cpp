@@ -14,9 +14,9 @@ bool runsOnHost(Operation *op) {
 
 bool isFetchStep(Operation *op) {
   auto gather = dyn_cast<AllGatherOp>(op);
-  return (gather && gather.getAxis() == dataAxis) ||
+  return (gather && isReplicaAxis(gather.getAxis())) ||
          isa<nn::BroadcastOp, nn::ReshapeOp, nn::TransposeOp, nn::SliceOp,
-             nn::CastOp, ToDeviceOp>(op);
+             nn::CastOp, nn::QuantizeOp, ToDeviceOp>(op);
 }
 
 OpSet downstreamOf(FunctionOp function, function_ref<bool(Operation *)> starts,
@@ -67,6 +67,16 @@ ValueSet gradientValues(FunctionOp function) {
   return gradients;
 }
 
+OpSet updateOps(FunctionOp function) {
+  OpSet update = downstreamOf(function, llvm::IsaPred<GradientOp>);
+  for (Operation &op : llvm::reverse(*function.getBody()))
+    if (!op.use_empty() && llvm::all_of(op.getUsers(), [&](Operation *user) {
+          return update.contains(user) && !isa<GradientOp>(user);
+        }))
+      update.insert(&op);
+  return update;
+}
+
 SmallVector<ParameterOp, 4> bulkState(ModelOp model) {
   DenseSet<StringRef> buffers;
   FunctionOp train = model.getFunction(Purpose::Train);
@@ -79,7 +89,7 @@ SmallVector<ParameterOp, 4> bulkState(ModelOp model) {
     if (parameter.getRole() == Role::Optimizer
             ? !parameter.getSymName().starts_with(lossScalePrefix)
             : parameter.getRole() == Role::Weight &&
-                  parameter.getType().getElementType().isF32() &&
+                  isa<FloatType>(parameter.getType().getElementType()) &&
                   !buffers.contains(parameter.getSymName()))
       state.push_back(parameter);
   return state;

@@ -26,6 +26,8 @@ void buildPartitionPipeline(OpPassManager &passes, Config options) {
   // Needs dropout apart, so that each element keeps its position.
   passes.addPass(createHoistSlices());
   addCleanup(passes);
+  // Needs the loss without its gradient, and means whole.
+  passes.addPass(createDivideStatistics());
   // Weighs the matmuls as they will run.
   passes.addPass(createAssignStages());
   // Needs means whole, to divide them by the real rows.
@@ -42,11 +44,13 @@ void buildPartitionPipeline(OpPassManager &passes, Config options) {
   // Each axis sees one device's program of the axes before it. Sums are
   // resolved in the opposite order, so a gradient is accumulated before it is
   // sent.
-  for (StringRef axis : {dataAxis, splitAxis, microAxis}) {
+  for (StringRef axis : {dataAxis, splitAxis, microAxis, expertAxis}) {
     passes.addPass(createPropagateLayouts({axis.str()}));
     passes.addPass(createInsertCollectives());
     passes.addPass(createLocalize());
   }
+  // Sorted rows could not be divided any further.
+  passes.addPass(createRouteRows());
   passes.addPass(createShareMicroBatches());
 }
 
@@ -60,6 +64,8 @@ void buildMemoryPipeline(OpPassManager &passes, ArrayRef<int64_t> amounts) {
   // Rounds a weight before ZeRO gathers it.
   passes.addPass(createMixPrecision());
   passes.addPass(createCompressGradients());
+  // Takes what the two passes above have left in f32.
+  passes.addPass(createNarrowTraffic());
   passes.addPass(createOffload());
   // Repeats whatever the passes above have put between a weight and its use.
   passes.addPass(createFetchWeights());

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from . import metrics
     from .pytorch.checkpoints import checkpoint
     from .pytorch.collecting import GraphKeys, add_to_collection
+    from .pytorch.experts import grouped_linear
     from .pytorch.export import export
     from .trainer.api import Trainer, compile
 
@@ -33,6 +34,7 @@ __all__ = [
     "checkpoint",
     "compile",
     "export",
+    "grouped_linear",
     "init",
     "metrics",
     "replicate",
@@ -46,6 +48,7 @@ if not TYPE_CHECKING:
         "add_to_collection": "collecting",
         "checkpoint": "checkpoints",
         "export": "export",
+        "grouped_linear": "experts",
     }
 
     def __getattr__(name: str) -> object:

@@ -60,16 +60,12 @@ def make_batch(kind, config, step):
 
 
 def make_model(kind, config):
-    """EPL refuses the grouped products of experts, which are the default, so these take the batched form."""
     build = getattr(transformers, f"AutoModelFor{KINDS[kind][1]}").from_config
     with torch.device("meta"):
         count = sum(each.numel() for each in build(copy.deepcopy(config)).parameters())
     if count > MAX_WEIGHTS:
         raise ValueError(f"its tiny config has {count} weights")
     model = build(config).float().train()
-    if any(type(each).__name__.endswith("Experts") for each in model.modules()):
-        with contextlib.suppress(ValueError):
-            model.set_experts_implementation("batched_mm")
     for weight in model.parameters():
         # A router of zeros ties all experts, and PyTorch does not say which of those `topk` takes.
         if weight.dim() > 1 and not weight.any():
@@ -82,6 +78,10 @@ def make_model(kind, config):
 
 def train_in_pytorch(model, batches, dtype=torch.float32):
     model = copy.deepcopy(model).to(dtype)
+    if any(type(each).__name__.endswith("Experts") for each in model.modules()):
+        # PyTorch's grouped matmul takes neither float64 nor rows as short as these.
+        with contextlib.suppress(ValueError):
+            model.set_experts_implementation("batched_mm")
     optimizer, losses = torch.optim.SGD(model.parameters(), RATE), []
     for batch in batches:
         optimizer.zero_grad()

@@ -27,6 +27,9 @@ def _rank(rank, ranks, name, small, mode, steps, folder):
     job = make_job(name, small)
     share = {column: values.chunk(ranks)[rank].clone() for column, values in job.batch.items()}
     model = job.model
+    if mode.startswith("loop-"):
+        model.net.set_experts_implementation("eager")
+        mode = mode.removeprefix("loop-")
     if ranks > 1:
         os.environ["GLOO_SOCKET_IFNAME"] = "lo"
         store = torch.distributed.FileStore(str(folder / "store"), ranks)
@@ -58,7 +61,7 @@ def measure(name, small, mode, steps, scratch):
     """Rank 0's time for each step, of which the first includes compiling, and its peak resident bytes."""
     folder = scratch / mode
     folder.mkdir()
-    ranks = 1 if mode in ("eager", "compile") else len(os.sched_getaffinity(0))
+    ranks = 1 if mode in ("eager", "loop-eager", "compile") else len(os.sched_getaffinity(0))
     # An empty cache, so that the compile time is that of a first run.
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(folder / "cache")
     torch.multiprocessing.spawn(_rank, (ranks, name, small, mode, steps, folder), nprocs=ranks)

@@ -76,6 +76,21 @@ def gpt2(small, layers=6):
     return Job(Transformer(transformers.GPT2LMHeadModel(config)), batch, clip_norm=1.0)
 
 
+def mixtral(small, layers=4):
+    layers, width, vocabulary, length = (1, 128, 500, 16) if small else (layers, 384, 8192, 256)
+    config = transformers.MixtralConfig(
+        num_hidden_layers=layers,
+        hidden_size=width,
+        intermediate_size=2 * width,
+        num_attention_heads=width // 64,
+        num_key_value_heads=2,
+        num_local_experts=8,
+        vocab_size=vocabulary,
+        use_cache=False,
+    )
+    return Job(Decoder(transformers.MixtralForCausalLM(config)), {"tokens": torch.randint(vocabulary, (8, length))})
+
+
 def convnet(small):
     channels, hidden, examples = (4, 32, 16) if small else (32, 1024, 128)
     batch = {"images": torch.rand(examples, 1, 28, 28), "labels": torch.randint(10, (examples,))}
@@ -99,7 +114,7 @@ def llama_70b(examples, length):
         return Job(Decoder(transformers.LlamaForCausalLM(config)), {"tokens": tokens}, clip_norm=1.0)
 
 
-MODELS = {"bert": bert, "gpt2": gpt2, "convnet": convnet}
+MODELS = {"bert": bert, "gpt2": gpt2, "mixtral": mixtral, "convnet": convnet}
 
 
 def make_job(name, small=False, **sizes):

@@ -20,6 +20,7 @@ LAYOUTS = {
     "single": ("devices=1", ("eager", "compile")),
     "data": (f"devices={CORES}", DDP),
     "zero-v2": (f"devices={CORES} zero.level=v2", ("fsdp2",)),
+    "experts": (f"devices={CORES} expert.device_count={CORES}", DDP),
     "split": (f"split.device_count={CORES}", DDP),
     "pipeline": (f"pipeline.num_stages={CORES} pipeline.num_micro_batch=8 pipeline.strategy=ZeroBubble", DDP),
 }
@@ -42,6 +43,11 @@ def compare(name, options):
         loss_without_dropout = job.model.eval()(**job.batch).item()
         for layout in options.layouts:
             keys, modes = LAYOUTS[layout]
+            if name == "mixtral":
+                # Transformers loops over the experts, or else hands them to PyTorch's grouped matmul.
+                modes = (*modes, f"loop-{modes[0]}")
+            elif layout == "experts":
+                continue
             compiling = build(folder, keys)
             check_loss(folder, loss_without_dropout)
             ours = step_seconds(folder, options.steps)

@@ -31,7 +31,7 @@ struct Operation : cublasLtMatmulDescOpaque_t {
   cublasComputeType_t precision;
   cublasOperation_t onA = CUBLAS_OP_N, onB = CUBLAS_OP_N;
   cublasLtEpilogue_t epilogue = CUBLASLT_EPILOGUE_DEFAULT;
-  uint64_t bias = 0, aux = 0;
+  uint64_t bias = 0, aux = 0, aScale = 0, bScale = 0;
   int64_t auxLeading = 0;
 };
 
@@ -106,6 +106,11 @@ public:
             "the bias or the aux does not go with the epilogue");
     require(operation.bias % 16 == 0 && operation.aux % 16 == 0,
             "the bias or the aux is not aligned to 16 bytes");
+    require(widthOf(gemm.a.format) == 1 ||
+                (operation.aScale | operation.bScale) == 0,
+            "only factors of 8 bits have scales");
+    require((operation.aScale | operation.bScale) % 16 == 0,
+            "a scale is not aligned to 16 bytes");
     if (!operation.hasAux())
       return;
     require(operation.auxLeading % 8 == 0,
@@ -159,6 +164,9 @@ public:
               gemm.c.format};
     if (operation.hasAux())
       saved = aux.at(operation.aux);
+    for (uint64_t scale : {operation.aScale, operation.bScale})
+      if (scale != 0)
+        alpha *= FloatArray{machine().contentsOf(scale, 4), Format::F32}.get(0);
     bool addsBias = operation.bias != 0 && settings().fault != "no-bias";
     gemm.forEachSum(at[0], at[1], at[3], [&](int64_t i, int64_t j, float sum) {
       float x = alpha * sum + (addsBias ? bias.get(i) : 0) +
@@ -249,6 +257,10 @@ cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t opaque,
       return assign(operation.epilogue, value, bytes);
     case CUBLASLT_MATMUL_DESC_BIAS_POINTER:
       return assign(operation.bias, value, bytes);
+    case CUBLASLT_MATMUL_DESC_A_SCALE_POINTER:
+      return assign(operation.aScale, value, bytes);
+    case CUBLASLT_MATMUL_DESC_B_SCALE_POINTER:
+      return assign(operation.bScale, value, bytes);
     case CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER:
       return assign(operation.aux, value, bytes);
     case CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD:

@@ -5,8 +5,10 @@
 
 #include <chrono>
 #include <cstring>
+#include <dlfcn.h>
 #include <elf.h>
 #include <fstream>
+#include <link.h>
 
 using namespace emulator;
 
@@ -49,15 +51,38 @@ static CUresult driverCall(Body body) {
   return guarded(CUDA_ERROR_INVALID_VALUE, body);
 }
 
+/// The executable, and the compiled programs that it has loaded.
+static std::vector<std::string> programFiles() {
+  std::vector<std::string> libraries, files{"/proc/self/exe"};
+  dl_iterate_phdr(
+      [](dl_phdr_info *library, size_t, void *names) {
+        if (*library->dlpi_name != '\0')
+          static_cast<std::vector<std::string> *>(names)->emplace_back(
+              library->dlpi_name);
+        return 0;
+      },
+      &libraries);
+  for (const std::string &path : libraries)
+    if (void *library = dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD);
+        library != nullptr && dlsym(library, "eplManifest") != nullptr)
+      files.push_back(path);
+  return files;
+}
+
 /// Machine code cannot run here, so a cubin stands for the PTX that lies beside
-/// it in the executable.
-static std::string ptxOfThisProgram() {
-  std::ostringstream file;
-  file << std::ifstream("/proc/self/exe", std::ios::binary).rdbuf();
-  std::string_view bytes = file.view();
-  size_t start = bytes.find("\n.version ");
-  require(start != std::string_view::npos, "the executable holds no PTX");
-  return std::string(bytes.substr(start, bytes.find('\0', start) - start));
+/// it in the same file.
+static std::string ptxBeside(const std::string &cubin) {
+  for (const std::string &path : programFiles()) {
+    std::ostringstream file;
+    file << std::ifstream(path, std::ios::binary).rdbuf();
+    std::string_view bytes = file.view();
+    if (size_t start = bytes.find("\n.version ");
+        start != std::string_view::npos &&
+        bytes.find(cubin) != std::string_view::npos)
+      return std::string(bytes.substr(start, bytes.find('\0', start) - start));
+  }
+  require(false, "the executable holds no PTX");
+  return {};
 }
 
 static CUresult loadCubin(CUmod_st &loaded, const void *image) {
@@ -71,7 +96,7 @@ static CUresult loadCubin(CUmod_st &loaded, const void *image) {
   if (arch / 10 != settings().arch / 10 || arch > settings().arch)
     return CUDA_ERROR_NO_BINARY_FOR_GPU;
   loaded.cubin.assign(static_cast<const char *>(image), header.e_shoff);
-  loaded.code = ptx::parse(ptxOfThisProgram());
+  loaded.code = ptx::parse(ptxBeside(loaded.cubin));
   trace('c');
   return CUDA_SUCCESS;
 }

@@ -23,15 +23,43 @@ Region workspaceAt(const void *address, uint64_t bytes) {
   return workspace;
 }
 
+static Format formatOf(const char *name, cudaDataType type) {
+  switch (type) {
+  case CUDA_R_32F:
+    return Format::F32;
+  case CUDA_R_16F:
+    return Format::F16;
+  case CUDA_R_16BF:
+    return Format::BF16;
+  case CUDA_R_8F_E4M3:
+    return Format::E4M3;
+  case CUDA_R_8F_E5M2:
+    return Format::E5M2;
+  default:
+    throw Violation(concat("the type of ", name, " is not emulated"));
+  }
+}
+
+/// What cuBLASLt's guide demands of a matmul in fp8 on Ada and Hopper.
+static void checkFp8(const Gemm &gemm, cublasComputeType_t precision) {
+  const auto &[a, b, c, usesTf32] = gemm;
+  require(settings().arch >= 89, "this GPU has no fp8");
+  require(widthOf(b.format) == 1 && widthOf(c.format) > 1 &&
+              (a.format == Format::E4M3 || b.format == Format::E4M3) &&
+              precision == CUBLAS_COMPUTE_32F,
+          "cuBLAS has no matmul of these types");
+  require(a.isTransposed && !b.isTransposed,
+          "in fp8, A must be transposed and B must not");
+  auto width = static_cast<int64_t>(widthOf(c.format));
+  for (int64_t bytes :
+       {a.columns, a.leading, b.leading, c.rows * width, c.leading * width})
+    require(bytes % 16 == 0, "in fp8, sizes must be multiples of 16 bytes");
+}
+
 Matrix::Matrix(const char *name, cublasOperation_t operation, int64_t rows,
                int64_t columns, cudaDataType type, int64_t leading)
     : name(name), isTransposed(operation != CUBLAS_OP_N), rows(rows),
-      columns(columns), leading(leading),
-      format(type == CUDA_R_32F
-                 ? Format::F32
-                 : (type == CUDA_R_16F ? Format::F16 : Format::BF16)) {
-  require(type == CUDA_R_32F || type == CUDA_R_16F || type == CUDA_R_16BF,
-          "the type of ", name, " is not emulated");
+      columns(columns), leading(leading), format(formatOf(name, type)) {
   require(rows > 0 && columns > 0, name, " has no elements");
   if (isTransposed)
     std::swap(rows, columns);
@@ -41,7 +69,8 @@ Matrix::Matrix(const char *name, cublasOperation_t operation, int64_t rows,
 }
 
 FloatArray Matrix::at(uint64_t address) const {
-  require(address % widthOf(format) == 0, name, " is not aligned");
+  require(address % (widthOf(format) == 1 ? 16 : widthOf(format)) == 0, name,
+          " is not aligned");
   return {machine().contentsOf(address, bytes), format};
 }
 
@@ -50,11 +79,14 @@ Gemm::Gemm(const Matrix &left, const Matrix &b, const Matrix &c,
     : a(left), b(b), c(c), usesTf32(precision == CUBLAS_COMPUTE_32F_FAST_TF32) {
   require(a.rows == c.rows && a.columns == b.rows && b.columns == c.columns,
           "the sizes of a matmul do not match");
-  require(a.format == b.format &&
-              (c.format == a.format || c.format == Format::F32) &&
-              (precision == CUBLAS_COMPUTE_32F ||
-               (usesTf32 && a.format == Format::F32)),
-          "cuBLAS has no matmul of these types");
+  if (widthOf(a.format) == 1)
+    checkFp8(*this, precision);
+  else
+    require(a.format == b.format &&
+                (c.format == a.format || c.format == Format::F32) &&
+                (precision == CUBLAS_COMPUTE_32F ||
+                 (usesTf32 && a.format == Format::F32)),
+            "cuBLAS has no matmul of these types");
   if (settings().fault == "transpose") {
     require(a.rows == a.columns, "A has the wrong operation for its sizes");
     a.isTransposed = !a.isTransposed;

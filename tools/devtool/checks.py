@@ -8,13 +8,14 @@ import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from . import tidy
+from . import layering, tidy
 from .host import BUILD, ROOT, Failure, core_count, say
 
 SOURCE_FOLDERS = ("examples", "include", "lib", "python_bindings", "test", "tools")
 NEEDS_CUDA = ("lib/Runtime/CUDA", "test/emulator", "test/gpu", "test/unit/cuda")
 QUICK_PYTHON_TESTS = ("test/python/numerics/test_optimizers.py", "test/python/examples/test_mlp.py")
 MAX_TEST_WORKERS = 4
+NO_CUDA = "the build found no headers of CUDA 13, cuBLAS, cuDNN and NCCL; see docs/cuda.md"
 
 
 def _command(variables: Mapping[str, str], *words: str | Path) -> Callable[[], bool]:
@@ -38,16 +39,22 @@ def _sources(*suffixes: str) -> list[Path]:
     return sorted(path for folder in SOURCE_FOLDERS for path in (ROOT / folder).rglob("*") if path.suffix in suffixes)
 
 
+def _has_cuda() -> bool:
+    return (BUILD / "lib/epl_cuda_kernels.bc").exists()
+
+
 def _built_sources() -> list[Path]:
     """Some sources need NVIDIA's headers, and are left out of a build without them."""
-    if (BUILD / "lib/epl_cuda_kernels.bc").exists():
+    if _has_cuda():
         return _sources(".c", ".cpp")
     say("this build has no CUDA, so clang-tidy leaves out " + ", ".join(NEEDS_CUDA))
     skipped = {ROOT / folder for folder in NEEDS_CUDA}
     return [path for path in _sources(".c", ".cpp") if skipped.isdisjoint(path.parents)]
 
 
-def test(variables: Mapping[str, str], quick: bool) -> None:
+def test(variables: Mapping[str, str], quick: bool, require_cuda: bool) -> None:
+    if require_cuda and not _has_cuda():
+        raise Failure(f"the CUDA tests cannot run, because {NO_CUDA}")
     programs = sorted(path for path in (BUILD / "unit").glob("*") if path.is_file() and os.access(path, os.X_OK))
     if not programs:
         raise Failure(f"the build left no unit tests in {BUILD / 'unit'}")
@@ -57,7 +64,11 @@ def test(variables: Mapping[str, str], quick: bool) -> None:
     workers = [f"--numprocesses={min(core_count(), MAX_TEST_WORKERS)}", "--dist=loadfile"]
     selection = QUICK_PYTHON_TESTS if quick else ("test/python",)
     steps["pytest"] = _command({**variables, "OMP_NUM_THREADS": "1"}, "pytest", "--quiet", *workers, *selection)
-    _run_all(steps)
+    try:
+        _run_all(steps)
+    finally:
+        if not _has_cuda():
+            say(f"the CUDA tests were skipped, because {NO_CUDA}")
 
 
 def lint(variables: Mapping[str, str]) -> None:
@@ -66,6 +77,7 @@ def lint(variables: Mapping[str, str]) -> None:
             "clang-format": _command(
                 variables, "clang-format", "--dry-run", "-Werror", *_sources(".c", ".cpp", ".cu", ".h")
             ),
+            "includes": lambda: layering.check(_sources(".c", ".cpp", ".cu", ".h")),
             "ruff check": _command(variables, "ruff", "check"),
             "ruff format": _command(variables, "ruff", "format", "--check"),
             "mypy": _command(variables, "mypy", "--strict"),

@@ -19,13 +19,14 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     commands.add_parser("demo", help="train a convnet on handwritten digits, on two ranks")
     test = commands.add_parser("test", help="run every test")
     test.add_argument("--quick", action="store_true", help="run only a few of the Python tests")
+    test.add_argument("--require-cuda", action="store_true", help="fail if the CUDA tests would be skipped")
     run = commands.add_parser("run", help="run a command with the tools on PATH and epl importable")
     run.add_argument("command", nargs="+", metavar="COMMAND")
     commands.add_parser("build", help="build the product and the unit tests")
     kit = commands.add_parser("gpu-kit", help="make a folder that checks and times the CUDA target on a GPU")
     kit.add_argument("folder", nargs="?", default="gpu-kit", help="a new folder; by default %(default)s")
     kit.add_argument("--arch", default="sm_80,sm_90", help="the GPUs to make cubins for; by default %(default)s")
-    commands.add_parser("lint", help="run clang-format, clang-tidy, ruff and mypy")
+    commands.add_parser("lint", help="run clang-format, clang-tidy, ruff and mypy, and look for cycles of includes")
     commands.add_parser("format", help="reformat the sources")
     if arguments[:1] == ["run"]:
         # The command's own flags and `--` must reach it, and argparse would take some.
@@ -64,7 +65,7 @@ def _dispatch(options: argparse.Namespace) -> int:
     else:
         build(prefix, EVERYTHING)
         if options.name == "test":
-            checks.test(variables, options.quick)
+            checks.test(variables, options.quick, options.require_cuda)
         elif options.name == "lint":
             checks.lint(variables)
         elif options.name == "gpu-kit":

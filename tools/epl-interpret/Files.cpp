@@ -65,7 +65,8 @@ void readInto(Tensor &tensor, const runtime::SafetensorsReader &file,
 /// The first of the parameter's names that the file has.
 std::optional<std::string> nameInFile(ParameterOp parameter,
                                       const runtime::SafetensorsReader *file) {
-  if (file == nullptr || parameter.getRole() == Role::Optimizer)
+  if (file == nullptr ||
+      (parameter.getRole() == Role::Optimizer && parameter.getInit()))
     return std::nullopt;
   std::vector<std::string> names = {parameter.getSymName().str()};
   if (mlir::ArrayAttr aliases = parameter.getAliasesAttr())

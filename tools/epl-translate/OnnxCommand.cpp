@@ -3,7 +3,6 @@
 #include "epl/Support/Files.h"
 #include "llvm/Support/Endian.h"
 #include "llvm/Support/FileSystem.h"
-#include "llvm/Support/JSON.h"
 #include "llvm/Support/Path.h"
 #include "llvm/Support/WithColor.h"
 
@@ -15,28 +14,7 @@ namespace epl {
 
 constexpr size_t lengthBytes = sizeof(uint64_t);
 
-/// The start of the header of weights that were imported for that model. Tools
-/// that write the file anew, as training does, leave it out.
-static std::string markFor(StringRef model) {
-  std::string mark = R"({"__metadata__":{"imported_for":)";
-  raw_string_ostream(mark) << json::Value(
-      json::fixUTF8(sys::path::filename(model)));
-  return mark + "}";
-}
-
-static std::string withMark(StringRef weights, StringRef model) {
-  uint64_t length = support::endian::read64le(weights.data());
-  StringRef entries = weights.substr(lengthBytes, length).trim().drop_front();
-  std::string header =
-      (markFor(model) + (entries == "}" ? "" : ",") + entries).str();
-  header.resize(alignTo(header.size(), lengthBytes), ' ');
-  std::string start(lengthBytes, '\0');
-  support::endian::write64le(start.data(), header.size());
-  return start + header + weights.drop_front(lengthBytes + length).str();
-}
-
-static bool holdsOtherWeights(StringRef path, StringRef weights,
-                              StringRef model) {
+static bool holdsOtherWeights(StringRef path, const ImportedModel &model) {
   if (!sys::fs::exists(path))
     return false;
   auto file = MemoryBuffer::getFile(path);
@@ -49,8 +27,8 @@ static bool holdsOtherWeights(StringRef path, StringRef weights,
                : bytes.drop_front(lengthBytes)
                      .substr(support::endian::read64le(bytes.data()));
   };
-  return !held.substr(lengthBytes).starts_with(markFor(model)) &&
-         dataOf(held) != dataOf(weights);
+  return !held.substr(lengthBytes).starts_with(model.mark) &&
+         dataOf(held) != dataOf(model.weights);
 }
 
 static bool isSamePlace(StringRef a, StringRef b) {
@@ -143,11 +121,11 @@ LogicalResult OnnxCommand::run(const std::string &input,
                          .batchSize = ifGiven(batchSize),
                          .dimensions = {dimensions.begin(), dimensions.end()},
                          .frozen = {frozen.begin(), frozen.end()},
-                         .trainingMode = trainingMode});
+                         .trainingMode = trainingMode, .modelFileName = sys::path::filename(output).str()});
   if (failed(model))
     return failure();
   if (weights.empty() &&
-      holdsOtherWeights(weightsPath, model->weights, output)) {
+      holdsOtherWeights(weightsPath, *model)) {
     WithColor::error() << "'" << weightsPath << "' holds other weights than "
                        << "those imported for '" << output << "'; move it, or "
                        << "name the file to write with --weights-output\n";
@@ -156,7 +134,7 @@ LogicalResult OnnxCommand::run(const std::string &input,
   if (weightsPath.empty())
     WithColor::note() << "without -o or --weights-output, no weights are "
                          "written\n";
-  else if (failed(writeOutput(weightsPath, withMark(model->weights, output))))
+  else if (failed(writeOutput(weightsPath, model->weights)))
     return failure();
   return writeOutput(output, model->mlir);
 }

@@ -65,6 +65,9 @@ struct Options {
       "bundle", cl::ValueOptional, cl::value_desc("folder"), cl::cat(category),
       cl::desc("Write a folder, by default that of -o, with the executable and "
                "the libraries that it needs")};
+  cl::opt<bool> shared{
+      "shared", cl::cat(category),
+      cl::desc("Write a shared library, which a running trainer can load")};
   epl::OnnxCommand onnx;
 
   bool bundles() const { return bundle.getNumOccurrences() > 0; }
@@ -84,6 +87,9 @@ static LogicalResult check(const Options &options) {
               options.bundle.empty() == (options.output == "-")))
     problem =
         "--bundle takes a --target and one folder, and no --report or --emit";
+  else if (options.shared && (options.reports() || options.bundles() ||
+                              options.level != Level::Executable))
+    problem = "--shared takes no --report, --bundle or --emit";
   else if (options.reports() && options.level.getNumOccurrences() > 0)
     problem = "give --report or --emit, not both";
   else if (!options.reports() && options.target.getNumOccurrences() == 0)
@@ -110,7 +116,8 @@ static std::string libraryFolder(const char *argv0) {
 
 static FailureOr<std::string> compile(ModuleOp module, const Options &options,
                                       const char *argv0) {
-  CpuOptions host{options.cpu, options.level, libraryFolder(argv0)};
+  CpuOptions host{options.cpu, options.level,
+                  options.shared ? "" : libraryFolder(argv0)};
   if (options.target == Target::Cuda)
     return compileForCuda(
         module,

@@ -37,12 +37,17 @@ struct OnnxOptions {
   std::vector<std::string> frozen;
   /// Dropout and batch norm train even if the file has them in inference mode.
   bool trainingMode = false;
+  /// Of the file that the model goes to.
+  std::string modelFileName;
 };
 
 struct ImportedModel {
   std::string mlir;
   /// A safetensors file.
   std::string weights;
+  /// The start of its JSON header, which names the model's file. Tools that
+  /// write the weights anew, as training does, leave that out.
+  std::string mark;
 };
 
 /// Errors and notes go to standard error.

@@ -24,6 +24,12 @@ public:
   virtual bool isDone(Ticket ticket) const = 0;
 };
 
+/// Bytes for, or from, another member of a group.
+struct PeerBuffer {
+  int peer;
+  std::span<std::byte> bytes;
+};
+
 /// Collectives in a group of ranks, which all start them in the same order.
 class Communicator : public Transport {
 public:
@@ -47,6 +53,14 @@ public:
   /// `source` has `bytes` for each rank, and lies outside `target`.
   virtual Ticket startAllToAll(const std::byte *source, int64_t bytes,
                                std::byte *target) = 0;
+
+  /// An all-to-all of unequal pieces, which match in order for each peer. None
+  /// if the communicator leaves that to messages.
+  virtual std::optional<Ticket>
+  startAllToAllV(std::span<const PeerBuffer> /*sends*/,
+                 std::span<const PeerBuffer> /*receives*/) {
+    return std::nullopt;
+  }
 
 private:
   int ownRank;

@@ -26,7 +26,9 @@ enum class ElementType : uint8_t {
   F16,
   BF16,
   F32,
-  F64
+  F64,
+  E4M3, // Only a GPU's matmuls take these two.
+  E5M2
 };
 
 using Shape = std::vector<int64_t>;

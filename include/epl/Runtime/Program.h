@@ -9,6 +9,7 @@
 #include "epl/Runtime/Reporting.h"
 #include "epl/Runtime/StartingValues.h"
 
+#include <array>
 #include <map>
 #include <variant>
 
@@ -44,12 +45,17 @@ struct StateTensor : Tensor {
   /// If the replicas divide that part: how many of its elements each holds.
   std::optional<int64_t> flatShard;
   Pretrained pretrained;
+  /// Above 1, so many neighbouring replicas divide the part by expert, and the
+  /// groups of them divide the rest of the way to `flatShard`.
+  int expertDevices = 1;
 
   /// What one rank stores.
   int64_t heldElements() const {
     return flatShard.value_or(elementCount(shape));
   }
   Shape wholeShape() const;
+  /// Which of the flat shards that replica holds.
+  int flatShardOf(int replica) const;
 };
 
 struct Output : Tensor {
@@ -64,7 +70,14 @@ struct ConstantBlock {
   int64_t bytes;
 };
 
-enum class Axis : uint8_t { Data, Split };
+/// `Expert` runs through a group of neighbouring replicas, and `ExpertData`
+/// from group to group.
+enum class Axis : uint8_t { Data, Split, Expert, ExpertData };
+inline constexpr std::array allAxes{Axis::Data, Axis::Split, Axis::Expert,
+                                    Axis::ExpertData};
+/// As the manifest has it.
+std::string_view nameOf(Axis axis);
+
 enum class Reduction : uint8_t { Sum, Max, Min };
 
 struct KernelOp {
@@ -116,6 +129,16 @@ struct CollectiveOp {
   int64_t offset = 0;
 };
 
+/// An all-to-all of as many rows as a table in the arena says.
+struct ExchangeRowsOp {
+  int64_t source, offset, rowBytes;
+  /// The table: an i64 for each rank of the expert axis and each group.
+  int64_t counts, groups;
+  bool isBack;
+  /// Whether the table is as it was when it was last read.
+  bool isKnown;
+};
+
 /// Between the device's memory and the host's.
 struct CopyOp {
   size_t event;
@@ -142,7 +165,7 @@ struct ReceiveOp : Message {};
 
 struct Instruction {
   std::variant<KernelOp, CallOp, ScalarOp, CheckIndicesOp, CollectiveOp, WaitOp,
-               SendOp, ReceiveOp, CopyOp>
+               SendOp, ReceiveOp, CopyOp, ExchangeRowsOp>
       op;
   std::string location;
 };
@@ -214,6 +237,8 @@ struct Place {
 
 struct Program {
   int replicas = 1;
+  /// How many replicas divide the experts.
+  int expertDevices = 1;
   int64_t batchSize = 0;
   std::string cpu;
   std::vector<std::string> cpuFeatures;
@@ -233,6 +258,8 @@ struct Program {
   int ranks() const { return rankAt({replicas, 0, 0}); }
   int rankAt(Place place) const;
   Place placeOf(int rank) const;
+  /// The ranks that differ from `place` only along that axis, in its order.
+  std::vector<int> ranksAlong(Axis axis, Place place) const;
 
   /// What any stage's function of that name reads, each name once.
   std::vector<Tensor> inputsOf(const std::string &function) const;

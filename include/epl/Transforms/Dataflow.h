@@ -47,6 +47,10 @@ OpSet repeatingOps(FunctionOp function);
 /// `epl.gradient` marks.
 ValueSet gradientValues(FunctionOp function);
 
+/// The operations that follow the `epl.gradient` marks, and those that serve
+/// only them, such as a norm of a weight that an optimizer takes.
+OpSet updateOps(FunctionOp function);
+
 /// The weights, trained or frozen, and what the optimizers hold for them.
 /// Leaves out the buffers that the model writes, and the state of the loss
 /// scale.

@@ -46,14 +46,16 @@ public:
       if (parameter.getHost())
         hosted.insert(parameter.getSymNameAttr());
       RankedTensorType type = parameter.getType();
-      b.create<exec::StateOp>(parameter.getLoc(), name,
-                              parameter.getSymNameAttr(),
-                              denseType(type.getShape(), type.getElementType(),
-                                        parameter.getHost()),
-                              parameter.getRole(), parameter.getInitAttr(),
-                              parameter.getAliasesAttr(), parameter.getStage(),
-                              parameter.getShardAttr(),
-                              parameter.getUnshardedShapeAttr(), IntegerAttr());
+      auto state = b.create<exec::StateOp>(
+          parameter.getLoc(), name, parameter.getSymNameAttr(),
+          denseType(type.getShape(), type.getElementType(),
+                    parameter.getHost()),
+          parameter.getRole(), parameter.getInitAttr(),
+          parameter.getAliasesAttr(), parameter.getStage(),
+          parameter.getShardAttr(), parameter.getUnshardedShapeAttr(),
+          IntegerAttr());
+      if (Attribute mark = parameter->getDiscardableAttr(byExpertAttrName))
+        state->setDiscardableAttr(byExpertAttrName, mark);
     }
   }
 
@@ -110,7 +112,9 @@ bool inMicroBatch(Operation *op) {
 
 LogicalResult checkRunnable(ModelOp model) {
   for (StringRef axis : model.getMeshAttr().getAxes())
-    if (!llvm::is_contained({dataAxis, splitAxis, microAxis, ownerAxis}, axis))
+    if (!llvm::is_contained({dataAxis, splitAxis, microAxis, ownerAxis,
+                             expertAxis, expertDataAxis},
+                            axis))
       return emitError(model.getLoc()) << "the runtime takes meshes with the "
                                           "axes data, split and micro, not '"
                                        << axis << "'";

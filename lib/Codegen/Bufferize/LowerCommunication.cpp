@@ -49,7 +49,7 @@ void Lowering::lower(AllReduceOp op) {
     setStored(result, wholeOf(member));
     targets.push_back(member);
   }
-  if (op.getAxis() == dataAxis && nn::rankOf(op.getOperand(0)) > 0)
+  if (isReplicaAxis(op.getAxis()) && nn::rankOf(op.getOperand(0)) > 0)
     queueBucket(bucket);
   for (Buffer *each : targets)
     awaitBuffer(each);
@@ -104,7 +104,7 @@ void Lowering::lower(AllGatherOp op) {
 void Lowering::lower(ReduceScatterOp op) {
   View source = inRankOrder(op, op.getDim(), op.getGroups());
   Buffer *target = allocate(op, rowMajor(op)).buffer;
-  if (op.getAxis() == dataAxis)
+  if (isReplicaAxis(op.getAxis()))
     queueBucket(target);
   exchange<exec::ReduceScatterOp>(op, source, target);
 }

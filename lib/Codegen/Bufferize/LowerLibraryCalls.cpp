@@ -37,8 +37,7 @@ void Lowering::call(Operation *op, StringRef routine, NamedAttrList options,
 // Matmuls
 //===----------------------------------------------------------------------===//
 
-/// Whether the last two dimensions are a matrix, by rows or by columns.
-static bool isMatrix(const View &view) {
+bool isMatrix(const View &view) {
   size_t column = view.shape.size() - 1, row = column - 1;
   auto runsAlong = [&](size_t inner, size_t outer) {
     return (view.shape[inner] == 1 || view.strides[inner] == 1) &&
@@ -96,25 +95,30 @@ void Lowering::lower(nn::ContractOp op) {
   };
   View lhs = matrixOf(op.getLhs(), matrices.lhs);
   View rhs = matrixOf(op.getRhs(), matrices.rhs);
+  multiply(op, matrices.result, {}, {lhs, rhs});
+}
 
-  const Grouping &groups = matrices.result;
-  if (Buffer *sum = sums.lookup(op)) {
+void Lowering::multiply(Operation *op, const Grouping &groups,
+                        NamedAttrList options, ArrayRef<View> inputs) {
+  Value product = op->getResult(0);
+  if (Buffer *sum = sums.lookup(product)) {
     View whole = wholeOf(sum);
-    if (std::optional<View> view = findView(op, groups, &whole);
+    if (std::optional<View> view = findView(product, groups, &whole);
         view && isMatrix(*view)) {
-      claimSum(op);
-      NamedAttrList options;
-      options.set("adds", BoolAttr::get(op.getContext(), true));
-      return call(op, "matmul", options, {lhs, rhs}, *view);
+      claimSum(product);
+      options.set("adds", builder.getBoolAttr(true));
+      return call(op, "matmul", options, inputs, *view);
     }
   }
   View result =
-      newView(op, op->hasAttr(pointwiseAttrName) ? orderOf(op) : rowMajor(op));
-  if (std::optional<View> plain = findView(op, groups, &result);
+      newView(product, op->hasAttr(pointwiseAttrName) ? orderOf(product)
+                                                      : rowMajor(product));
+  if (std::optional<View> plain = findView(product, groups, &result);
       !plain || !isMatrix(*plain))
     result = View::dense(result.buffer, result.shape, flattened(groups));
-  setStored(op, result);
-  call(op, "matmul", {}, {lhs, rhs}, matrixOf(op, groups));
+  setStored(product, result);
+  call(op, "matmul", options, inputs,
+       viewOf(product, groups, flattened(groups), isMatrix));
 }
 
 // An epilogue needs every row and column to start on a 16-byte boundary.
@@ -152,6 +156,31 @@ void Lowering::lower(fused::MatmulOp op) {
     options.set("epilogue",
                 builder.getStringAttr(stringifyEpilogue(op.getEpilogue())));
   call(op, "matmul", options, inputs, outputs);
+}
+
+// cuBLASLt takes 8-bit factors only where they run along the summed dimension.
+void Lowering::lower(fused::Fp8MatmulOp op) {
+  Matrices matrices(op.getEquation());
+  SmallVector<Attribute> formats;
+  auto factorOf = [&](Value value, const Grouping &groups, size_t summed) {
+    Type format = value.getDefiningOp<fused::EncodeOp>().getFormat();
+    formats.push_back(
+        builder.getStringAttr(isa<Float8E5M2Type>(format) ? "e5m2" : "e4m3"));
+    return viewOf(value, groups,
+                  flattened({groups[1 - summed], groups[summed]}),
+                  [&](const View &view) {
+                    return isMatrix(view) && view.strides[summed] == 1 &&
+                           view.strides[1 - summed] % 16 == 0 &&
+                           view.offset % 16 == 0;
+                  });
+  };
+  SmallVector<View> inputs{factorOf(op.getLhs(), matrices.lhs, 1),
+                           factorOf(op.getRhs(), matrices.rhs, 0),
+                           denseView(op.getLhsScale(), {}),
+                           denseView(op.getRhsScale(), {})};
+  NamedAttrList options;
+  options.set("fp8_formats", builder.getArrayAttr(formats));
+  multiply(op, matrices.result, options, inputs);
 }
 
 //===----------------------------------------------------------------------===//

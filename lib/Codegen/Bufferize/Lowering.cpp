@@ -29,8 +29,14 @@ void Lowering::append(NestBuilder &nest) {
 }
 
 nn::Shape Lowering::orderOf(Value value) const {
-  return channelsLast.contains(value) ? channelsLastOrder(value)
-                                      : rowMajor(value);
+  if (channelsLast.contains(value))
+    return channelsLastOrder(value);
+  // Stored as its one user wants it, as when attention's heads are joined.
+  if (value.hasOneUse() && nn::rankOf(value) > 2)
+    if (auto transpose = dyn_cast<nn::TransposeOp>(*value.user_begin());
+        transpose && transpose.getPermutation().back() == nn::rankOf(value) - 1)
+      return nn::Shape(transpose.getPermutation());
+  return rowMajor(value);
 }
 
 View Lowering::newView(Value value, ArrayRef<int64_t> order) {
@@ -156,8 +162,15 @@ LogicalResult Lowering::lowerOp(Operation *op) {
       .Case<nn::ReduceOp, nn::ScanOp, nn::ScatterAddOp, nn::PadOp, nn::ConcatOp,
             nn::ContractOp, nn::KeyOp, AllReduceOp, AllGatherOp,
             ReduceScatterOp, AllToAllOp, SendOp, ReceiveOp, SectionOp,
-            AccumulateOp, fused::MatmulOp, fused::ColumnSumsOp,
-            fused::ScatterRowsOp>([&](auto typed) { lower(typed); })
+            AccumulateOp, fused::MatmulOp, fused::Fp8MatmulOp,
+            fused::ColumnSumsOp, fused::ScatterRowsOp>(
+          [&](auto typed) { lower(typed); })
+      .Case<nn::ArgSortOp, ExchangeRowsOp>([&](auto typed) { lower(typed); })
+      .Case<nn::GroupedMatmulOp, nn::GroupedOuterOp>([&](auto grouped) {
+        known = grouped.getSorted().has_value();
+        if (known)
+          lowerGrouped(op);
+      })
       .Case<nn::ConvOp, nn::ConvInputGradOp, nn::ConvFilterGradOp>(
           [&](auto) { lowerWindowed(op); })
       .Case<nn::PoolOp, nn::PoolGradOp>([&](auto pool) {

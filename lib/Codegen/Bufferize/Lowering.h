@@ -122,11 +122,22 @@ private:
   void call(mlir::Operation *op, llvm::StringRef routine,
             mlir::NamedAttrList options, llvm::ArrayRef<View> inputs,
             llvm::ArrayRef<View> outputs);
+  /// Calls a matmul, which adds to its running sum if it has one.
+  void multiply(mlir::Operation *op, const Grouping &groups,
+                mlir::NamedAttrList options, llvm::ArrayRef<View> inputs);
   void lower(nn::ContractOp op);
   void lower(fused::MatmulOp op);
+  void lower(fused::Fp8MatmulOp op);
   void lowerWindowed(mlir::Operation *op);
   template <typename Op>
   void lowerAttention(Op op);
+
+  // LowerGrouped.cpp: mixtures of experts.
+  void lower(nn::ArgSortOp op);
+  void lowerGrouped(mlir::Operation *op);
+  void lower(ExchangeRowsOp op);
+  /// False the first time, after which the host has read these sizes.
+  bool isKnownToHost(const View &sizes);
 
   struct Transfer {
     mlir::Value event;
@@ -146,6 +157,7 @@ private:
   llvm::DenseMap<mlir::StringAttr, Buffer *> states;
   std::map<std::pair<void *, std::vector<int64_t>>, View> copies;
   llvm::DenseSet<std::pair<mlir::Value, int64_t>> checkedIndices;
+  llvm::DenseSet<std::pair<Buffer *, int64_t>> knownToHost;
 };
 
 /// The index of a `rank` scalar in docs/program-format.md.
@@ -154,8 +166,12 @@ inline int64_t axisNumber(llvm::StringRef axis) {
     return 0;
   if (axis == splitAxis)
     return 1;
+  if (axis == expertAxis || axis == expertDataAxis)
+    return axis == expertAxis ? 4 : 5;
   return axis == microAxis ? 2 : 3;
 }
+/// Whether the last two dimensions are a matrix, by rows or by columns.
+bool isMatrix(const View &view);
 /// Each dimension by itself.
 Grouping ungrouped(mlir::Value value);
 } // namespace epl::codegen

@@ -29,7 +29,10 @@ StringSet<> runtimeKernelsOf(exec::ProgramOp program, int) {
   StringSet<> needed{"eplStore", "eplCheckIndices"};
   program->walk([&](exec::LibraryCall call) {
     StringRef routine = call.getRoutine();
-    if (routine != "matmul")
+    if (routine == "sort")
+      needed.insert_range(
+          std::array{"eplSortRuns", "eplMergeRuns", "eplInvertOrder"});
+    else if (!routine.ends_with("matmul"))
       needed.insert("eplCopy");
     if (routine.starts_with("attention"))
       addAttentionKernels(call, needed);

@@ -74,8 +74,11 @@ struct CudaTarget : Target {
     passes.addPass(createSelectAttention());
     // The patterns below ask for a value's users, so all must be seen.
     passes.addPass(createCSEPass());
+    passes.addPass(createSinkConcats());
     // Needs the 1 x 1 convolutions as such.
     passes.addPass(createRoundResiduals());
+    // Takes its matmuls before the next passes pad, fuse or merge them.
+    passes.addPass(createSelectFp8Matmuls());
     // An epilogue needs aligned sizes.
     passes.addPass(createPadMatmuls());
     passes.addPass(createSelectLibraryCalls());
@@ -102,7 +105,9 @@ struct CudaTarget : Target {
   // f32 copies of its tensors, and then for cuDNN's algorithm.
   int64_t workspaceBytes(StringRef routine, int64_t viewBytes) const override {
     constexpr int64_t mib = 1 << 20;
-    if (routine == "matmul")
+    if (routine == "sort")
+      return 0;
+    if (routine.ends_with("matmul"))
       return viewBytes < mib / 4 ? 0 : std::min(8 * viewBytes, 32 * mib);
     return 2 * viewBytes + std::min(16 * viewBytes + mib, 256 * mib);
   }

@@ -25,6 +25,9 @@ Expected<std::string> link(StringRef object, StringRef libraryFolder,
                     "-labsl_crc32c", "-labsl_log_internal_check_op",
                     "-labsl_log_internal_message",
                     "-labsl_log_internal_nullguard", "-lz"});
+  // Without the runtime, it is a library for an executable to load.
+  if (libraryFolder.empty())
+    arguments = {"-shared", "-fuse-ld=lld"};
   // An installation may lie in another environment than the one that built it.
   std::string compiler = EPL_CXX_COMPILER;
   if (!sys::fs::exists(compiler))

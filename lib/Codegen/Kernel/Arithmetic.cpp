@@ -1,5 +1,6 @@
 #include "Arithmetic.h"
 
+#include "epl/Dialect/Fused/Ops.h"
 #include "epl/Dialect/NN/MathBuilder.h"
 #include "epl/Support/Random.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -129,6 +130,69 @@ static Value uniformAt(Builder &b, Value key, Value position) {
   return b.create<arith::MulFOp>(steps, number(b, b.getF32Type(), 0x1p-24));
 }
 
+namespace {
+
+/// Rounds to an 8-bit format with the arithmetic of f32, which every target
+/// has: adding a large power of two pushes the unwanted bits out.
+class Fp8Rounding {
+public:
+  Fp8Rounding(Builder &b, Type format, Value x, Value scale)
+      : b(b), x(x), scale(scale) {
+    const llvm::fltSemantics &semantics =
+        cast<FloatType>(format).getFloatSemantics();
+    droppedBits = 24 - static_cast<int>(APFloat::semanticsPrecision(semantics));
+    minExponent = (127 + APFloat::semanticsMinExponent(semantics)) << 23;
+    // A power of two is inverted by negating its exponent.
+    Value inverse = real(b.create<arith::SubIOp>(word(254 << 23), bits(scale)));
+    magnitude = b.create<arith::MinimumFOp>(
+        b.create<math::AbsFOp>(b.create<arith::MulFOp>(x, inverse)),
+        number(b, x.getType(),
+               APFloat::getLargest(semantics).convertToDouble()));
+    exponent = b.create<arith::MaxSIOp>(
+        b.create<arith::AndIOp>(bits(magnitude), word(255 << 23)),
+        word(minExponent));
+    shifter = real(b.create<arith::AddIOp>(exponent, word(droppedBits << 23)));
+    shifted = b.create<arith::AddFOp>(magnitude, shifter);
+    sign = b.create<arith::AndIOp>(bits(x), word(INT32_MIN));
+  }
+
+  Value quantized() {
+    Value rounded = b.create<arith::MulFOp>(
+        b.create<arith::SubFOp>(shifted, shifter), scale);
+    return select(
+        b, compare(b, nn::Predicate::EQ, scale, number(b, x.getType(), 0)), x,
+        real(b.create<arith::OrIOp>(bits(rounded), sign)));
+  }
+
+  Value encoded() {
+    // A normal number's leading one carries into the exponent.
+    Value code = b.create<arith::AddIOp>(
+        b.create<arith::SubIOp>(bits(shifted), bits(shifter)),
+        b.create<arith::ShRUIOp>(
+            b.create<arith::SubIOp>(exponent, word(minExponent)),
+            word(droppedBits)));
+    code = select(b, compare(b, nn::Predicate::NE, x, x), word(0x7F), code);
+    return b.create<arith::TruncIOp>(
+        b.getI8Type(),
+        b.create<arith::OrIOp>(code, b.create<arith::ShRUIOp>(sign, word(24))));
+  }
+
+private:
+  Value word(int64_t value) { return integer(b, b.getI32Type(), value); }
+  Value bits(Value value) {
+    return b.create<arith::BitcastOp>(b.getI32Type(), value);
+  }
+  Value real(Value value) {
+    return b.create<arith::BitcastOp>(b.getF32Type(), value);
+  }
+
+  Builder &b;
+  Value x, scale, magnitude, exponent, shifter, shifted, sign;
+  int droppedBits = 0, minExponent = 0;
+};
+
+} // namespace
+
 Value emitElement(Builder &b, Operation *op, ValueRange operands) {
   using namespace arith;
   Value x = operands.front(), y = operands.back();
@@ -163,6 +227,8 @@ Value emitElement(Builder &b, Operation *op, ValueRange operands) {
       .Case([&](nn::SelectOp) { return select(b, x, operands[1], y); })
       .Case([&](nn::CastOp) { return convert(b, x, type); })
       .Case([&](nn::RandomOp) { return uniformAt(b, x, y); })
+      .Case([&](nn::QuantizeOp op) { return Fp8Rounding(b, op.getFormat(), x, y).quantized(); })
+      .Case([&](fused::EncodeOp op) { return Fp8Rounding(b, op.getFormat(), x, y).encoded(); })
       // clang-format on
       .Case([&](nn::AbsOp) -> Value {
         if (isa<FloatType>(type))

@@ -95,11 +95,13 @@ private:
     copy.replaceAllUsesWith(global);
     copy.erase();
 
-    b.setInsertionPointToEnd(setup.getBody());
     for (Operation *nest : nests) {
+      // Declarations come first, since fusion moves nests up.
+      b.setInsertionPointToStart(setup.getBody());
       for (auto [memory, writes] : usesOf(nest))
         if (!inSetup.contains(memory))
           b.clone(*memory.getDefiningOp(), inSetup);
+      b.setInsertionPointToEnd(setup.getBody());
       b.clone(*nest, inSetup);
       refresh(cast<exec::NestOp>(nest), lastReader);
     }

@@ -5,6 +5,7 @@
 // split may be finer than the key's heads. On one device's shapes, the repeat
 // and the sum can go.
 
+#include "Patterns.h"
 #include "epl/Codegen/Passes.h"
 #include "epl/Dialect/NN/MathBuilder.h"
 #include "epl/Transforms/Dataflow.h"
@@ -117,6 +118,12 @@ void dropSum(Value grad, const Repeat &repeat) {
               ? b.reshape(total, nn::shapeOf(sum))
               : b.sum(total, sum.getAxes());
   sum.replaceAllUsesWith(total);
+  // The gradient was widened for the sum alone.
+  Value narrow = codegen::widenedFrom(total);
+  for (Operation *user : total.getUsers())
+    if (narrow && codegen::isRounding(user) &&
+        user->getResult(0).getType() == narrow.getType())
+      user->getResult(0).replaceAllUsesWith(narrow);
 }
 
 template <typename Op>

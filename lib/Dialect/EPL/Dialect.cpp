@@ -108,7 +108,8 @@ LogicalResult EPLDialect::verifyOperationAttribute(Operation *op,
   StringRef name = attribute.getName();
   if (name == nn::placeAttrName && isa<PlaceAttr>(attribute.getValue()))
     return success();
-  if (name == recomputedAttrName && isa<UnitAttr>(attribute.getValue()))
+  if ((name == recomputedAttrName || name == byExpertAttrName) &&
+      isa<UnitAttr>(attribute.getValue()))
     return success();
   if (std::optional<LogicalResult> result = verifyReporting(op, attribute))
     return *result;

@@ -71,6 +71,9 @@ LogicalResult ModelOp::verify() {
           "needs for each stage a flag in 'splits' and a positive width, of "
           "which the largest is the mesh's split axis");
   }
+  if (int64_t grouped = getAxisSize(expertAxis) * getAxisSize(expertDataAxis);
+      grouped != 1 && grouped != getAxisSize(dataAxis))
+    return emitOpError("needs the axes expert and expert_data to divide data");
   // Everything in the body looks its stage up in the widths.
   for (Operation &op : getOps())
     if (auto stage = op.getAttrOfType<IntegerAttr>("stage"))
@@ -114,7 +117,7 @@ static LogicalResult verifyBatch(ModelOp model) {
 
 LogicalResult ModelOp::verifyRegions() {
   for (Operation &op : getOps()) {
-    if (!isa<ParameterOp, OptimizerOp, FunctionOp>(op))
+    if (!isa<ParameterOp, OptimizerOp, UpdateOp, FunctionOp>(op))
       return op.emitOpError("must stand in an epl.function");
     auto function = dyn_cast<FunctionOp>(op);
     if (function &&
@@ -129,14 +132,17 @@ LogicalResult ModelOp::verifyRegions() {
 }
 
 LogicalResult ParameterOp::verify() {
+  if (Type element = getType().getElementType();
+      (element.isF16() || element.isBF16()) &&
+      getParentOp().getForm() != Form::Local)
+    return emitOpError("must be f32 in a source; to store a frozen weight in "
+                       "16 bits, give it the attribute nn.storage");
   InitAttr init = getInitAttr();
   if (init && init.getKind() != InitKind::Constant &&
       !isa<FloatType>(getType().getElementType()))
     return emitOpError("needs floats for a random initialiser");
-  if (!init && getRole() == Role::Optimizer)
-    return emitOpError("needs an init, since optimizer state is never loaded");
   if (std::optional<ArrayRef<int64_t>> spread = getUnshardedShape()) {
-    int64_t replicas = getParentOp().getAxisSize(dataAxis);
+    int64_t replicas = getParentOp().getAxisSize(replicaAxisOf(*this));
     if (llvm::any_of(*spread, [](int64_t size) { return size < 1; }) ||
         !nn::hasWorkableShape(getType().clone(*spread)) ||
         getType() != getType().clone(llvm::divideCeilSigned(
@@ -144,7 +150,12 @@ LogicalResult ParameterOp::verify() {
       return emitOpError() << "is not one of " << replicas
                            << " runs of the shape [" << *spread << "]";
   }
-  ArrayRef<int64_t> shape = getReplicaShape();
+  nn::Shape shape(getReplicaShape());
+  if ((*this)->hasAttr(byExpertAttrName)) {
+    if (shape.empty())
+      return emitOpError("has no dimension for the experts to divide");
+    shape[0] *= getParentOp().getAxisSize(expertAxis);
+  }
   std::optional<ArrayRef<int64_t>> shard = getShard();
   if (!shard)
     return success();
@@ -203,7 +214,8 @@ LogicalResult FunctionOp::verifyRegions() {
       return op->emitOpError("cannot stand in an epl.function, which takes "
                              "the nn and epl dialects");
     auto write = dyn_cast<WriteOp>(op);
-    if (write && getPurpose() != Purpose::Train)
+    if (write && getPurpose() != Purpose::Train &&
+        getPurpose() != Purpose::Calibrate)
       return write.emitOpError("may stand in the training function only");
     if (write && !written.insert(write.getParameterAttr()).second)
       return write.emitOpError()
@@ -253,6 +265,9 @@ static LogicalResult verifyAccess(Operation *op, SymbolTableCollection &symbols,
 LogicalResult ReadOp::verifySymbolUses(SymbolTableCollection &symbols) {
   return verifyAccess(*this, symbols, getParameterAttr(), getType());
 }
+LogicalResult ReadGradientOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  return verifyAccess(*this, symbols, getParameterAttr(), getType());
+}
 LogicalResult WriteOp::verifySymbolUses(SymbolTableCollection &symbols) {
   return verifyAccess(*this, symbols, getParameterAttr(), getValue().getType());
 }
@@ -260,9 +275,10 @@ LogicalResult GradientOp::verifySymbolUses(SymbolTableCollection &symbols) {
   auto weight =
       symbols.lookupNearestSymbolFrom<ParameterOp>(*this, getParameterAttr());
   if (weight && getFlatShard() &&
-      getType() == weight.getType().clone(llvm::divideCeilSigned(
-                       ShapedType::getNumElements(weight.getReplicaShape()),
-                       weight.getParentOp().getAxisSize(dataAxis))))
+      getType() ==
+          weight.getType().clone(llvm::divideCeilSigned(
+              ShapedType::getNumElements(weight.getReplicaShape()),
+              weight.getParentOp().getAxisSize(replicaAxisOf(weight)))))
     return success();
   if (weight && getFlatShard())
     return emitOpError() << "is not one replica's run of "

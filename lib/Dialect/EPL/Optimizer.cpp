@@ -1,4 +1,4 @@
-// An optimizer's settings and its group of weights.
+// An optimizer's settings, its group of weights, and a custom update.
 
 #include "epl/Dialect/EPL/Ops.h"
 #include "epl/Support/Config.h"
@@ -21,6 +21,8 @@ struct Setting {
 } // namespace
 
 static SmallVector<Setting> settingsOf(Algorithm algorithm) {
+  if (algorithm == Algorithm::Custom)
+    return {{"lr", Setting::NotNegative, 1e-3}};
   SmallVector<Setting> settings{{"lr", Setting::NotNegative,
                                  algorithm == Algorithm::RMSprop ? 1e-2 : 1e-3},
                                 {"weight_decay", Setting::NotNegative,
@@ -92,6 +94,10 @@ LogicalResult OptimizerOp::verify() {
   if (getAlgorithm() == Algorithm::SGD && getSetting("nesterov") != 0 &&
       (getSetting("momentum") == 0 || getSetting("dampening") != 0))
     return emitOpError("needs a momentum and no dampening for 'nesterov'");
+  if (getAlgorithm() == Algorithm::Custom &&
+      getParentOp().getForm() == Form::Source &&
+      getParentOp().getOps<UpdateOp>().empty())
+    return emitOpError("is custom, but the model has no epl.update");
   return success();
 }
 
@@ -126,6 +132,29 @@ SmallVector<ParameterOp, 4> OptimizerOp::getGroup() {
     if (isTrainable(parameter) && !written.contains(parameter.getSymName()))
       group.push_back(parameter);
   return group;
+}
+
+LogicalResult UpdateOp::verifyRegions() {
+  ModelOp model = getParentOp();
+  if (*model.getOps<UpdateOp>().begin() != *this)
+    return emitOpError("is the model's second");
+  if (model.getForm() != Form::Source)
+    return emitOpError("may stand in a model of source form only");
+  DenseSet<Attribute> written;
+  for (Operation &op : getOps()) {
+    auto value = dyn_cast<RunValueOp>(op);
+    bool isAllowed =
+        value ? value.getKind() == RunValue::Step ||
+                    value.getKind() == RunValue::LearningRate
+              : isa<nn::MathOpInterface, ReadOp, ReadGradientOp, WriteOp>(op);
+    if (!isAllowed)
+      return op.emitOpError("cannot stand in an epl.update");
+    if (auto write = dyn_cast<WriteOp>(op);
+        write && !written.insert(write.getParameterAttr()).second)
+      return write.emitOpError()
+             << "writes " << write.getParameterAttr() << " a second time";
+  }
+  return success();
 }
 
 } // namespace epl

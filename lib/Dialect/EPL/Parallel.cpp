@@ -108,6 +108,24 @@ LogicalResult AllToAllOp::verify() {
   return failed(received) ? failure() : checkPart(*this, *sent, *received);
 }
 
+LogicalResult ExchangeRowsOp::verify() {
+  if (failed(verifyMeshAxis(*this, getAxisAttr())))
+    return failure();
+  int64_t devices = axisSizeAt(*this, getAxis());
+  ArrayRef<int64_t> counts = nn::shapeOf(getCounts());
+  if (counts.size() != 2 || counts[0] != devices || counts[1] % devices != 0)
+    return emitOpError() << "needs counts with a row for each of " << devices
+                         << " devices, and as many groups for each";
+  nn::Shape room(nn::shapeOf(getBack() ? getResult() : getInput()));
+  if (!room.empty())
+    room[0] *= devices;
+  if (room.empty() ||
+      ArrayRef(room) != nn::shapeOf(getBack() ? getInput() : getResult()))
+    return emitOpError() << "needs room for the rows of all " << devices
+                         << " devices";
+  return success();
+}
+
 LogicalResult ShardOp::canonicalize(ShardOp op, PatternRewriter &rewriter) {
   auto constant = op.getInput().getDefiningOp<nn::ConstantOp>();
   if (!constant || !constant.getValue().isSplat() ||

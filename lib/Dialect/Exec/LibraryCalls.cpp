@@ -30,6 +30,14 @@ LogicalResult MatmulOp::verify() {
     return emitOpError() << "has the unknown epilogue '" << epilogue << "'";
   size_t inputs = 2 + (getHasBias().value_or(false) ? 1 : 0) +
                   (epilogue == "gelu_grad" ? 1 : 0);
+  if (ArrayAttr formats = getFp8FormatsAttr()) {
+    if (formats.size() != 2 || inputs != 2 || epilogue != "none" ||
+        !llvm::all_of(
+            formats.getAsValueRange<StringAttr>(),
+            [](StringRef name) { return name == "e4m3" || name == "e5m2"; }))
+      return emitOpError("needs two of e4m3 and e5m2 for fp8, and no epilogue");
+    inputs += 2;
+  }
   bool saves = epilogue == "gelu" && getOutputs().size() == 2;
   if (failed(verifyCounts(*this, inputs, saves ? 2 : 1)))
     return failure();
@@ -41,6 +49,20 @@ LogicalResult MatmulOp::verify() {
     return emitOpError("needs matrices of M x K, K x N and M x N");
   return success();
 }
+
+LogicalResult GroupedMatmulOp::verify() {
+  if (failed(verifyCounts(*this, 3, 1)))
+    return failure();
+  ArrayRef<int64_t> a = shapeOf(getInputs()[0]), b = shapeOf(getInputs()[1]),
+                    c = shapeOf(getOutputs()[0]);
+  ArrayRef<int64_t> matrices = b.size() == 3 ? b : c;
+  if (a.size() != 2 || matrices.size() != 3 || b.size() + c.size() != 5 ||
+      shapeOf(getInputs()[2]) != matrices.take_front())
+    return emitOpError("needs a matrix and a size for each group");
+  return success();
+}
+
+LogicalResult SortOp::verify() { return verifyCounts(*this, 1, 2); }
 
 template <typename Op>
 static LogicalResult verifyWindowed(Op op, size_t inputs) {

@@ -35,6 +35,13 @@ LogicalResult MatmulOp::verify() {
   return success();
 }
 
+LogicalResult Fp8MatmulOp::verify() {
+  if (!getLhs().getDefiningOp<EncodeOp>() ||
+      !getRhs().getDefiningOp<EncodeOp>())
+    return emitOpError("needs two results of fused.encode");
+  return success();
+}
+
 LogicalResult ColumnSumsOp::verify() {
   if (std::ssize(getOrder()) != nn::rankOf(getInput()) ||
       !isPermutationVector(getOrder()))

@@ -21,6 +21,10 @@ Value AbsOp::buildGradient(MathBuilder &b, unsigned, Value grad) {
   return b.select(falling, b.neg(grad), rising);
 }
 
+Value QuantizeOp::buildGradient(MathBuilder &, unsigned operand, Value grad) {
+  return operand == 0 ? grad : Value();
+}
+
 Value AddOp::buildGradient(MathBuilder &, unsigned, Value grad) { return grad; }
 
 Value SubOp::buildGradient(MathBuilder &b, unsigned operand, Value grad) {

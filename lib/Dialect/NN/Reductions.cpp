@@ -1,4 +1,4 @@
-// Reduce, argmax and scan.
+// Reduce, argmax, argsort and scan.
 
 #include "Checks.h"
 #include "epl/Dialect/NN/MathBuilder.h"
@@ -102,6 +102,16 @@ SmallVector<Value> ArgMaxOp::decompose(MathBuilder &b) {
   Value index = b.indexAlong(shapeOf(input), axis);
   Value candidates = b.select(wins, index, b.identity(index, Reduction::Min));
   return {b.reduce(Reduction::Min, candidates, axis)};
+}
+
+//===----------------------------------------------------------------------===//
+// ArgSortOp
+//===----------------------------------------------------------------------===//
+
+LogicalResult ArgSortOp::verify() {
+  if (rankOf(getInput()) == 0)
+    return emitOpError("needs an axis to sort along");
+  return success();
 }
 
 //===----------------------------------------------------------------------===//

@@ -37,6 +37,8 @@ prepareCpuLibraryCall(const std::string &name, const std::vector<View> &inputs,
   using Factory = std::unique_ptr<LibraryCall> (*)(const cpu::Call &);
   static const std::map<std::string_view, Factory> factories = {
       {"matmul", cpu::prepareMatmul},
+      {"grouped_matmul", cpu::prepareGroupedMatmul},
+      {"sort", cpu::prepareSort},
       {"conv", cpu::prepareConv},
       {"conv_input_grad", cpu::prepareConvInputGrad},
       {"conv_filter_grad", cpu::prepareConvFilterGrad},

@@ -17,6 +17,8 @@ struct Call {
 };
 
 std::unique_ptr<LibraryCall> prepareMatmul(const Call &call);
+std::unique_ptr<LibraryCall> prepareGroupedMatmul(const Call &call);
+std::unique_ptr<LibraryCall> prepareSort(const Call &call);
 std::unique_ptr<LibraryCall> prepareConv(const Call &call);
 std::unique_ptr<LibraryCall> prepareConvInputGrad(const Call &call);
 std::unique_ptr<LibraryCall> prepareConvFilterGrad(const Call &call);

@@ -7,6 +7,7 @@
 #include "CUDA/GpuChoice.h"
 #include "CUDA/LibraryCalls.h"
 #include "CUDA/ProcessGroups.h"
+#include "Execution/Images.h"
 #include "Support/Messages.h"
 #include "epl/Runtime/Device.h"
 
@@ -39,9 +40,9 @@ private:
 
 class GpuKernelLaunch final : public Launch {
 public:
-  GpuKernelLaunch(const Gpu &gpu, const Code::Kernel &kernel, int64_t blocks,
-                  std::vector<void *> addresses)
-      : gpu(gpu), function(gpu.function(kernel.name)), blocks(blocks),
+  GpuKernelLaunch(const Gpu &gpu, size_t module, const Code::Kernel &kernel,
+                  int64_t blocks, std::vector<void *> addresses)
+      : gpu(gpu), function(gpu.function(module, kernel.name)), blocks(blocks),
         threads(kernel.threads), buffers(std::move(addresses)) {
     for (void *&buffer : buffers)
       arguments.push_back(static_cast<void *>(&buffer));
@@ -109,17 +110,25 @@ private:
   std::optional<Event> otherIsFree;
 };
 
+/// The executable's, and then that of each library that it has loaded.
+std::vector<Code> readCodes() {
+  std::vector<Code> codes{Code({eplManifest, eplKernels, eplConstants})};
+  for (const ProgramImage &image : libraryImages())
+    codes.emplace_back(image);
+  return codes;
+}
+
 class CudaDevice final : public Device {
 public:
   CudaDevice(const Program &program, Network &host, double timeoutSeconds)
-      : stage(program.stages[host.place().stage]),
-        code({eplManifest, eplKernels, eplConstants}),
-        gpu(chooseGpu(program, host, code.visibleDevices)),
-        handles{gpu, code.allowsTf32}, toGpu(gpu.newUrgentStream()),
+      : stage(program.stages[host.place().stage]), codes(readCodes()),
+        gpu(chooseGpu(program, host, codes.front().visibleDevices)),
+        handles{gpu, codes.front().allowsTf32}, toGpu(gpu.newUrgentStream()),
         toHost(gpu.newUrgentStream()),
         queueContext{gpu, *this, gpu.newUrgentStream()}, staging(gpu, toGpu),
         gpuBytes(stage.arenaBytes - stage.hostBytes) {
-    gpu.load(code.imageFor(gpu.arch(), gpu.name()));
+    for (const Code &code : codes)
+      gpu.load(code.imageFor(gpu.arch(), gpu.name()));
     int64_t needed = gpuBytes + maxInputBytes();
     gpu.requireFree(needed);
     // What NCCL takes can only be seen, so it goes first.
@@ -183,8 +192,10 @@ public:
                  kernel);
       }});
     }
-    return std::make_unique<GpuKernelLaunch>(gpu, code.kernels.at(op.index),
-                                             op.tasks, std::move(buffers));
+    size_t image = op.index / kernelsPerImage;
+    return std::make_unique<GpuKernelLaunch>(
+        gpu, image, codes.at(image).kernels.at(op.index % kernelsPerImage),
+        op.tasks, std::move(buffers));
   }
 
   std::unique_ptr<Launch> prepare(const CallOp &op) override {
@@ -194,6 +205,10 @@ public:
 
   StepQueue &addQueue(const Function &function, size_t scalarCount,
                       bool replays) override {
+    // A grouped matmul's launches differ from run to run.
+    for (const Instruction &instruction : function.instructions)
+      if (const auto *call = std::get_if<CallOp>(&instruction.op))
+        replays = replays && call->routine != "grouped_matmul";
     return queues.emplace_back(queueContext, function, scalarCount, replays);
   }
 
@@ -235,7 +250,7 @@ private:
   }
 
   const Stage &stage;
-  Code code;
+  std::vector<Code> codes;
   /// The driver may still run one while a failure unwinds.
   std::deque<HostKernel> hostKernels;
   Gpu gpu;

@@ -60,7 +60,7 @@ int Gpu::arch() const {
 void Gpu::load(const std::string &image) {
   CUmodule loaded = nullptr;
   EPL_CALL(Driver, cuModuleLoadData, &loaded, image.c_str());
-  kernels = {loaded, EPL_FIND(Driver, cuModuleUnload)};
+  modules.emplace_back(loaded, EPL_FIND(Driver, cuModuleUnload));
 }
 
 int64_t Gpu::freeBytes() const {
@@ -204,10 +204,20 @@ Step Gpu::clear(void *target, int64_t bytes) const {
   };
 }
 
+CUfunction Gpu::function(size_t module, const std::string &name) const {
+  CUfunction found = nullptr;
+  EPL_CALL(Driver, cuModuleGetFunction, &found, modules.at(module).get(),
+           name.c_str());
+  return found;
+}
+
 CUfunction Gpu::function(const std::string &name) const {
   CUfunction found = nullptr;
-  EPL_CALL(Driver, cuModuleGetFunction, &found, kernels.get(), name.c_str());
-  return found;
+  for (const Owned<CUmodule> &module : std::span(modules).subspan(1))
+    if (EPL_FIND(Driver, cuModuleGetFunction)(&found, module.get(),
+                                              name.c_str()) == CUDA_SUCCESS)
+      return found;
+  return function(0, name);
 }
 
 void Gpu::launch(CUfunction function, int64_t blocks, unsigned threads,

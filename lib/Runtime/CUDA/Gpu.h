@@ -39,6 +39,7 @@ public:
   const std::string &name() const { return description; }
   /// Such as 90.
   int arch() const;
+  /// Adds a module of kernels.
   void load(const std::string &image);
 
   int64_t freeBytes() const;
@@ -79,6 +80,9 @@ public:
             CUstream stream) const;
   Step clear(void *target, int64_t bytes) const;
 
+  /// Modules count in the order of their loading.
+  CUfunction function(size_t module, const std::string &name) const;
+  /// One of the runtime's own kernels, which is the same in any module.
   CUfunction function(const std::string &name) const;
   void launch(CUfunction function, int64_t blocks, unsigned threads,
               void **arguments) const;
@@ -103,7 +107,7 @@ private:
   CUdevice device = 0;
   std::string description;
   Owned<CUcontext> context;
-  Owned<CUmodule> kernels;
+  std::vector<Owned<CUmodule>> modules;
   std::vector<Owned<CUstream>> streams;
   /// By event.
   std::vector<Owned<CUevent>> events;

@@ -47,6 +47,16 @@ struct CopyArguments {
   int64_t sourceStrides[maxCopyDims], targetStrides[maxCopyDims];
 };
 
+/// `from` and `to` hold indices into each row of `length` keys.
+struct SortArguments {
+  const void *keys;
+  bool isFloat, isI64, descending;
+  int64_t count, length;
+  /// The length of the runs that are to be sorted, or that are merged in pairs.
+  int64_t run;
+  int64_t *from, *to;
+};
+
 } // namespace epl::runtime::cuda
 
 #endif // EPL_RUNTIME_CUDA_KERNELARGUMENTS_H

@@ -1,4 +1,4 @@
-// The runtime's small kernels: scalars, checks and copies.
+// The runtime's small kernels: scalars, checks, copies and sorts.
 
 #include "KernelSupport.h"
 
@@ -58,4 +58,59 @@ KERNEL eplCopy(CopyArguments a) {
     rest /= a.shape[dim];
   }
   store(a.target, to, load(a.source, from));
+}
+
+/// An integer that ascends as the keys are to be sorted.
+DEVICE int64_t keyAt(const SortArguments &a, int64_t at) {
+  int64_t key = a.isI64 ? static_cast<const int64_t *>(a.keys)[at]
+                        : static_cast<const int32_t *>(a.keys)[at];
+  constexpr int64_t magnitudeBits = 0x7fffffff, infinityBits = 0x7f800000;
+  if (int64_t magnitude = key & magnitudeBits; a.isFloat)
+    key = magnitude > infinityBits ? magnitudeBits
+          : key < 0                ? -magnitude
+                                   : magnitude;
+  return a.descending ? -1 - key : key;
+}
+
+KERNEL eplSortRuns(SortArguments a) {
+  int64_t at = threadNumber();
+  if (at >= a.count)
+    return;
+  int64_t index = at % a.length, row = at - index,
+          first = index / a.run * a.run;
+  int64_t key = keyAt(a, at), place = first;
+  for (int64_t other = first; other < first + a.run && other < a.length;
+       ++other)
+    if (int64_t its = keyAt(a, row + other);
+        its < key || (its == key && other < index))
+      ++place;
+  a.to[row + place] = index;
+}
+
+// An element moves past those of the other run that come before it.
+KERNEL eplMergeRuns(SortArguments a) {
+  int64_t at = threadNumber();
+  if (at >= a.count)
+    return;
+  int64_t place = at % a.length, row = at - place;
+  int64_t left = place / (2 * a.run) * (2 * a.run), right = left + a.run;
+  bool isLeft = place < right;
+  int64_t first = isLeft ? right : left, low = first, high = first + a.run;
+  if (high > a.length)
+    high = a.length;
+  int64_t index = a.from[at], key = keyAt(a, row + index);
+  while (low < high) {
+    int64_t middle = (low + high) / 2,
+            its = keyAt(a, row + a.from[row + middle]);
+    if (its < key || (its == key && !isLeft))
+      low = middle + 1;
+    else
+      high = middle;
+  }
+  a.to[row + (isLeft ? place : place - a.run) + low - first] = index;
+}
+
+KERNEL eplInvertOrder(SortArguments a) {
+  if (int64_t at = threadNumber(); at < a.count)
+    a.to[at - at % a.length + a.from[at]] = at % a.length;
 }

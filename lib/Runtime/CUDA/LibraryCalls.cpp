@@ -64,6 +64,10 @@ Call::Call(Handles &handles, const CallOp &op, std::byte *arena)
 
   if (routine == "matmul")
     addMatmul(*this);
+  else if (routine == "grouped_matmul")
+    addGroupedMatmul(*this);
+  else if (routine == "sort")
+    addSort(*this);
   else if (routine.starts_with("conv"))
     addConvolution(*this);
   else if (routine == "attention")

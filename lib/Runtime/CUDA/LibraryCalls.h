@@ -38,6 +38,8 @@ struct Handles {
   Owned<cublasContext *> blas;
   Owned<cublasLtContext *> blasLt;
   Owned<cudnnContext *> dnn;
+  /// The sizes of grouped matmuls as they were last read, by their address.
+  std::map<const std::byte *, std::vector<int64_t>> groupSizes;
 };
 
 /// Bound to the compute stream.
@@ -77,6 +79,8 @@ private:
 };
 
 void addMatmul(Call &call);
+void addGroupedMatmul(Call &call);
+void addSort(Call &call);
 void addConvolution(Call &call);
 void addAttention(Call &call);
 void addAttentionGrad(Call &call);

@@ -25,6 +25,8 @@ struct Epilogue {
   cublasLtEpilogue_t kind = CUBLASLT_EPILOGUE_DEFAULT;
   /// `aux` lies as the result does.
   std::byte *bias = nullptr, *aux = nullptr;
+  /// The numbers by which 8-bit factors are multiplied.
+  std::byte *aScale = nullptr, *bScale = nullptr;
 };
 
 cublasLtHandle_t blasLtOf(Handles &handles) {
@@ -89,6 +91,10 @@ private:
     set(CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue.kind);
     if (epilogue.bias != nullptr)
       set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, epilogue.bias);
+    if (epilogue.aScale != nullptr) {
+      set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, epilogue.aScale);
+      set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, epilogue.bScale);
+    }
     if (epilogue.aux != nullptr) {
       set(CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER, epilogue.aux);
       set(CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD,
@@ -194,6 +200,23 @@ Epilogue epilogueOf(const Call &call) {
   return epilogue;
 }
 
+void addFp8Matmul(Call &call, bool accumulates) {
+  constexpr int minArchitecture = 89;
+  if (int own = call.gpu.arch(); own < minArchitecture)
+    fail("amp.dtype=fp8 needs a GPU of sm_", minArchitecture,
+         " or later, but this one is sm_", own, "; use amp.dtype=bf16");
+  const Operand &a = call.inputs.at(0), &b = call.inputs.at(1);
+  const Operand &c = call.outputs.at(0);
+  Triple<Operand> operands{a, b, c};
+  Epilogue scales{.aScale = call.inputs.at(2).data,
+                  .bScale = call.inputs.at(3).data};
+  if (Matrix(c).operation == CUBLAS_OP_T) {
+    operands = transposed(a, b, c);
+    std::swap(scales.aScale, scales.bScale);
+  }
+  call.steps.emplace_back(LtMatmul(call, operands, accumulates, scales));
+}
+
 } // namespace
 
 int asInt(int64_t number) {
@@ -213,7 +236,11 @@ Matrix::Matrix(const Operand &operand)
     operation = CUBLAS_OP_T;
     leading = asInt(rows == 1 ? columns : down);
   }
-  if (operand.type != ElementType::F32)
+  if (operand.type == ElementType::E4M3)
+    type = CUDA_R_8F_E4M3;
+  else if (operand.type == ElementType::E5M2)
+    type = CUDA_R_8F_E5M2;
+  else if (operand.type != ElementType::F32)
     type = operand.type == ElementType::F16 ? CUDA_R_16F : CUDA_R_16BF;
 }
 
@@ -237,6 +264,8 @@ void addMatmul(Call &call) {
   const Operand &a = call.inputs.at(0), &b = call.inputs.at(1);
   const Operand &c = call.outputs.at(0);
   bool accumulates = call.attributes.value("adds", false);
+  if (call.attributes.contains("fp8_formats"))
+    return addFp8Matmul(call, accumulates);
   Epilogue epilogue = epilogueOf(call);
   if (epilogue.kind == CUBLASLT_EPILOGUE_DEFAULT)
     return call.multiply(a, b, c, accumulates);

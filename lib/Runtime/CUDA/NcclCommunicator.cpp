@@ -155,6 +155,21 @@ Ticket NcclCommunicator::startAllToAll(const std::byte *source, int64_t bytes,
   });
 }
 
+std::optional<Ticket>
+NcclCommunicator::startAllToAllV(std::span<const PeerBuffer> sends,
+                                 std::span<const PeerBuffer> receives) {
+  return afterCompute([&] {
+    EPL_CALL(Nccl, ncclGroupStart);
+    for (PeerBuffer send : sends)
+      EPL_CALL(Nccl, ncclSend, send.bytes.data(), send.bytes.size(), ncclUint8,
+               send.peer, group, stream);
+    for (PeerBuffer receive : receives)
+      EPL_CALL(Nccl, ncclRecv, receive.bytes.data(), receive.bytes.size(),
+               ncclUint8, receive.peer, group, stream);
+    EPL_CALL(Nccl, ncclGroupEnd);
+  });
+}
+
 // Only once the call is complete is its kernel in the stream, for the event to
 // follow.
 Ticket NcclCommunicator::startSend(int peer, std::span<const std::byte> bytes) {

@@ -44,6 +44,9 @@ public:
                             ElementType type, std::byte *target) override;
   Ticket startAllToAll(const std::byte *source, int64_t bytes,
                        std::byte *target) override;
+  std::optional<Ticket>
+  startAllToAllV(std::span<const PeerBuffer> sends,
+                 std::span<const PeerBuffer> receives) override;
   Ticket startSend(int peer, std::span<const std::byte> bytes);
   Ticket startReceive(int peer, std::span<std::byte> bytes);
 

@@ -90,6 +90,8 @@ ProcessGroups::ProcessGroups(Gpu &gpu, const Program &program, Network &host,
   connections =
       std::make_unique<Network>(host.place(), std::move(data), std::move(split),
                                 connectStages(), /*oversubscribed=*/false);
+  for (Axis axis : {Axis::Expert, Axis::ExpertData})
+    connections->connect(axis, connectAxis(axis));
 }
 
 ProcessGroups::~ProcessGroups() {
@@ -126,6 +128,9 @@ std::unique_ptr<Communicator> ProcessGroups::connectAxis(Axis axis) {
       if (const auto *op = std::get_if<CollectiveOp>(&instruction.op);
           op != nullptr && op->axis == axis)
         kinds.insert(op->kind);
+      else if (axis == Axis::Expert &&
+               std::holds_alternative<ExchangeRowsOp>(instruction.op))
+        kinds.insert(CollectiveOp::Kind::AllToAll);
   if (kinds.empty())
     return createSoloCommunicator();
 

@@ -74,6 +74,10 @@ Program trialsOf(const Program &program) {
         auto *op = std::get_if<CallOp>(&instruction.op);
         if (op == nullptr)
           continue;
+        // No earlier call has read a grouped matmul's sizes here.
+        auto attributes = std::make_shared<nlohmann::json>(*op->attributes);
+        attributes->erase("sizes_known");
+        op->attributes = attributes;
         trials.arenaBytes = std::max(trials.arenaBytes, spreadOut(*op));
         if (seen.insert(signatureOf(*op)).second)
           calls.instructions.push_back(instruction);
@@ -86,6 +90,8 @@ Program trialsOf(const Program &program) {
 void addSamples(const std::string &routine, Trial &trial) {
   static const std::map<std::string, void (*)(Trial &)> references{
       {"matmul", check::expectMatmul},
+      {"grouped_matmul", check::expectGroupedMatmul},
+      {"sort", check::expectSort},
       {"conv", check::expectConvolution},
       {"conv_input_grad", check::expectConvolutionInputGrad},
       {"conv_filter_grad", check::expectConvolutionFilterGrad},
@@ -101,7 +107,7 @@ void addSamples(const std::string &routine, Trial &trial) {
 
 /// A few roundings, of a result and of its terms. f32 may be rounded to TF32.
 double toleranceOf(ElementType type) {
-  if (type == ElementType::BF16)
+  if (type == ElementType::BF16 || byteWidth(type) == 1)
     return 2e-2;
   return type == ElementType::F16 ? 1e-2 : 4e-3;
 }
@@ -115,7 +121,8 @@ void checkCall(const CallOp &op, Device &device) {
       operand.writeTo(device);
   launch->run();
 
-  double tolerance = toleranceOf(op.inputs.front().type);
+  double tolerance =
+      op.routine == "sort" ? 0 : toleranceOf(op.inputs.front().type);
   int64_t wrong = 0;
   std::string first;
   for (const auto &[output, index, expected] : trial.samples) {

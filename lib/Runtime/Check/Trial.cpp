@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <cstring>
 
@@ -17,6 +18,15 @@ void storeAs(T value, std::byte *target) {
   std::memcpy(target, &value, sizeof(value));
 }
 
+/// `value` must be 0 or a normal number that the format holds.
+uint8_t encodeFp8(int fractionBits, float value) {
+  auto bits = std::bit_cast<uint32_t>(value);
+  uint32_t bias = (1U << (6 - fractionBits)) - 1;
+  uint32_t magnitude = (bits & 0x7FFFFFFFU) - ((127 - bias) << 23);
+  return value == 0 ? 0
+                    : (bits >> 24 & 0x80) | magnitude >> (23 - fractionBits);
+}
+
 void encode(ElementType type, double value, std::byte *target) {
   auto single = static_cast<float>(value);
   switch (type) {
@@ -26,8 +36,14 @@ void encode(ElementType type, double value, std::byte *target) {
     return storeAs(static_cast<_Float16>(single), target);
   case ElementType::BF16:
     return storeAs(BrainFloat(single), target);
+  case ElementType::E4M3:
+    return storeAs(encodeFp8(3, single), target);
+  case ElementType::E5M2:
+    return storeAs(encodeFp8(2, single), target);
   case ElementType::I64:
     return storeAs(static_cast<int64_t>(value), target);
+  case ElementType::I32:
+    return storeAs(static_cast<int32_t>(value), target);
   default:
     fail("there is no reference for operands of ", nameOf(type));
   }

@@ -75,6 +75,8 @@ private:
 
 // The references. Each may change the inputs, and then adds its samples.
 void expectMatmul(Trial &trial);
+void expectGroupedMatmul(Trial &trial);
+void expectSort(Trial &trial);
 void expectConvolution(Trial &trial);
 void expectConvolutionInputGrad(Trial &trial);
 void expectConvolutionFilterGrad(Trial &trial);

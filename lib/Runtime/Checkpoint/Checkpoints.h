@@ -21,9 +21,15 @@ public:
   /// Loads the newest whole checkpoint, whatever layout saved it. None if the
   /// folder has no checkpoint; it fails if all are damaged. Those of the
   /// `constants` that a new export has changed take the place of its own.
+  /// `starting` gives the frozen weights that it leaves out.
   std::optional<TrainingPoint>
   restore(Device &device,
-          const std::optional<ExportedConstants> &constants = std::nullopt);
+          const std::optional<ExportedConstants> &constants = std::nullopt,
+          const StateLoader *starting = nullptr);
+
+  /// Must follow each loading of weights. Checkpoints leave out the frozen
+  /// weights that have the values which the first call saw.
+  void noteFrozenWeights(Device &device);
 
   /// Each rank writes the parts that it is the first to hold. If any fails, all
   /// do, and the folder is as it was.
@@ -50,12 +56,16 @@ private:
   std::string open(Opened &checkpoint);
   std::set<std::string> findReplaced(const CheckpointManifest &manifest,
                                      const ExportedConstants &constants) const;
+  void checkSameFrozen(const Opened &checkpoint) const;
   bool needs(const StateTensor &tensor) const;
 
   const Program &program;
   Network &network;
   CheckpointFolder place;
   bool isTraining;
+  /// By name, the digests of the frozen weights as --weights gave them, and of
+  /// those that still have these values.
+  std::map<std::string, std::string> startingDigests, leftOut;
 };
 
 } // namespace epl::runtime

@@ -10,8 +10,10 @@
 #include <fcntl.h>
 #include <filesystem>
 #include <iomanip>
+#include <linux/fs.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 namespace epl::runtime {
@@ -118,8 +120,19 @@ void CheckpointFolder::beginDraft() const {
 }
 
 void CheckpointFolder::commitDraft(int64_t step) const {
-  renameOrFail(draft(), pathOf(step));
+  // A trainer saves a step again if its weights have been replaced. Not every
+  // file system can exchange two folders.
+  std::string target = pathOf(step);
+  if (std::error_code error; !fs::exists(target, error)) {
+    renameOrFail(draft(), target);
+  } else if (syscall(SYS_renameat2, AT_FDCWD, draft().c_str(), AT_FDCWD,
+                     target.c_str(), RENAME_EXCHANGE) != 0) {
+    std::string old = setAside(step);
+    renameOrFail(draft(), target);
+    fs::remove_all(old, error);
+  }
   fsync(lock.get());
+  discardDraft();
 }
 
 void CheckpointFolder::discardDraft() const {

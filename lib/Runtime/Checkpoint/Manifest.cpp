@@ -68,7 +68,7 @@ std::optional<Entry> load(const proto::Checkpoint::Tensor &stored,
 
 std::string CheckpointManifest::serialize() const {
   proto::Checkpoint stored;
-  stored.set_version(version);
+  stored.set_version(leavesOutWeights ? version : 1);
   stored.set_step(point.step);
   stored.set_seed(point.seed);
   proto::Checkpoint::DataPosition &data = *stored.mutable_data();

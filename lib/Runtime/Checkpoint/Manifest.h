@@ -26,7 +26,7 @@ inline std::string settingOfConstant(const std::string &name) {
 }
 
 struct CheckpointManifest {
-  static constexpr uint32_t version = 1;
+  static constexpr uint32_t version = 2;
 
   struct File {
     int rank = 0;
@@ -47,6 +47,8 @@ struct CheckpointManifest {
   TrainingPoint point;
   std::vector<File> files;
   std::map<std::string, Entry> entries;
+  /// Without this, it is written as version 1, which earlier releases read.
+  bool leavesOutWeights = false;
 
   std::string serialize() const;
 

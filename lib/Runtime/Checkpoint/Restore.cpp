@@ -1,6 +1,7 @@
 // Finding the newest whole checkpoint, and loading it under any layout.
 
 #include "Checkpoint/Checkpoints.h"
+#include "Checkpoint/Frozen.h"
 #include "Support/Checksum.h"
 #include "Support/Messages.h"
 #include "Weights/Part.h"
@@ -17,6 +18,11 @@ constexpr int64_t largestManifest = 1 << 30;
 /// Only layouts with loss scaling have such state.
 bool isLossScaling(const StateTensor &tensor) {
   return tensor.role == Role::Optimizer && tensor.name.starts_with("amp.");
+}
+
+bool isLeftOut(const StateTensor &tensor, const CheckpointManifest &manifest) {
+  return isFrozen(tensor) && !manifest.entries.contains(tensor.name) &&
+         manifest.point.settings.contains(settingOfFrozen(tensor.name));
 }
 
 std::string describeType(const StateTensor &tensor) {
@@ -98,7 +104,8 @@ void Checkpoints::checkSameModel(const Opened &checkpoint,
       known.insert(tensor.name);
       auto saved = manifest.entries.find(tensor.name);
       if (!needs(tensor) || replaced.contains(tensor.name) ||
-          (saved == manifest.entries.end() && isLossScaling(tensor)))
+          (saved == manifest.entries.end() &&
+           (isLossScaling(tensor) || isLeftOut(tensor, manifest))))
         continue;
       if (saved == manifest.entries.end())
         refuse("it lacks ", quote(tensor.name));
@@ -112,6 +119,22 @@ void Checkpoints::checkSameModel(const Opened &checkpoint,
     if (!known.contains(name) && needs(entry.tensor) &&
         entry.tensor.role != Role::Constant && !isLossScaling(entry.tensor))
       refuse("this model has no ", quote(name));
+}
+
+void Checkpoints::checkSameFrozen(const Opened &checkpoint) const {
+  const CheckpointManifest &manifest = checkpoint.manifest;
+  for (const auto &[setting, digest] : manifest.point.settings) {
+    if (!setting.starts_with(settingOfFrozen("")))
+      continue;
+    std::string name = setting.substr(settingOfFrozen("").size());
+    auto own = startingDigests.find(name);
+    if (!manifest.entries.contains(name) &&
+        (own == startingDigests.end() || own->second != digest))
+      fail(quote(checkpoint.path), " was trained with another frozen weight ",
+           quote(name),
+           "; start from the same weights as then, or name another "
+           "--checkpoint-dir");
+  }
 }
 
 // A constant that the model writes to has other values in the checkpoint than
@@ -201,7 +224,8 @@ std::optional<Checkpoints::Opened> Checkpoints::openNewest() {
 
 std::optional<TrainingPoint>
 Checkpoints::restore(Device &device,
-                     const std::optional<ExportedConstants> &constants) {
+                     const std::optional<ExportedConstants> &constants,
+                     const StateLoader *starting) {
   std::optional<Opened> checkpoint = openNewest();
   if (!checkpoint)
     return std::nullopt;
@@ -210,6 +234,11 @@ Checkpoints::restore(Device &device,
   if (constants)
     replaced = findReplaced(manifest, *constants);
   checkSameModel(*checkpoint, replaced);
+  if (starting != nullptr && hasFrozenWeights(program)) {
+    starting->load(device, manifest.point.seed, network.place());
+    noteFrozenWeights(device);
+  }
+  checkSameFrozen(*checkpoint);
   network.onFirstRank([&] {
     for (const auto &[step, damage] : checkpoint->damaged)
       printNote(concat("the checkpoint of step ", step, " is damaged: ", damage,
@@ -229,9 +258,13 @@ Checkpoints::restore(Device &device,
       constants->load(tensor, network.place(), device);
     else if (needs(tensor) && manifest.entries.contains(tensor.name))
       loader.load(tensor, network.place(), device);
-    else
+    else if (!isLeftOut(tensor, manifest))
       initialize(tensor, network.place(), manifest.point.seed, device);
   }
+  if (std::ranges::any_of(startingDigests, [&](const auto &entry) {
+        return manifest.entries.contains(entry.first);
+      }))
+    noteFrozenWeights(device);
   return manifest.point;
 }
 

@@ -1,6 +1,7 @@
 // Writing a checkpoint.
 
 #include "Checkpoint/Checkpoints.h"
+#include "Checkpoint/Frozen.h"
 #include "Support/Checksum.h"
 #include "Support/Messages.h"
 #include "Weights/Part.h"
@@ -11,11 +12,14 @@ namespace epl::runtime {
 namespace {
 
 /// Where each part goes follows from the program, so every rank knows it.
-CheckpointManifest layOut(const Program &program) {
+CheckpointManifest layOut(const Program &program,
+                          const std::map<std::string, std::string> &leftOut) {
   CheckpointManifest manifest;
   std::map<int, size_t> fileOfRank;
   for (int stage = 0; stage < std::ssize(program.stages); ++stage) {
     for (const StateTensor &tensor : program.stages[stage].state) {
+      if (leftOut.contains(tensor.name))
+        continue;
       // What several stages hold, they hold alike.
       auto [entry, isNew] = manifest.entries.insert({tensor.name, {tensor}});
       if (!isNew)
@@ -25,6 +29,8 @@ CheckpointManifest layOut(const Program &program) {
         if (fileOfRank.try_emplace(rank, manifest.files.size()).second)
           manifest.files.push_back({rank});
         int64_t &bytes = manifest.files[fileOfRank[rank]].bytes;
+        // A checkpoint numbers the flat shards, whoever held them.
+        holder.replica = tensor.flatShardOf(holder.replica);
         entry->second.parts.push_back({holder, fileOfRank[rank], bytes});
         bytes += tensor.heldElements() * byteWidth(tensor.type);
       }
@@ -90,10 +96,22 @@ void Checkpoints::checkHostsShareFolder() {
            "; --checkpoint-dir must be on a file system that all hosts share");
 }
 
+void Checkpoints::noteFrozenWeights(Device &device) {
+  leftOut = digestFrozenWeights(program, device, network);
+  if (startingDigests.empty())
+    startingDigests = leftOut;
+  std::erase_if(leftOut, [&](const auto &entry) {
+    return startingDigests.at(entry.first) != entry.second;
+  });
+}
+
 void Checkpoints::save(Device &device, const TrainingPoint &point,
                        int64_t keep) {
-  CheckpointManifest manifest = layOut(program);
+  CheckpointManifest manifest = layOut(program, leftOut);
   manifest.point = point;
+  for (const auto &[name, digest] : leftOut)
+    manifest.point.settings[settingOfFrozen(name)] = digest;
+  manifest.leavesOutWeights = !leftOut.empty();
   // Until then no rank may fail alone: its own draft would stay behind.
   std::string problem;
   auto attempt = [&](auto action) {

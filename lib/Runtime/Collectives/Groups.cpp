@@ -14,10 +14,18 @@ namespace epl::runtime {
 namespace {
 
 constexpr int everyoneTag = -1;
+/// The experts' axes do without shared memory, which containers have little of.
+constexpr size_t stagedAxes = 2;
 
 std::unique_ptr<Communicator> connect(const Topology &topology,
                                       Messenger &messenger, Axis axis,
                                       const std::vector<int> &members) {
+  int tag = everyoneTag - 1 - 2 * static_cast<int>(axis);
+  if (members.size() == 1)
+    return createSoloCommunicator();
+  if (static_cast<size_t>(axis) >= stagedAxes)
+    return createRingCommunicator(messenger, tag, members, topology.rank);
+
   std::vector<std::byte *> areas;
   std::map<int, int> countByHost;
   // The k-th ranks of all hosts make up lane k.
@@ -38,7 +46,6 @@ std::unique_ptr<Communicator> connect(const Topology &topology,
   if (countByHost.size() == 1)
     return local;
 
-  int tag = everyoneTag - 1 - 2 * static_cast<int>(axis);
   Levels levels{createRingCommunicator(messenger, tag, members, topology.rank),
                 std::move(local), static_cast<int>(members.size())};
   if (countByHost.size() == members.size())
@@ -53,7 +60,7 @@ std::unique_ptr<Communicator> connect(const Topology &topology,
 
 } // namespace
 
-size_t windowBytes() { return 2 * stagingBytes(); }
+size_t windowBytes() { return stagedAxes * stagingBytes(); }
 
 int rankOfProcess(const Program &program, int process) {
   const std::vector<int> &placement = program.placement;
@@ -66,18 +73,18 @@ int rankOfProcess(const Program &program, int process) {
 Network connectGroups(const Program &program, const Topology &topology,
                       std::unique_ptr<JobMessenger> messenger, double timeout) {
   Place place = program.placeOf(topology.rank);
-  std::vector<int> data(program.replicas);
-  for (int i = 0; i < program.replicas; ++i)
-    data[i] = program.rankAt({i, place.stage, place.position});
-  std::vector<int> split(program.stages[place.stage].tensorParallelSize);
-  std::iota(split.begin(), split.end(), topology.rank - place.position);
   std::vector<int> all(program.ranks());
   std::iota(all.begin(), all.end(), 0);
 
   JobMessenger &messages = *messenger;
-  Network network(place, connect(topology, messages, Axis::Data, data),
-                  connect(topology, messages, Axis::Split, split),
+  auto along = [&](Axis axis) {
+    return connect(topology, messages, axis, program.ranksAlong(axis, place));
+  };
+  Network network(place, along(Axis::Data), along(Axis::Split),
                   std::move(messenger), topology.isOversubscribed);
+  if (program.expertDevices > 1)
+    for (Axis axis : {Axis::Expert, Axis::ExpertData})
+      network.connect(axis, along(axis));
   network.join(
       {createRingCommunicator(messages, everyoneTag, all, topology.rank),
        topology.hosts,

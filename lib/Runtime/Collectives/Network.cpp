@@ -17,13 +17,16 @@ Network::Network()
 Network::Network(Place place, std::unique_ptr<Communicator> data,
                  std::unique_ptr<Communicator> split,
                  std::unique_ptr<Messenger> messenger, bool oversubscribed)
-    : ownPlace(place), data(std::move(data)), split(std::move(split)),
+    : ownPlace(place),
+      groups{std::move(data), std::move(split), createSoloCommunicator(),
+             createSoloCommunicator()},
       messages(std::move(messenger)), backoff(oversubscribed) {}
 
-// The data axis goes last: its gradients are large, and needed only at the end.
+// Gradients go last: they are large, and needed only at the end.
 bool Network::advance() {
-  return split->advance() || (messages && messages->advance()) ||
-         data->advance();
+  return along(Axis::Split).advance() || along(Axis::Expert).advance() ||
+         (messages && messages->advance()) || along(Axis::Data).advance() ||
+         along(Axis::ExpertData).advance();
 }
 
 void Network::progress() {

@@ -54,7 +54,11 @@ public:
   const std::string &hostOf(int rank) const { return everyone.hosts.at(rank); }
   std::string describe(int rank) const;
 
-  Communicator &along(Axis axis) { return axis == Axis::Data ? *data : *split; }
+  Communicator &along(Axis axis) { return *groups[static_cast<size_t>(axis)]; }
+  /// Until then, the rank is alone on the axes of the experts.
+  void connect(Axis axis, std::unique_ptr<Communicator> group) {
+    groups[static_cast<size_t>(axis)] = std::move(group);
+  }
   /// A job of one rank has none.
   Messenger &messenger() { return *messages; }
 
@@ -84,8 +88,7 @@ private:
   bool advance();
 
   Place ownPlace;
-  std::unique_ptr<Communicator> data;
-  std::unique_ptr<Communicator> split;
+  std::array<std::unique_ptr<Communicator>, allAxes.size()> groups;
   std::unique_ptr<Messenger> messages;
   Everyone everyone;
   Backoff backoff;

@@ -22,9 +22,10 @@ std::map<std::string, double> digestsOf(const Runner &runner) {
 
 } // namespace
 
-GradientCheck::GradientCheck(Session &session, const Batch &batch, int64_t step,
+GradientCheck::GradientCheck(Session &session, const Task &task,
+                             const Batch &batch, int64_t step,
                              std::span<const double> learningRates) {
-  Runner plain(session, session.job.task, "check");
+  Runner plain(session, task, "check");
   plain.run(batch, step, learningRates);
   expected = digestsOf(plain);
 }

@@ -12,8 +12,8 @@ class GradientCheck {
 public:
   /// Runs the program's `check` function, on the weights as they are. All ranks
   /// must.
-  GradientCheck(Session &session, const Batch &batch, int64_t step,
-                std::span<const double> learningRates);
+  GradientCheck(Session &session, const Task &task, const Batch &batch,
+                int64_t step, std::span<const double> learningRates);
 
   /// Fails unless the step that `training` has just run had the same gradients.
   void compare(const Runner &training) const;

@@ -3,6 +3,7 @@
 #include "Driver/Job.h"
 
 #include "Checkpoint/Folder.h"
+#include "Checkpoint/Frozen.h"
 #include "Data/StreamFeed.h"
 #include "Driver/Log.h"
 #include "Driver/Rates.h"
@@ -175,6 +176,8 @@ Job::Job(const Program &program, const Options &options)
       CheckpointFolder(*options.checkpointDir).steps().empty()) {
     if (options.checkpointDir && !isTraining && !task.stream)
       fail(quote(*options.checkpointDir), " has no checkpoint");
+    state.emplace(program, options.weights, options.weightRules);
+  } else if (hasFrozenWeights(program)) {
     state.emplace(program, options.weights, options.weightRules);
   }
   if (isTraining)

@@ -57,7 +57,7 @@ struct Job {
   Task task;
   /// During training.
   std::optional<Task> evaluation;
-  /// None if the state is to come from a checkpoint.
+  /// None if the state is to come from a checkpoint alone.
   std::optional<StateLoader> state;
   /// With --checkpoint-dir.
   std::optional<ExportedConstants> constants;

@@ -33,6 +33,7 @@ public:
   Log &addList(std::string_view key, std::span<const double> values);
   /// Writes the record at once.
   void end();
+  const std::string &lastRecord() const { return line; }
 
   /// Tells the TensorBoard writer that the steps from this one on are run anew.
   void forgetFrom(int64_t step);

@@ -11,8 +11,8 @@ namespace epl::runtime {
 
 MetricAccumulator::MetricAccumulator(
     Runner &runner, const std::map<std::string, Formula> &totals)
-    : runner(runner), parts(runner.session.job.program.batchSize) {
-  const auto &collections = runner.session.job.program.reporting.collections;
+    : runner(&runner) {
+  const auto &collections = runner.program.reporting.collections;
   for (const Output &output : runner.outputs()) {
     if (Totals::isPart(output))
       continue;
@@ -38,6 +38,35 @@ MetricAccumulator::MetricAccumulator(
   reset();
 }
 
+static bool areEqual(const Formula &a, const Formula &b) {
+  return a.op == b.op && a.number == b.number && a.output == b.output &&
+         std::ranges::equal(a.operands, b.operands, areEqual);
+}
+
+void MetricAccumulator::switchTo(Runner &other,
+                                 const std::map<std::string, Formula> &totals) {
+  runner = &other;
+  auto twinOf = [&](const Output *output) {
+    auto twin = std::ranges::find(other.outputs(), output->name, &Output::name);
+    if (twin == other.outputs().end())
+      fail("the model has the output ", quote(output->name),
+           " for some shapes of a batch only");
+    return &*twin;
+  };
+  bool partsFit = parts.fit(other.outputs());
+  if (!partsFit)
+    parts = {};
+  for (Entry &entry : entries) {
+    entry.output = twinOf(entry.output);
+    if (entry.labels != nullptr)
+      entry.labels = twinOf(entry.labels);
+    auto total = totals.find(entry.output->name);
+    if (entry.total != nullptr && (!partsFit || total == totals.end() ||
+                                   !areEqual(total->second, *entry.total)))
+      entry.total = nullptr;
+  }
+}
+
 void MetricAccumulator::reset() {
   exampleCount = 0;
   for (Entry &entry : entries) {
@@ -58,14 +87,16 @@ void MetricAccumulator::Entry::take(double value, double valueWeight) {
 }
 
 void MetricAccumulator::add() {
-  int64_t rows = runner.lastValues().validRows;
+  int64_t rows = runner->lastValues().validRows;
   exampleCount += rows;
-  parts.add(runner.outputs(), *runner.session.device, rows);
+  isStep = runner->lastValues().step != 0;
+  parts.add(runner->outputs(), *runner->session.device, rows,
+            runner->program.batchSize);
   for (Entry &entry : entries) {
     if (entry.output->perExample)
       addRows(entry);
-    else if (runner.session.isLeader())
-      entry.take(runner.readScalar(*entry.output), static_cast<double>(rows));
+    else if (runner->session.isLeader())
+      entry.take(runner->readScalar(*entry.output), static_cast<double>(rows));
   }
 }
 
@@ -83,11 +114,11 @@ void MetricAccumulator::addRows(Entry &entry) {
 
 void MetricAccumulator::readRows(const Output &output, bool isLocal,
                                  std::vector<double> &into) {
-  std::span<const std::byte> bytes = runner.gather(output);
-  if (!runner.session.isLeader())
+  std::span<const std::byte> bytes = runner->gather(output);
+  if (!runner->session.isLeader())
     return;
   int64_t ownRows = output.shape.front();
-  int64_t rows = runner.lastValues().validRows;
+  int64_t rows = runner->lastValues().validRows;
   into.resize(elementCount(output.shape) / ownRows *
               (isLocal ? std::min(rows, ownRows) : rows));
   if (auto lost = convertElements(output.type, bytes.data(), ElementType::F64,
@@ -123,7 +154,6 @@ bool MetricAccumulator::isLossFinite() const {
 }
 
 void MetricAccumulator::addTo(Log &log) {
-  bool isStep = runner.lastValues().step != 0;
   for (Entry &entry : entries) {
     if (entry.kind == "concat")
       log.addList(entry.logKey, entry.list);

@@ -17,6 +17,10 @@ public:
   MetricAccumulator(Runner &runner,
                     const std::map<std::string, Formula> &totals);
 
+  /// Goes on with the same function for other input shapes. An output whose
+  /// total has another formula there becomes the mean of its batches' values.
+  void switchTo(Runner &other, const std::map<std::string, Formula> &totals);
+
   /// Takes in the outputs of the batch that has just run.
   void add();
   /// For a accumulator without totals.
@@ -62,7 +66,9 @@ private:
   void readRows(const Output &output, bool isLocal, std::vector<double> &into);
   double valueOf(const Entry &entry) const;
 
-  Runner &runner;
+  Runner *runner;
+  /// Whether the last batch was a training step.
+  bool isStep = false;
   Totals parts;
   std::vector<Entry> entries;
   int64_t exampleCount = 0;

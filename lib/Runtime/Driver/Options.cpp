@@ -277,7 +277,7 @@ CLI::App &addCommand(CLI::App &app, const Program &program, Options &options,
                   "CSV, TSV or flat tokens")
       ->type_name("FILE");
   addFile(command, "--stream", options.stream,
-          "Take the batches from this socket, as Python's trainer does")
+          "Take the batches from another process, through this socket")
       ->type_name("SOCKET");
   addFile(command, "--log", options.log, "Write a log in JSON Lines");
   addNumber<uint64_t>(
@@ -314,6 +314,29 @@ CLI::App &addCommand(CLI::App &app, const Program &program, Options &options,
   addRankFlags(command, options);
   command.option_defaults()->group(usualGroup);
   return command;
+}
+
+void addServeCommand(CLI::App &app, Options &options) {
+  CLI::App &serve = *app.add_subcommand(
+      "serve", "Stay up, and do what Python's trainer asks");
+  serve.callback([&options] {
+    options.command = Command::Train;
+    options.commandName = "train";
+    options.serves = true;
+  });
+  addFile(serve, "--socket", options.stream, "Where the trainer listens")
+      ->required();
+  addFile(serve, "--checkpoint-dir", options.checkpointDir,
+          "Save all state in this folder on request, and resume from it")
+      ->type_name("DIR");
+  addNumber<int64_t>(serve, "--keep", options.keep, 1, longestRun,
+                     "Keep the N newest checkpoints (default: 3)");
+  serve.add_flag("--save-at-exit", options.savesAtExit,
+                 "Save a checkpoint once the trainer has gone");
+  addNumber<uint64_t>(serve, "--seed", options.seed, 0, UINT64_MAX,
+                      "The seed of dropout and initialisers (default: 0)");
+  addWeightFlags(serve, options);
+  addRankFlags(serve, options);
 }
 
 } // namespace
@@ -354,6 +377,8 @@ Options parseOptions(const Program &program,
                   "Copy these columns of the data into the output")
       ->type_name("NAME");
 
+  addServeCommand(app, options);
+
   app.add_subcommand("check", "Compare each library call with a plain "
                               "reference, on this machine's device")
       ->callback([&options] {
@@ -375,7 +400,8 @@ Options parseOptions(const Program &program,
   checkCombinations(options);
   if (options.command == Command::Check)
     return options;
-  checkSource(*app.get_subcommands().front(), options);
+  if (!options.serves)
+    checkSource(*app.get_subcommands().front(), options);
   options.sharedArguments = describeSharedFlags(*app.get_subcommands().front());
   return options;
 }

@@ -30,6 +30,9 @@ struct Options {
   /// A socket, in the place of `data`.
   std::optional<std::string> stream;
   ColumnOptions columns;
+  /// The command serve is train, with a trainer's requests on that socket.
+  bool serves = false;
+  bool savesAtExit = false;
   TextOptions text;
   std::optional<int64_t> steps;
   int64_t epochs = 1;

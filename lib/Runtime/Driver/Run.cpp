@@ -9,6 +9,7 @@
 #include "Driver/Commands.h"
 #include "Launch/LocalLaunch.h"
 #include "Launch/SupervisorLink.h"
+#include "Serve/Serve.h"
 #include "Support/Checksum.h"
 #include "Support/File.h"
 #include "Support/Messages.h"
@@ -110,7 +111,9 @@ private:
                        ", and so this one ends"));
       return 0;
     }
-    if (options.hosts || options.stream)
+    // Python's trainer knows of the workers that WORLD_SIZE tells of.
+    bool isJoined = options.serves && platform.variable == "WORLD_SIZE";
+    if (options.hosts || (options.stream && !isJoined))
       fail(options.hosts ? "--hosts" : "--stream", " would run a separate job ",
            "on each of the workers that ", platform.variable,
            " tells of; unset it, and start only one");
@@ -184,7 +187,9 @@ private:
       std::ranges::for_each(job->notesOnData(), printNote);
     }
     startThreads(world->threadPlan());
-    int stopSignal = runCommand(*job, network);
+    bool hasTrainer = (worker ? indexInWorker : network.rank()) == 0;
+    int stopSignal = options.serves ? serve(program, *job, network, hasTrainer)
+                                    : runCommand(*job, network);
     world->leave();
 
     if (supervisor) {

@@ -27,7 +27,7 @@ Session::Session(Job &job, Network &network)
     resumed =
         checkpoints
             .emplace(job.program, network, *options.checkpointDir, isTraining)
-            .restore(*device, job.constants);
+            .restore(*device, job.constants, job.state ? &*job.state : nullptr);
   seed = options.seed.value_or(resumed ? resumed->seed : 0);
   if (resumed && isTraining && seed != resumed->seed)
     fail("the checkpoints in ", quote(*options.checkpointDir),
@@ -38,6 +38,8 @@ Session::Session(Job &job, Network &network)
          " were removed while the job started");
   if (!resumed)
     job.state->load(*device, seed, network.place());
+  if (!resumed && checkpoints)
+    checkpoints->noteFrozenWeights(*device);
   deriveFromState();
 }
 
@@ -47,7 +49,7 @@ void Session::deriveFromState() {
 }
 
 Runner::Runner(Session &session, const Task &task, const std::string &name)
-    : session(session),
+    : session(session), program(task.program),
       function(task.program.stages[session.network.place().stage].functions.at(
           name)),
       executor(task.program, name, *session.device, session.network,

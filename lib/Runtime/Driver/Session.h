@@ -22,7 +22,7 @@ struct Session {
 
   Job &job;
   Network &network;
-  const std::unique_ptr<Device> device;
+  std::unique_ptr<Device> device;
   std::optional<Checkpoints> checkpoints;
   /// Where the checkpoint left off.
   std::optional<TrainingPoint> resumed;
@@ -63,6 +63,7 @@ public:
   void printProfile() const;
 
   Session &session;
+  const Program &program;
 
 private:
   void stage(const Batch &batch);

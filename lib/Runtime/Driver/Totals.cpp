@@ -38,16 +38,29 @@ double apply(std::string_view op, double a, double b, double c) {
   fail("the manifest has a total with the unknown operation ", quote(op));
 }
 
+/// A tensor repeats in each row.
+int64_t countOf(const Output &part) {
+  return part.perExample ? part.shape.back() : 1;
+}
+
 } // namespace
 
-void Totals::add(std::span<const Output> outputs, Device &device,
-                 int64_t rows) {
+bool Totals::fit(std::span<const Output> outputs) const {
+  return std::ranges::all_of(outputs, [&](const Output &output) {
+    auto part = parts.find(output.name);
+    return part == parts.end() ||
+           std::ssize(part->second.sum) == countOf(output);
+  });
+}
+
+void Totals::add(std::span<const Output> outputs, Device &device, int64_t rows,
+                 int64_t batchSize) {
   examples += static_cast<double>(rows);
+  batches += static_cast<double>(rows) / static_cast<double>(batchSize);
   for (const Output &output : outputs) {
     if (!isPart(output))
       continue;
-    // A tensor repeats in each row.
-    int64_t count = output.perExample ? output.shape.back() : 1;
+    int64_t count = countOf(output);
     std::vector<std::byte> bytes(count * byteWidth(output.type));
     device.read(output.offset, bytes);
     Numbers values(count);
@@ -74,7 +87,7 @@ Totals::Numbers Totals::evaluate(const Formula &formula) const {
   if (op == "number")
     return {formula.number};
   if (op == "batches")
-    return {examples / static_cast<double>(batchSize)};
+    return {batches};
   if (auto found = parts.find(formula.output); found != parts.end()) {
     const Part &part = found->second;
     if (op == "mean")

@@ -12,15 +12,17 @@ namespace epl::runtime {
 
 class Totals {
 public:
-  explicit Totals(int64_t batchSize) : batchSize(batchSize) {}
-
   /// Whether the compiler added the output for a formula.
   static bool isPart(const Output &output) {
     return output.name.starts_with("epl.part.");
   }
 
   /// Takes in the parts among the outputs of a batch of that many real rows.
-  void add(std::span<const Output> outputs, Device &device, int64_t rows);
+  void add(std::span<const Output> outputs, Device &device, int64_t rows,
+           int64_t batchSize);
+
+  /// Whether the parts among these outputs have the sizes of those so far.
+  bool fit(std::span<const Output> outputs) const;
 
   double valueOf(const Formula &formula) const { return evaluate(formula)[0]; }
 
@@ -39,8 +41,9 @@ private:
 
   Numbers evaluate(const Formula &formula) const;
 
-  int64_t batchSize;
   double examples = 0;
+  /// A short batch counts as its share of a whole one.
+  double batches = 0;
   std::map<std::string, Part> parts;
 };
 

@@ -1,23 +1,18 @@
 // The command train.
 
 #include "Driver/Commands.h"
-#include "Driver/GradientCheck.h"
-#include "Driver/MetricAccumulator.h"
 #include "Driver/Progress.h"
 #include "Driver/Rates.h"
 #include "Driver/Settings.h"
+#include "Driver/StepTaker.h"
 #include "Support/Messages.h"
 #include "Support/Signals.h"
-#include "Weights/FiniteCheck.h"
 #include "Weights/Save.h"
 
 #include <algorithm>
-#include <cmath>
 
 namespace epl::runtime {
 namespace {
-
-constexpr int maxSkippedInARow = 100;
 
 /// Where this run starts: at the checkpoint's position, unless the data
 /// differs.
@@ -68,12 +63,9 @@ public:
         rates(job.program, options, job.task.stream ? point.step : lastStep),
         runner(session, job.task), accumulator(runner, {}),
         progress("step", job.task.stream ? 0 : lastStep, point.step),
-        finiteCheck(job.program.stages[session.network.place().stage],
-                    *session.device) {
+        steps(session, point, session.resumed.has_value()) {
     if (job.evaluation)
       evaluator.emplace(session, *job.evaluation);
-    if (session.resumed)
-      savedStep = point.step;
   }
 
   int run() {
@@ -86,14 +78,14 @@ public:
     runSteps();
     if (stopSignal == 0 && evaluatedStep != point.step)
       evaluate();
-    if (savedStep != point.step)
-      saveCheckpoint();
+    if (!steps.isSaved())
+      steps.saveCheckpoint(log);
     if (stopSignal != 0 && session.isLeader())
       printNote(concat("saved step ", point.step, " in ",
                        quote(*options.checkpointDir),
                        "; the same command resumes from there"));
     if (stopSignal == 0 && options.save) {
-      checkStateFinite();
+      steps.checkStateFinite();
       saveWeights(job.program, *session.device, session.network, *options.save);
     }
     runner.printProfile();
@@ -134,7 +126,7 @@ private:
       if (evaluates)
         evaluate();
       if (saves)
-        saveCheckpoint();
+        steps.saveCheckpoint(log);
       if (point.step < lastStep && isToStop())
         return;
       if (evaluates || saves)
@@ -154,92 +146,14 @@ private:
   }
 
   void runStep(const Batch &batch) {
-    ++point.step;
     point.position = batch.after;
-    std::span<const double> stepRates = rates.at(point.step);
-    std::optional<GradientCheck> check;
-    if (point.step == firstStep &&
-        job.program.stages.front().functions.contains("check"))
-      check.emplace(session, batch, point.step, stepRates);
-    runner.run(batch, point.step, stepRates);
-    accumulator.reset();
-    accumulator.add();
-    if (session.isLeader()) {
-      bool isSkipped = accumulator.valueOf("skipped").value_or(0) != 0;
-      if (!isSkipped)
-        checkFinite();
-      if (check && isSkipped)
-        printNote("the first step overflowed, so its gradients are not "
-                  "checked; lower amp.loss_scale");
-      else if (check)
-        check->compare(runner);
-      log.begin("step", point.step);
-      accumulator.addTo(log);
-      if (!stepRates.empty())
-        log.add("learning_rate", stepRates.front());
-      log.add("seconds", stopwatch.lap()).end();
-      countSkipped(isSkipped);
+    steps.take(job.task, runner, accumulator, batch, rates.at(point.step + 1),
+               log, stopwatch);
+    if (session.isLeader())
       progress.update(point.step,
                       (point.step - firstStep + 1) * job.program.batchSize,
                       accumulator.valueOf("loss"));
-    }
     runner.endBatch();
-  }
-
-  template <typename... Parts>
-  [[noreturn]] void failAsNotFinite(const Parts &...parts) const {
-    fail(parts..., " step ", point.step, ", so nothing ",
-         savedStep ? "more " : "",
-         "was saved; check the data, or lower --learning-rate");
-  }
-
-  void checkFinite() {
-    double loss = accumulator.valueOf("loss").value_or(0);
-    double norm = accumulator.valueOf("grad_norm").value_or(0);
-    nanLossesInARow = std::isnan(loss) ? nanLossesInARow + 1 : 0;
-    // A mean over no labels is 0 / 0, and yet its gradients are zero. Only the
-    // leader's state is looked at here, but each save looks at all.
-    if (std::isnan(loss) && std::isfinite(norm) &&
-        !finiteCheck.hasNanOrSpoiled())
-      return tolerateNanLoss();
-    for (auto [value, what] :
-         {std::pair{loss, "loss"}, {norm, "gradient norm"}})
-      if (!std::isfinite(value))
-        failAsNotFinite("the ", what, " is not finite (",
-                        std::isnan(value) ? "nan" : concat(value), ") in");
-  }
-
-  void tolerateNanLoss() {
-    if (nanLossesInARow == maxSkippedInARow)
-      failAsNotFinite("the loss is not finite (nan) in ", maxSkippedInARow,
-                      " steps in a row, up to");
-    if (nanLossesInARow == 1)
-      printNote(concat("the loss of step ", point.step,
-                       " is not a number, as when all labels of a batch are "
-                       "ignored; the weights are still finite, so training "
-                       "goes on"));
-  }
-
-  /// A step can spoil the state although its loss is finite.
-  void checkStateFinite() {
-    if (std::exchange(checkedStep, point.step) == point.step)
-      return;
-    session.network.together([&] {
-      if (const StateTensor *tensor = finiteCheck.findSpoiled())
-        failAsNotFinite(quote(tensor->name), " is not finite after");
-    });
-  }
-
-  void countSkipped(bool isSkipped) {
-    skippedInARow = isSkipped ? skippedInARow + 1 : 0;
-    if (isSkipped)
-      printNote(
-          concat("step ", point.step, " is skipped: its gradient overflowed"));
-    if (skippedInARow == maxSkippedInARow)
-      fail(maxSkippedInARow,
-           " steps in a row were skipped, as their gradients were not finite; "
-           "check the data, lower amp.loss_scale or --learning-rate, or use "
-           "amp.dtype=bf16");
   }
 
   void evaluate() {
@@ -258,16 +172,6 @@ private:
               line.substr(0, line.size() - 2));
   }
 
-  void saveCheckpoint() {
-    if (!session.checkpoints)
-      return;
-    Stopwatch saving;
-    checkStateFinite();
-    session.checkpoints->save(*session.device, point, options.keep);
-    savedStep = point.step;
-    log.begin("checkpoint", point.step).add("seconds", saving.seconds()).end();
-  }
-
   Session &session;
   Job &job;
   const Options &options;
@@ -280,13 +184,9 @@ private:
   MetricAccumulator accumulator;
   std::optional<Runner> evaluator;
   Progress progress;
-  FiniteCheck finiteCheck;
-  int64_t checkedStep = point.step;
+  StepTaker steps;
   Stopwatch stopwatch;
-  std::optional<int64_t> savedStep;
   std::optional<int64_t> evaluatedStep;
-  int skippedInARow = 0;
-  int nanLossesInARow = 0;
   int stopSignal = 0;
 };
 

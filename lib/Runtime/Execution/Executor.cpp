@@ -77,8 +77,8 @@ Executor::Executor(const Program &program, const std::string &name,
       function(program.stages[network.place().stage].functions.at(name)),
       device(device), hasStreams(device.network() != nullptr),
       network(hasStreams ? *device.network() : network),
-      launches(function.slotCount), occupants(function.slotCount),
-      tickets(function.eventCount) {
+      exchanger(program, device, this->network), launches(function.slotCount),
+      occupants(function.slotCount), tickets(function.eventCount) {
   for (const ScheduleEntry &entry : function.schedule)
     if (runs(entry))
       prepare(entry);
@@ -122,8 +122,12 @@ uint64_t Executor::bitsOf(const ScalarUse &use) const {
     break;
   }
   int replica = network.place().replica;
-  std::array<int64_t, 4> places{replica, network.place().position,
-                                use.microBatch, replica};
+  std::array<int64_t, 6> places{replica,
+                                network.place().position,
+                                use.microBatch,
+                                replica,
+                                replica % program.expertDevices,
+                                replica / program.expertDevices};
   // The replicas take runs of all micro-batches, whoever's rows those are.
   if (std::span shares = function.shares; !shares.empty()) {
     int64_t each = std::reduce(shares.begin(), shares.end()) / program.replicas;
@@ -215,6 +219,8 @@ void Executor::execute(const Instruction &instruction,
     tickets[copy->event] = device.startCopy(
         function.frame.relocate(copy->source, entry.slot),
         function.frame.relocate(copy->offset, entry.slot), copy->bytes);
+  } else if (const auto *exchange = std::get_if<ExchangeRowsOp>(op)) {
+    exchanger.run(*exchange, function.frame, entry.slot);
   } else if (const auto *message = std::get_if<ReceiveOp>(op)) {
     receive(*message, entry.slot);
   } else if (!hasStreams) {

@@ -6,6 +6,7 @@
 #include "Collectives/Network.h"
 #include "Execution/LaunchOrder.h"
 #include "Execution/Profile.h"
+#include "Execution/RowExchanger.h"
 #include "epl/Runtime/Device.h"
 
 namespace epl::runtime {
@@ -81,6 +82,7 @@ private:
   /// Whether transfers run in the device's streams, as NCCL's do.
   bool hasStreams;
   Network &network;
+  RowExchanger exchanger;
   StepQueue *steps = nullptr;
   /// By slot and instruction; null unless it is a kernel or a call that runs
   /// there.

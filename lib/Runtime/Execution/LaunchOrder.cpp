@@ -30,6 +30,7 @@ public:
         if (const auto *send = std::get_if<SendOp>(&next.op))
           ready.push_back({send, &*entry, position});
         else if (std::holds_alternative<ReceiveOp>(next.op) ||
+                 std::holds_alternative<ExchangeRowsOp>(next.op) ||
                  std::holds_alternative<CollectiveOp>(next.op))
           return &next;
       }

@@ -36,6 +36,8 @@ StateTensor parseState(const json &entry, const Program &program,
     tensor.flatShard = run->get<int64_t>();
     if (*tensor.flatShard * program.replicas < elementCount(tensor.shape))
       fail("the runs of ", quote(tensor.name), " do not make up the whole");
+    if (entry.value("by_expert", false))
+      tensor.expertDevices = program.expertDevices;
   }
   tensor.offset = inArena(stage, entry.at("offset"),
                           tensor.heldElements() * byteWidth(tensor.type));
@@ -48,8 +50,6 @@ StateTensor parseState(const json &entry, const Program &program,
         parseEnum<Initializer::Kind>(init->at("kind"),
                                      {"constant", "uniform", "normal"}),
         init->at("a"), init->value("b", 0.0)};
-  else if (tensor.role == StateTensor::Role::Optimizer)
-    fail("the optimizer's ", quote(tensor.name), " has no init");
   if (auto shard = entry.find("shard"); shard != entry.end())
     tensor.shard = parseShard(*shard, tensor, stage.tensorParallelSize);
   return tensor;
@@ -140,6 +140,11 @@ Program parseManifest(const ProgramImage &image) {
       program.batchSize % program.replicas != 0)
     fail(program.replicas, " replicas cannot divide a batch of ",
          program.batchSize);
+  program.expertDevices = manifest.value("expert_devices", 1);
+  if (program.expertDevices < 1 ||
+      program.replicas % program.expertDevices != 0)
+    fail(program.replicas, " replicas form no groups of ",
+         program.expertDevices);
   program.cpu = manifest.value("cpu", "");
   optionalList(manifest, "cpu_features").get_to(program.cpuFeatures);
   optionalList(manifest, "learning_rates").get_to(program.learningRates);

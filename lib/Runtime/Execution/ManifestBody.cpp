@@ -127,7 +127,7 @@ private:
     bool isRate = kind == ScalarOp::Kind::LearningRate;
     if (isRate && (index < 0 || index >= std::ssize(program.learningRates)))
       fail("there is no parameter group ", index);
-    if (kind == ScalarOp::Kind::Rank && (index < 0 || index > 3))
+    if (kind == ScalarOp::Kind::Rank && (index < 0 || index > 5))
       fail("there is no axis ", index);
     return {kind, index, checked(entry.at("offset"), isRate ? 4 : 8)};
   }
@@ -139,9 +139,33 @@ private:
     return function.eventCount++;
   }
 
+  int64_t countRanks(Axis axis) const {
+    std::array sizes{program.replicas, stage.tensorParallelSize,
+                     program.expertDevices,
+                     program.replicas / program.expertDevices};
+    return sizes[static_cast<size_t>(axis)];
+  }
+
+  ExchangeRowsOp parseExchange(const json &entry) const {
+    bool isBack = entry.at("back");
+    int64_t own = entry.at("bytes"), groups = entry.at("groups"),
+            ranks = countRanks(Axis::Expert);
+    if (groups % ranks != 0)
+      fail(ranks, " ranks cannot divide ", groups, " groups");
+    return {checked(entry.at("source"), isBack ? own * ranks : own),
+            checked(entry.at("offset"), isBack ? own : own * ranks),
+            entry.at("row_bytes"),
+            checked(entry.at("counts"),
+                    ranks * groups * byteWidth(ElementType::I64)),
+            groups,
+            isBack,
+            entry.at("known")};
+  }
+
   CollectiveOp parseCollective(const json &entry, CollectiveOp::Kind kind) {
     using enum CollectiveOp::Kind;
-    auto axis = parseEnum<Axis>(entry.at("axis"), {"data", "split"});
+    auto axis = parseEnum<Axis>(entry.at("axis"),
+                                {"data", "split", "expert", "expert_data"});
     CollectiveOp op{kind, startEvent(entry, axis), axis};
 
     bool reduces = kind == AllReduce || kind == ReduceScatter;
@@ -152,8 +176,7 @@ private:
           parseEnum<Reduction>(entry.at("reduction"), {"sum", "max", "min"});
     op.count = entry.at(reduces ? "count" : "bytes");
     int64_t one = op.count * byteWidth(op.type);
-    int64_t all = one * (op.axis == Axis::Data ? program.replicas
-                                               : stage.tensorParallelSize);
+    int64_t all = one * countRanks(op.axis);
     op.offset = checked(entry.at("offset"), reduces ? one : all);
     op.source = kind == AllReduce ? op.offset
                                   : checked(entry.at("source"),
@@ -198,6 +221,8 @@ private:
       return parseCollective(entry, CollectiveOp::Kind::ReduceScatter);
     if (op == "all_to_all")
       return parseCollective(entry, CollectiveOp::Kind::AllToAll);
+    if (op == "exchange_rows")
+      return parseExchange(entry);
     if (op == "copy") {
       int64_t bytes = entry.at("bytes");
       return CopyOp{startEvent(entry, std::nullopt), bytes,

@@ -22,9 +22,10 @@ Enum parseEnum(const nlohmann::json &value,
 }
 
 inline ElementType parseType(const nlohmann::json &entry) {
-  constexpr std::array types{ElementType::F32, ElementType::I64,
-                             ElementType::I32, ElementType::Bool,
-                             ElementType::F16, ElementType::BF16};
+  constexpr std::array types{ElementType::F32,  ElementType::I64,
+                             ElementType::I32,  ElementType::Bool,
+                             ElementType::F16,  ElementType::BF16,
+                             ElementType::E4M3, ElementType::E5M2};
   return types[parseEnum<size_t>(entry.at("dtype"),
                                  {"f32", "i64", "i32", "bool", "f16", "bf16"})];
 }

@@ -68,12 +68,15 @@ Label labelOf(const ScalarOp &) { return {"scalar"}; }
 Label labelOf(const CheckIndicesOp &) { return {"check_indices"}; }
 Label labelOf(const CollectiveOp &) { return {"communication: starting"}; }
 Label labelOf(const SendOp &) { return {"communication: starting"}; }
+Label labelOf(const ExchangeRowsOp &) {
+  return {waiting, "for the experts' rows"};
+}
 Label labelOf(const CopyOp &) { return {"copy"}; }
 Label labelOf(const WaitOp &op) {
   if (!op.axis)
     return {"copy"};
-  return {waiting, concat("for collective ", op.event,
-                          op.axis == Axis::Data ? " (data)" : " (split)")};
+  return {waiting,
+          concat("for collective ", op.event, " (", nameOf(*op.axis), ")")};
 }
 Label labelOf(const ReceiveOp &op) {
   return {waiting, concat("for message ", op.tag, " of stage ", op.stage)};

@@ -13,6 +13,45 @@ Shape StateTensor::wholeShape() const {
   return whole;
 }
 
+// The experts are the major part of a tensor, so a group's members hold shards
+// that lie far apart.
+int StateTensor::flatShardOf(int replica) const {
+  if (expertDevices == 1)
+    return replica;
+  auto each =
+      static_cast<int>(elementCount(shape) / *flatShard / expertDevices);
+  return replica % expertDevices * each + replica / expertDevices % each;
+}
+
+std::string_view nameOf(Axis axis) {
+  constexpr std::array names{"data", "split", "expert", "expert_data"};
+  return names[static_cast<size_t>(axis)];
+}
+
+std::vector<int> Program::ranksAlong(Axis axis, Place place) const {
+  std::vector<int> members;
+  auto add = [&](int &coordinate, int first, int count, int step) {
+    for (coordinate = first; std::ssize(members) < count; coordinate += step)
+      members.push_back(rankAt(place));
+  };
+  int inGroup = place.replica % expertDevices;
+  switch (axis) {
+  case Axis::Data:
+    add(place.replica, 0, replicas, 1);
+    break;
+  case Axis::Split:
+    add(place.position, 0, stages[place.stage].tensorParallelSize, 1);
+    break;
+  case Axis::Expert:
+    add(place.replica, place.replica - inGroup, expertDevices, 1);
+    break;
+  case Axis::ExpertData:
+    add(place.replica, inGroup, replicas / expertDevices, expertDevices);
+    break;
+  }
+  return members;
+}
+
 int Program::rankAt(Place place) const {
   int rank = place.position;
   for (int stage = 0; stage < std::ssize(stages); ++stage)

@@ -3,6 +3,7 @@
 #include "epl/Runtime/ElementType.h"
 
 #include "Support/Messages.h"
+#include "epl/Runtime/BrainFloat.h"
 
 #include <array>
 #include <bit>
@@ -24,7 +25,7 @@ struct TypeFacts {
 };
 
 /// In the order of ElementType.
-constexpr std::array<TypeFacts, 13> typeFacts{{{"bool", 1},
+constexpr std::array<TypeFacts, 15> typeFacts{{{"bool", 1},
                                                {"u8", 1},
                                                {"i8", 1},
                                                {"u16", 2},
@@ -36,12 +37,14 @@ constexpr std::array<TypeFacts, 13> typeFacts{{{"bool", 1},
                                                {"f16", 2},
                                                {"bf16", 2},
                                                {"f32", 4},
-                                               {"f64", 8}}};
+                                               {"f64", 8},
+                                               {"e4m3", 1},
+                                               {"e5m2", 1}}};
 
 struct Half {
   uint16_t bits;
 };
-struct BrainFloat {
+struct BrainBits {
   uint16_t bits;
 };
 
@@ -50,7 +53,7 @@ T decode(T value) {
   return value;
 }
 
-float decode(BrainFloat value) {
+float decode(BrainBits value) {
   return std::bit_cast<float>(uint32_t{value.bits} << 16);
 }
 
@@ -125,13 +128,38 @@ auto converterFrom(ElementType from) {
   case ElementType::F16:
     return convertAll<Half, To>;
   case ElementType::BF16:
-    return convertAll<BrainFloat, To>;
+    return convertAll<BrainBits, To>;
   case ElementType::F32:
     return convertAll<float, To>;
+  case ElementType::E4M3:
+  case ElementType::E5M2:
+    fail("cannot convert from ", nameOf(from));
   case ElementType::F64:
     break;
   }
   return convertAll<double, To>;
+}
+
+/// Rounds to nearest even, by way of f32. A finite value must stay finite.
+std::optional<LostValue> narrowAll(ElementType from, const std::byte *source,
+                                   ElementType to, std::byte *target,
+                                   int64_t count) {
+  std::vector<float> values(count);
+  if (auto lost = converterFrom<float>(from)(
+          source, reinterpret_cast<std::byte *>(values.data()), count))
+    return lost;
+  for (int64_t i = 0; i < count; ++i) {
+    uint16_t bits =
+        to == ElementType::F16
+            ? std::bit_cast<uint16_t>(static_cast<_Float16>(values[i]))
+            : BrainFloat(values[i]).bits;
+    float kept =
+        to == ElementType::F16 ? decode(Half{bits}) : decode(BrainBits{bits});
+    if (std::isfinite(values[i]) && !std::isfinite(kept))
+      return LostValue{i, concat(values[i])};
+    std::memcpy(target + i * sizeof bits, &bits, sizeof bits);
+  }
+  return std::nullopt;
 }
 
 } // namespace
@@ -178,6 +206,8 @@ std::optional<LostValue> convertElements(ElementType from,
   }
   if (to == ElementType::F32)
     return converterFrom<float>(from)(source, target, count);
+  if (to == ElementType::F16 || to == ElementType::BF16)
+    return narrowAll(from, source, to, target, count);
   if (to == ElementType::F64)
     return converterFrom<double>(from)(source, target, count);
   if (to == ElementType::I32)

@@ -54,7 +54,7 @@ inline std::vector<Run> runsInPiece(const StateTensor &tensor, Place place,
   std::vector<Run> runs = runsInShard(tensor, place.position, first);
   if (!tensor.flatShard)
     return runs;
-  int64_t start = place.replica * *tensor.flatShard;
+  int64_t start = tensor.flatShardOf(place.replica) * *tensor.flatShard;
   for (Run &run : runs) {
     int64_t from = std::max(run.inPart, start);
     int64_t to = std::min(run.inPart + run.count, start + *tensor.flatShard);
@@ -101,6 +101,9 @@ struct Stretch {
 
 /// Whether that rank is the first to hold its part: the others have copies.
 inline bool isFirstHolder(const StateTensor &tensor, Place place) {
+  if (tensor.expertDevices > 1 &&
+      place.replica * *tensor.flatShard >= elementCount(tensor.shape))
+    return false;
   return (tensor.shard || place.position == 0) &&
          (tensor.flatShard || place.replica == 0);
 }

@@ -2,6 +2,7 @@
 
 #include "../Marks.h"
 #include "Differentiate.h"
+#include "Fp8Scaling.h"
 #include "Hooks.h"
 #include "epl/Dialect/NN/MathBuilder.h"
 #include "epl/Transforms/Utils.h"
@@ -51,8 +52,8 @@ static Value joinTiles(nn::MathBuilder &b, ArrayRef<Value> terms) {
                                 *axis);
 }
 
-/// One stage runs both passes as one section, and so need not tell them apart.
-static void followBackward(nn::MathBuilder &b, Operation *forward) {
+// One stage runs both passes as one section, and so need not tell them apart.
+void followBackward(nn::MathBuilder &b, Operation *forward) {
   b.follow(forward);
   PlaceAttr place = placeOf(forward);
   if (forward->getParentOfType<ModelOp>().getStageCount() > 1)
@@ -69,8 +70,11 @@ static Value sumTerms(nn::MathBuilder &b, Operation *forward,
     return a.getDefiningOp()->isBeforeInBlock(b.getDefiningOp());
   });
   b.setInsertionPointAfterValue(terms.back());
-  if (Value joined = joinTiles(b, terms))
-    return joined;
+  auto isPad = [](Value term) { return isa<nn::PadOp>(term.getDefiningOp()); };
+  if (Value joined = joinTiles(b, llvm::filter_to_vector(terms, isPad))) {
+    llvm::erase_if(terms, isPad);
+    terms.push_back(joined);
+  }
   auto add = [&](Value total, Value term) {
     if (!total)
       return term;
@@ -142,7 +146,7 @@ Value findLoss(FunctionOp function) {
 
 FailureOr<SmallVector<WeightGradient>>
 appendBackward(FunctionOp function, function_ref<bool(ReadOp)> trains,
-               double seed, Value scale, Hooks &hooks) {
+               double seed, Value scale, Hooks &hooks, Fp8Scaling &fp8) {
   mergeReads(function);
   DenseSet<Value> active = findActive(function, trains);
   if (failed(hooks.collect()))
@@ -175,6 +179,7 @@ appendBackward(FunctionOp function, function_ref<bool(ReadOp)> trains,
       terms[op->getOperand(0)].push_back(hooks.passThrough(b, op, grad, scale));
       continue;
     }
+    grad = fp8.quantizeGradient(op, grad);
     auto math = dyn_cast<nn::MathOpInterface>(op);
     Block::iterator last = function.getBody()->back().getIterator();
     for (auto [index, operand] : llvm::enumerate(op->getOperands())) {

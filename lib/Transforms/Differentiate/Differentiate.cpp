@@ -3,6 +3,7 @@
 #include "Differentiate.h"
 
 #include "../Marks.h"
+#include "Fp8Scaling.h"
 #include "Hooks.h"
 #include "LossScale.h"
 #include "epl/Transforms/Passes.h"
@@ -115,13 +116,16 @@ static LogicalResult differentiate(ModelOp model) {
   if (LossScale::isNeeded(model, config))
     scaling.emplace(train, symbols, config);
   bool sums = config.get("communication.gradients_reduce_method") == "sum";
+  Fp8Scaling fp8(train, symbols);
+  if (!config.get("amp.level").empty() && config.get("amp.dtype") == "fp8")
+    fp8.quantizeForward();
   Hooks hooks(train);
   FailureOr<SmallVector<WeightGradient>> gradients = appendBackward(
       train, [&](ReadOp read) { return groups->contains(read.getParameter()); },
       sums ? static_cast<double>(model.getAxisSize(dataAxis) *
                                  model.getAxisSize(microAxis))
            : 1,
-      scaling ? scaling->scale() : Value(), hooks);
+      scaling ? scaling->scale() : Value(), hooks, fp8);
   if (failed(gradients))
     return failure();
   if (scaling)
@@ -146,16 +150,25 @@ static LogicalResult differentiate(ModelOp model) {
     clipByGlobalNorm(b, limit->convertToDouble(), squaredNorm, *gradients);
   hooks.transformGradients("clipped", *gradients);
 
+  Value skippedSteps = scaling ? scaling->skippedSteps() : Value();
+  auto isCustom = [&](StringRef weight) {
+    auto group = groups->find(weight);
+    return group != groups->end() &&
+           optimizers[group->second].getAlgorithm() == Algorithm::Custom;
+  };
   for (WeightGradient each : *gradients) {
     int64_t group = groups->lookup(each.weight.getParameter());
-    appendUpdate(train, symbols, optimizers[group], group, each,
-                 hooks.startOf(each.weight),
-                 scaling ? scaling->skippedSteps() : Value());
+    if (!isCustom(each.weight.getParameter()))
+      appendUpdate(train, symbols, optimizers[group], group, each,
+                   hooks.startOf(each.weight), skippedSteps);
   }
-  if (failed(hooks.finish()))
+  if (failed(appendCustomUpdate(train, symbols, isCustom, *gradients, hooks,
+                                skippedSteps)) ||
+      failed(hooks.finish()))
     return failure();
   if (scaling)
     scaling->guard(squaredNorm);
+  fp8.finish();
   model.setForm(Form::Global);
   return success();
 }

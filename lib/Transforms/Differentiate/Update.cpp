@@ -3,6 +3,7 @@
 #include "../Marks.h"
 #include "Differentiate.h"
 #include "epl/Dialect/NN/MathBuilder.h"
+#include "epl/Transforms/OptimizerState.h"
 
 #include <cmath>
 
@@ -16,7 +17,7 @@ public:
   Update(FunctionOp function, SymbolTable &symbols, OptimizerOp optimizer,
          int64_t group, ReadOp weight, Value skippedSteps)
       : b(weight), symbols(symbols), optimizer(optimizer), weight(weight),
-        skippedSteps(skippedSteps) {
+        skippedSteps(skippedSteps), stateNames(stateNamesOf(optimizer)) {
     b.setLoc(optimizer.getLoc());
     b.setInsertionPointToEnd(function.getBody());
     rate = runValue(RunValue::LearningRate, b.getF32Type(), group);
@@ -41,6 +42,7 @@ public:
 private:
   double setting(StringRef name) { return optimizer.getSetting(name); }
   bool isSet(StringRef name) { return setting(name) != 0; }
+  bool keeps(StringRef name) { return llvm::is_contained(stateNames, name); }
 
   Value runValue(RunValue kind, Type element, int64_t index = 0) {
     return b.create<RunValueOp>(RankedTensorType::get({}, element), kind,
@@ -96,9 +98,9 @@ private:
   }
 
   Value sgdStep(Value gradient) {
-    nn::Term momentum = momentumOf("momentum");
-    if (isZero(momentum))
+    if (!keeps("momentum_buffer"))
       return b.mul(gradient, rate);
+    nn::Term momentum = momentumOf("momentum");
     Value fresh = gradient;
     if (isSet("dampening")) {
       Value isFirst = b.compare(nn::Predicate::EQ, stepNumber(), 1.0);
@@ -120,7 +122,7 @@ private:
     Value unbias = b.div(1.0, b.sqrt(biasCorrection(beta2)));
     Value mean = movingAverage("exp_avg", gradient, beta1);
     Value square = movingAverage("exp_avg_sq", b.square(gradient), beta2);
-    if (isSet("amsgrad"))
+    if (keeps("max_exp_avg_sq"))
       square = advance("max_exp_avg_sq", [&](Value old) {
         return b.binary<nn::MaxOp>(old, square);
       });
@@ -131,14 +133,16 @@ private:
   Value rmspropStep(Value gradient) {
     double alpha = setting("alpha");
     Value variance = movingAverage("square_avg", b.square(gradient), alpha);
-    if (isSet("centered"))
+    if (keeps("grad_avg"))
       variance =
           b.sub(variance, b.square(movingAverage("grad_avg", gradient, alpha)));
     Value step = b.div(gradient, b.add(b.sqrt(variance), setting("eps")));
-    if (nn::Term momentum = momentumOf("momentum"); !isZero(momentum))
+    if (keeps("momentum_buffer")) {
+      nn::Term momentum = momentumOf("momentum");
       step = advance("momentum_buffer", [&](Value old) {
         return b.add(b.mul(old, momentum), step);
       });
+    }
     return b.mul(step, rate);
   }
 
@@ -147,9 +151,52 @@ private:
   OptimizerOp optimizer;
   ReadOp weight;
   Value skippedSteps, rate;
+  SmallVector<StringRef> stateNames;
 };
 
 } // namespace
+
+SmallVector<StringRef> stateNamesOf(OptimizerOp optimizer) {
+  SmallVector<StringRef> names;
+  switch (optimizer.getAlgorithm()) {
+  case Algorithm::Adam:
+  case Algorithm::AdamW:
+    names = {"exp_avg", "exp_avg_sq"};
+    if (optimizer.getSetting("amsgrad") != 0)
+      names.push_back("max_exp_avg_sq");
+    break;
+  case Algorithm::RMSprop:
+    names = {"square_avg"};
+    if (optimizer.getSetting("centered") != 0)
+      names.push_back("grad_avg");
+    [[fallthrough]];
+  case Algorithm::SGD:
+    if (optimizer->hasAttr(momentumAttrName) ||
+        optimizer.getSetting("momentum") != 0)
+      names.push_back("momentum_buffer");
+    break;
+  case Algorithm::Custom:
+    break;
+  }
+  return names;
+}
+
+int64_t optimizerStateBytes(ModelOp source) {
+  auto bytesOf = [](ParameterOp parameter, int64_t width) {
+    return parameter.getType().getNumElements() * width;
+  };
+  int64_t bytes = 0;
+  for (ParameterOp state : source.getOps<ParameterOp>())
+    if (state.getRole() == Role::Optimizer)
+      bytes +=
+          bytesOf(state, nn::elementBytes(state.getType().getElementType()));
+  for (OptimizerOp optimizer : source.getOps<OptimizerOp>()) {
+    int64_t count = std::ssize(stateNamesOf(optimizer));
+    for (ParameterOp weight : optimizer.getGroup())
+      bytes += count * bytesOf(weight, sizeof(float));
+  }
+  return bytes;
+}
 
 ReadOp declareState(nn::MathBuilder &b, SymbolTable &symbols, const Twine &name,
                     RankedTensorType type, double start, int64_t stage) {

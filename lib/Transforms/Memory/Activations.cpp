@@ -15,7 +15,8 @@ static int64_t resultBytes(Operation *op) {
 }
 
 static bool communicates(Operation *op) {
-  return isa<AllReduceOp, AllGatherOp, ReduceScatterOp, AllToAllOp>(op);
+  return isa<AllReduceOp, AllGatherOp, ReduceScatterOp, AllToAllOp,
+             ExchangeRowsOp>(op);
 }
 
 Activations::Activations(FunctionOp train)

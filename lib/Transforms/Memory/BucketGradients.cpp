@@ -56,15 +56,49 @@ static void bucketStage(FunctionOp train, int64_t stage, StringRef axis,
   }
 }
 
+/// Scalar maxima that no other collective waits for, such as those behind fp8's
+/// scales, travel together.
+static void bucketMaxima(FunctionOp function, StringRef axis) {
+  OpSet repeating = repeatingOps(function);
+  auto isMaximum = [&](Operation *op) {
+    auto reduce = dyn_cast<AllReduceOp>(op);
+    return reduce && reduce.getNumOperands() == 1 && reduce.getAxis() == axis &&
+           reduce.getCombiner() == Combiner::Max &&
+           nn::rankOf(reduce.getOperand(0)) == 0 &&
+           nn::isFloat(reduce.getOperand(0)) && !repeating.contains(op);
+  };
+  OpSet awaited;
+  std::map<std::tuple<unsigned, bool>, SmallVector<AllReduceOp>> buckets;
+  for (Operation &op : llvm::reverse(*function.getBody())) {
+    bool isAwaited = llvm::any_of(op.getUsers(), [&](Operation *user) {
+      return awaited.contains(user) || isMaximum(user) || isHeavy(user) ||
+             isa<TransferOp, GradientOp>(user);
+    });
+    if (isAwaited)
+      awaited.insert(&op);
+    else if (isMaximum(&op))
+      buckets[{placeOf(&op).getChunk(), placeOf(&op).getBackward()}].push_back(
+          cast<AllReduceOp>(op));
+  }
+  for (SmallVector<AllReduceOp> &bucket : llvm::make_second_range(buckets)) {
+    std::ranges::reverse(bucket);
+    if (bucket.size() > 1)
+      mergeAllReduces(bucket);
+  }
+}
+
 static LogicalResult bucketGradients(ModelOp model) {
   Config config;
   if (failed(readConfig(model, config)))
     return failure();
   for (FunctionOp function : model.getOps<FunctionOp>())
     for (int64_t stage = 0; stage < model.getStageCount(); ++stage)
-      for (StringRef axis : {splitAxis, dataAxis})
+      for (StringRef axis : {splitAxis, dataAxis, expertDataAxis})
         bucketStage(function, stage, axis,
                     config.getInteger("communication.max_splits"));
+  for (FunctionOp function : model.getOps<FunctionOp>())
+    for (StringRef axis : {splitAxis, dataAxis})
+      bucketMaxima(function, axis);
   return success();
 }
 

@@ -22,7 +22,7 @@ Operation *mergeFlatShards(ArrayRef<Operation *> bucket) {
   if (bucket.size() == 1)
     return last;
   bool gathers = isa<AllGatherOp>(last);
-  int64_t replicas = axisSizeAt(last, dataAxis);
+  int64_t replicas = axisSizeAt(last, last->getAttrOfType<StringAttr>("axis"));
   int64_t rowsIn = gathers ? 1 : replicas, rowsOut = gathers ? replicas : 1;
   for (Operation *member : bucket)
     sinkUsers(member, last);

@@ -21,7 +21,7 @@ static bool isUniform(Operation *op) {
 /// the gradients' marks. Collectives stay with the device, which has the links.
 static OpSet findHostOps(FunctionOp function,
                          const DenseSet<Attribute> &hosted) {
-  OpSet updating = downstreamOf(function, llvm::IsaPred<GradientOp>);
+  OpSet updating = updateOps(function);
   OpSet onHost;
   for (Operation &op : llvm::reverse(*function.getBody())) {
     bool servesHost = llvm::all_of(op.getUsers(), [&](Operation *user) {

@@ -75,7 +75,7 @@ static bool canPad(Operation *op, const IndexFactors &rule, unsigned factor) {
     for (const auto &dim : tensor)
       if (dim.size() > 1 && llvm::is_contained(dim, factor))
         return false;
-  if (!isa<nn::GatherOp, nn::ScatterAddOp, nn::InRangeOp>(op))
+  if (!isa<nn::GatherOp, nn::ScatterAddOp, nn::InRangeOp>(op) && !isGrouped(op))
     return true;
   return splitOf(rule, rule.operands.back(), {factor, 1}).isReplicated();
 }
@@ -83,7 +83,7 @@ static bool canPad(Operation *op, const IndexFactors &rule, unsigned factor) {
 bool AxisPlan::canShard(Operation *op, Sharding sharding) const {
   int64_t parts = devicesAt(op);
   auto [size, kind] = ruleOf(op).factors[sharding.factor];
-  if (parts == 1 || kind == FactorKind::Whole ||
+  if (parts == 1 || kind == FactorKind::Whole || excluded.contains(op) ||
       (kind == FactorKind::Mean && !dividesMeans))
     return false;
   // Rows, which the other axes and a fixed count divide, are never padded.
@@ -207,7 +207,11 @@ void AxisPlan::passPartialSums(Operation *op) {
   for (auto [index, operand] : llvm::enumerate(op->getOperands())) {
     if (placementOf(operand) != partial)
       continue;
-    if (!operand.hasOneUse())
+    if (!operand.hasOneUse() || excluded.contains(op))
+      return;
+    // The expert axis will change this sum, and so needs it to itself.
+    if (axis == dataAxis && operand.getDefiningOp<nn::GroupedOuterOp>() &&
+        axisSizeAt(op, expertAxis) > 1)
       return;
     operands.push_back(index);
     bytes += nn::bytesOf(operand);

@@ -62,6 +62,8 @@ public:
   /// Devices cannot divide a mean, since each would take its own count. A
   /// caller that corrects for that may allow it.
   bool dividesMeans = false;
+  /// Operations that only `setSharding` may divide.
+  llvm::DenseSet<mlir::Operation *> excluded;
 
 private:
   const nn::IndexFactors &ruleOf(mlir::Operation *op) const;
@@ -87,6 +89,27 @@ void planStageAxis(AxisPlan &plan, bool colocated, bool dividesSequence,
 
 /// Divides the batch into micro-batches, or reports what needs all of it.
 mlir::LogicalResult planMicroBatches(AxisPlan &plan, bool colocated);
+
+/// Whether it is a grouped product whose rows are not yet sorted.
+inline bool isGrouped(mlir::Operation *op) {
+  return llvm::isa<nn::GroupedMatmulOp, nn::GroupedOuterOp>(op) &&
+         !op->hasAttr("sorted");
+}
+inline int64_t countGroups(mlir::Operation *grouped) {
+  return nn::shapeOf(llvm::isa<nn::GroupedOuterOp>(grouped)
+                         ? mlir::Value(grouped->getResult(0))
+                         : grouped->getOperand(1))[0];
+}
+
+/// Divides the matrices of grouped matmuls by group. `weights` is as above.
+mlir::LogicalResult
+planExpertAxis(AxisPlan &plan,
+               llvm::DenseMap<mlir::Attribute, Placement> &weights);
+
+/// Whether it is a collective that gives all replicas the same result.
+bool isSameInAllReplicas(mlir::Operation *op);
+/// The operations that read or give what differs from replica to replica.
+llvm::DenseSet<mlir::Operation *> findVarying(FunctionOp function);
 
 } // namespace epl
 

@@ -44,9 +44,18 @@ static IndexFactors sameDims(Operation *op,
 
 IndexFactors factorsOf(Operation *op) {
   return llvm::TypeSwitch<Operation *, IndexFactors>(op)
+      .Case<nn::GroupedMatmulOp, nn::GroupedOuterOp>([&](auto grouped) {
+        // The last factor is the groups, once rows can travel to theirs.
+        IndexFactors rule = grouped.getIndexFactors();
+        if (op->hasAttr(byExpertAttrName))
+          rule.add(FactorKind::Parallel,
+                   {isa<nn::GroupedOuterOp>(op) ? nn::resultDim(0)
+                                                : nn::operandDim(1, 0)});
+        return rule;
+      })
       .Case([](nn::MathOpInterface math) { return math.getIndexFactors(); })
-      .Case<InputOp, OutputOp, ReadOp, WriteOp, GradientOp, TransferOp>(
-          [](auto typed) { return sameDims(typed); })
+      .Case<InputOp, OutputOp, ReadOp, WriteOp, GradientOp, TransferOp,
+            AccumulateOp>([](auto typed) { return sameDims(typed); })
       .Case([](AllReduceOp reduce) {
         return reduce.getNumOperands() == 1 ? sameDims(reduce)
                                             : IndexFactors(reduce);

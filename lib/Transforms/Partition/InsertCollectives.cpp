@@ -1,6 +1,7 @@
 // The one place where communication enters a program.
 
 #include "epl/Dialect/NN/MathBuilder.h"
+#include "epl/Transforms/Dataflow.h"
 #include "epl/Transforms/Passes.h"
 #include "epl/Transforms/Utils.h"
 
@@ -16,7 +17,7 @@ namespace {
 /// Changes layouts one axis at a time, and each value's only once.
 class Resharder {
 public:
-  explicit Resharder(FunctionOp function) {
+  explicit Resharder(FunctionOp function) : update(updateOps(function)) {
     for (Operation &op : function.getOps())
       for (OpOperand &operand : op.getOpOperands())
         if (neededLayout(operand).getAxes().empty())
@@ -80,7 +81,7 @@ private:
       result = b.create<AllToAllOp>(type, axis, value, from.dim, from.groups,
                                     to.dim, to.groups);
     } else if (from.isSplit()) {
-      if (axis != microAxis)
+      if (axis != microAxis && !update.contains(user))
         remarkOnGather(value, user);
       result = b.create<AllGatherOp>(type, axis, value, from.dim, from.groups);
     } else if (to.isSplit()) {
@@ -120,6 +121,7 @@ private:
 
   DenseMap<std::pair<Value, Attribute>, Value> made;
   DenseSet<Value> wantedWhole;
+  OpSet update;
 };
 
 } // namespace
@@ -131,7 +133,10 @@ static Operation *freshSum(Value value) {
   bool sums = isa<AllReduceOp, ReduceScatterOp>(op) && value.hasOneUse() &&
               llvm::is_contained(layoutOf(op->getOperand(0)).getPlacements(),
                                  Placement::partial(Combiner::Sum));
-  return sums ? op : nullptr;
+  // An expert's gradient may come to be summed over fewer devices.
+  return sums && !op->getOperand(0).getDefiningOp<nn::GroupedOuterOp>()
+             ? op
+             : nullptr;
 }
 
 /// (x + sum(a)) + sum(b) becomes x + sum(a + b). A gradient that comes back

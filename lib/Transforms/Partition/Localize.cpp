@@ -70,8 +70,11 @@ private:
     if (auto read = dyn_cast<ReadOp>(op); read && to.placement.isSplit()) {
       auto parameter = symbols.lookup<ParameterOp>(read.getParameter());
       parameter.setType(read.getType());
-      parameter.setShard(
-          ArrayRef<int64_t>{to.placement.dim, to.placement.groups, to.size});
+      if (axis == expertAxis)
+        parameter->setDiscardableAttr(byExpertAttrName, b.getUnitAttr());
+      else
+        parameter.setShard(
+            ArrayRef<int64_t>{to.placement.dim, to.placement.groups, to.size});
     }
     if (op->getAttr("axis") == axis)
       return padReshard(b, op, from, to, devices);

@@ -54,7 +54,7 @@ static void keepWeightlessWorkWhole(AxisPlan &plan) {
   }
 }
 
-static LogicalResult needsWholeBatch(const AxisPlan &plan, Operation *op) {
+static InFlightDiagnostic needsWholeBatch(const AxisPlan &plan, Operation *op) {
   InFlightDiagnostic error = emitError(op->getLoc());
   // A collective stands at the line of the operation that it serves.
   error << (isa<nn::MathOpInterface, WriteOp>(op) ? op->getName().getStringRef()
@@ -107,8 +107,13 @@ LogicalResult planMicroBatches(AxisPlan &plan, bool colocated) {
     }
     bool isPartial =
         op.getNumResults() > 0 && plan.placementOf(op.getResult(0)).isPartial();
-    if (awaited && (isPartial || plan.shardingOf(&op)))
-      return needsWholeBatch(plan, awaited);
+    if (awaited && (isPartial || plan.shardingOf(&op))) {
+      InFlightDiagnostic error = needsWholeBatch(plan, awaited);
+      error.attachNote(awaited->getLoc())
+          << "or set batch_statistics=local to take this statistic on each "
+             "shard and micro-batch alone";
+      return error;
+    }
     for (Value result : op.getResults()) {
       if (isPartial)
         summedBy[result] = reduction;

@@ -17,7 +17,8 @@ static void explain(Operation *op, const AxisPlan &plan) {
   Placement placement = plan.placementOf(op->getResult(0));
   if (placement.isReplicated() || plan.axis == microAxis)
     return;
-  bool followsBatch = plan.axis == dataAxis || !placeOf(op).getSplit();
+  bool followsBatch = plan.axis == dataAxis ||
+                      (plan.axis == splitAxis && !placeOf(op).getSplit());
   std::string note =
       placement.isSplit()
           ? ("dimension " + Twine(placement.dim) + " over " + plan.axis +
@@ -71,7 +72,8 @@ static bool isWholeGradient(Value value) {
 static void sendRowsOfTables(AxisPlan &plan, const Config &config) {
   // An all-reduce sends the table twice, and ZeRO's reduce-scatter once.
   int64_t halves = config.get("zero.level").empty() ? 4 : 2;
-  if (config.getFlag("communication.fp16"))
+  if (config.getFlag("communication.fp16") &&
+      config.get("communication.dtype") == "f32")
     halves /= 2;
   for (auto scatter : plan.function.getOps<nn::ScatterAddOp>()) {
     int64_t rows =
@@ -86,9 +88,9 @@ static LogicalResult propagateLayouts(ModelOp model, StringRef axis) {
   if (!model.getMesh())
     return emitError(model.getLoc(),
                      "the model has no mesh; run --epl-configure first");
-  if (!llvm::is_contained({dataAxis, splitAxis, microAxis}, axis))
-    return emitError(model.getLoc())
-           << "no mesh has an axis '" << axis << "'; use data, split or micro";
+  if (!llvm::is_contained({dataAxis, splitAxis, microAxis, expertAxis}, axis))
+    return emitError(model.getLoc()) << "no mesh has an axis '" << axis
+                                     << "'; use data, split, micro or expert";
   if (axis == dataAxis && model.getForm() == Form::Local)
     return emitError(model.getLoc(),
                      "the model is already local along the data axis");
@@ -117,6 +119,9 @@ static LogicalResult propagateLayouts(ModelOp model, StringRef axis) {
       decomposeOverClasses(function);
       planStageAxis(plan, colocated, config.getFlag("split.sequence_parallel"),
                     weights);
+    } else if (axis == expertAxis) {
+      if (failed(planExpertAxis(plan, weights)))
+        return failure();
     } else if (purpose != Purpose::Train) {
       // What cannot be divided runs on the whole batch, which costs only
       // memory.

@@ -1,6 +1,7 @@
 // Lets a replica run micro-batches of another's rows, so that a fast one can
 // take more. No shape changes, and the sum over all replicas stays the same.
 
+#include "AxisPlan.h"
 #include "epl/Dialect/NN/MathBuilder.h"
 #include "epl/Transforms/Dataflow.h"
 #include "epl/Transforms/Passes.h"
@@ -16,24 +17,6 @@ namespace epl {
 static bool isOverData(Operation *op) {
   auto axis = op->getAttrOfType<StringAttr>("axis");
   return axis && axis == dataAxis;
-}
-
-static bool isSameInAll(Operation *op) {
-  return isa<AllReduceOp, AllGatherOp>(op) && isOverData(op);
-}
-
-/// The values that differ from replica to replica.
-static OpSet findVarying(FunctionOp train) {
-  ArrayRef<StringAttr> axes = train.getParentOp().getMeshAttr().getAxes();
-  return downstreamOf(
-      train,
-      [&](Operation *op) {
-        auto value = dyn_cast<RunValueOp>(op);
-        return isa<InputOp>(op) || isOverData(op) ||
-               (value && value.getKind() == RunValue::Rank &&
-                axes[value.getIndex()] == dataAxis);
-      },
-      std::not_fn(isSameInAll));
 }
 
 /// Every replica's `value`, one after another.
@@ -73,7 +56,7 @@ static LogicalResult shareMicroBatches(ModelOp model, const Config &config) {
       Value value = operand.get();
       Operation *source = value.getDefiningOp();
       if (repeating.contains(source) || !varying.contains(source) ||
-          isSameInAll(source))
+          isSameInAllReplicas(source))
         continue;
       Value &all = gathered[value];
       if (!all)

@@ -6,8 +6,10 @@
 // rim. The regions that cover the most work for the fewest bytes are taken
 // first.
 
+#include "../Pins.h"
 #include "AxisPlan.h"
 
+#include "epl/Transforms/Dataflow.h"
 #include "epl/Transforms/Utils.h"
 #include "mlir/IR/Matchers.h"
 
@@ -59,10 +61,22 @@ bool repeatsAlong(Operation *op, int64_t dim) {
   return isa<nn::ConstantOp, nn::IotaOp>(op);
 }
 
+/// An outer product, as of Adafactor's two vectors, does not count.
+bool multipliesMatrices(Operation *op) {
+  auto product = dyn_cast<nn::ContractOp>(op);
+  return product && product.getFlops() > 2 * nn::countOf(product);
+}
+
 class WeightSplitter {
 public:
-  explicit WeightSplitter(AxisPlan &plan) : plan(plan) {
+  explicit WeightSplitter(AxisPlan &plan)
+      : plan(plan), update(updateOps(plan.function)),
+        undivided(downstreamOf(plan.function, [&](Operation *op) {
+          return update.contains(op) && multipliesMatrices(op);
+        })) {
     for (Operation &op : plan.function.getOps()) {
+      if (isa<WriteOp>(op))
+        undivided.erase(&op);
       if (Attribute parameter = parameterOf(&op))
         accesses[parameter].push_back(&op);
       auto isWeight = [&](Value value) { return weights.contains(value); };
@@ -130,7 +144,7 @@ public:
   void remarkOnWholeWeights() const {
     DenseSet<Location> told;
     for (Operation &op : plan.function.getOps()) {
-      if (!isHeavy(&op) || !placeOf(&op).getSplit() || taken.contains(&op))
+      if (!isModelWork(&op) || !placeOf(&op).getSplit() || taken.contains(&op))
         continue;
       for (Value operand : op.getOperands())
         if (weights.contains(operand) && told.insert(op.getLoc()).second)
@@ -142,6 +156,10 @@ public:
   }
 
 private:
+  bool isModelWork(Operation *op) const {
+    return isHeavy(op) && !update.contains(op);
+  }
+
   bool usesWeight(Operation *op) const {
     return llvm::any_of(op->getOperands(),
                         [&](Value value) { return weights.contains(value); });
@@ -149,7 +167,7 @@ private:
 
   /// Dividing rows or tokens saves work too, but is not what was asked for.
   bool leavesWeightWhole(Operation *op, Sharding sharding) const {
-    return isHeavy(op) && usesWeight(op) && !splitsWeight(op, sharding);
+    return isModelWork(op) && usesWeight(op) && !splitsWeight(op, sharding);
   }
 
   bool splitsWeight(Operation *op, Sharding sharding) const {
@@ -162,7 +180,7 @@ private:
   std::vector<Seed> findSeeds() const {
     std::vector<Seed> seeds;
     for (Operation &op : plan.function.getOps()) {
-      if (!isHeavy(&op) || !placeOf(&op).getSplit())
+      if (!isModelWork(&op) || !placeOf(&op).getSplit())
         continue;
       for (auto [index, factor] : llvm::enumerate(factorsOf(&op).factors)) {
         Sharding sharding{static_cast<unsigned>(index), 1, factor.kind};
@@ -184,10 +202,10 @@ private:
     auto enter = [&](Operation *op, std::optional<Sharding> sharding) {
       if (!sharding || taken.contains(op) || region.contains(op) ||
           !placeOf(op).getSplit() || isa<InputOp, OutputOp>(op) ||
-          leavesWeightWhole(op, *sharding))
+          undivided.contains(op) || leavesWeightWhole(op, *sharding))
         return;
       std::optional<Sharding> before = plan.shardingOf(op);
-      if (seed.sparesBatch && isHeavy(op) && !usesWeight(op) && before &&
+      if (seed.sparesBatch && isModelWork(op) && !usesWeight(op) && before &&
           !givesWeightGradient(op))
         return;
       region.insert({op, before});
@@ -239,7 +257,8 @@ private:
     double most = 0;
     for (OpOperand &use : value.getUses()) {
       Placement needs = plan.neededBy(use);
-      if (has.isReplicated() || has == needs)
+      if (has.isReplicated() || has == needs ||
+          undivided.contains(use.getOwner()))
         continue;
       double whole = has.isPartial() ? allReduceFactor : gatherFactor;
       most = std::max(most, needs.isSplit() ? 1 : whole);
@@ -264,16 +283,21 @@ private:
   Price priceAndUndo(const Region &region) {
     llvm::SetVector<Value> values;
     Price price;
-    bool hasWeight = false;
+    bool hasWeight = false, isPinned = false, breaksPin = false;
     for (Operation *op : llvm::make_first_range(region)) {
       values.insert_range(op->getOperands());
       values.insert_range(op->getResults());
       if (isa<ReadOp>(op)) {
         hasWeight = true;
+        if (DenseI64ArrayAttr pin = pins.lookup(parameterOf(op))) {
+          isPinned = true;
+          breaksPin |= pin.size() != 2 || plan.placementOf(op->getResult(0)) !=
+                                              Placement::split(pin[0], pin[1]);
+        }
         price.saved += pricePerByteHeld *
                        static_cast<double>(nn::bytesOf(op->getResult(0)));
       }
-      if (isHeavy(op) && usesWeight(op))
+      if (isModelWork(op) && usesWeight(op))
         price.saved +=
             static_cast<double>(cast<nn::MathOpInterface>(op).getFlops());
     }
@@ -281,10 +305,19 @@ private:
     for (const auto &[op, before] : region)
       plan.setSharding(op, before);
     price.sent -= pricePerByteSent * bytesSent(values.getArrayRef());
-    return hasWeight ? price : Price();
+    // A pin settles whether a region pays. Prices still give the order.
+    if (isPinned)
+      price.saved = std::max(price.saved, price.sent + 1);
+    return hasWeight && !breaksPin ? price : Price();
   }
 
   AxisPlan &plan;
+  OpSet update;
+  /// An optimizer's matmuls, such as Muon's, and what follows from them. They
+  /// take a whole matrix, gathered once, and have no say in the model's layout.
+  OpSet undivided;
+  DenseMap<Attribute, DenseI64ArrayAttr> pins =
+      pinsOf<DenseI64ArrayAttr>(plan.function.getParentOp(), splitPinName);
   /// The values that depend on parameters alone.
   DenseSet<Value> weights;
   DenseMap<Attribute, SmallVector<Operation *, 3>> accesses;

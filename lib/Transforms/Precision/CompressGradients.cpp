@@ -35,7 +35,7 @@ static LogicalResult compressGradients(ModelOp model, const Config &config) {
     ValueSet gradients = gradientValues(function);
     for (Operation *op : opsOf(function))
       if (isa<AllReduceOp, ReduceScatterOp>(op) &&
-          op->getAttrOfType<StringAttr>("axis") == dataAxis &&
+          isReplicaAxis(op->getAttrOfType<StringAttr>("axis")) &&
           llvm::all_of(op->getResults(), [&](Value result) {
             return gradients.contains(result) &&
                    nn::elementTypeOf(result).isF32();

@@ -5,6 +5,7 @@
 // f32 whatever is still to be summed, over devices or micro-batches.
 
 #include "../Marks.h"
+#include "NarrowFrozen.h"
 #include "epl/Dialect/NN/MathBuilder.h"
 #include "epl/Transforms/Dataflow.h"
 #include "epl/Transforms/Passes.h"
@@ -161,7 +162,8 @@ private:
   bool movesLowPrecision(Operation *op) const {
     if (!isMovement(op) || settled.contains(op))
       return false;
-    if (llvm::all_of(op->getOperands(), nn::isLowPrecision))
+    if (llvm::all_of(op->getOperands(), nn::isLowPrecision) ||
+        (isa<ExchangeRowsOp>(op) && nn::isLowPrecision(op->getOperand(0))))
       return true;
     return onlyWantedInLowPrecision.contains(op->getResult(0)) &&
            (!isa<nn::SliceOp, ShardOp>(op) ||
@@ -217,7 +219,7 @@ static LogicalResult mixPrecision(ModelOp model, const Config &config) {
         mixer.explain();
     }
   }
-  return success();
+  return narrowFrozenWeights(model);
 }
 
 namespace {

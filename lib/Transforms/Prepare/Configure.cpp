@@ -92,10 +92,12 @@ static LogicalResult checkSource(ModelOp model) {
                                           cast<StringAttr>(precision).str())))
       return emitError(op->getLoc())
              << precisionAttrName << R"( must be "f32", "f16" or "bf16")";
-    if (isa<OptimizationBarrierOp, ToHostOp, ToDeviceOp>(op) ||
+    if (isa<OptimizationBarrierOp, ToHostOp, ToDeviceOp, ExchangeRowsOp>(op) ||
+        op->hasAttr("sorted") || op->hasAttr(byExpertAttrName) ||
         op->hasAttr("unsharded_shape") || op->hasAttr("host") ||
         (isa<FunctionOp>(op) &&
-         cast<FunctionOp>(op).getPurpose() == Purpose::Check))
+         llvm::is_contained({Purpose::Check, Purpose::Calibrate},
+                            cast<FunctionOp>(op).getPurpose())))
       return emitError(op->getLoc())
              << "only compilation makes such an " << op->getName();
     return WalkResult::advance();
@@ -114,6 +116,7 @@ static LogicalResult configure(ModelOp model, Config config) {
                      toString(std::move(error)));
 
   if (failed(arrangeDevices(model, config)) ||
+      failed(addExpertAxes(model, config)) ||
       failed(checkDeviceLists(model, config)))
     return failure();
   noteIdleKeys(model, config);

@@ -37,7 +37,10 @@ static LogicalResult divideBatchNorm(ModelOp model) {
   if (failed(readConfig(model, config)))
     return failure();
   FunctionOp train = model.getFunction(Purpose::Train);
-  if (config.get("batch_norm.statistics") != "local")
+  StringRef key = config.given().contains("batch_norm.statistics")
+                      ? "batch_norm.statistics"
+                      : "batch_statistics";
+  if (config.get(key) != "local")
     return checkWholeBatch(train, model.getAxisSize(microAxis));
   bool colocated = config.getFlag("cluster.colocate_split_and_replicate");
   int64_t runs = model.getAxisSize(dataAxis) *
@@ -48,7 +51,7 @@ static LogicalResult divideBatchNorm(ModelOp model) {
     if (shape[0] % runs != 0 ||
         nn::countOf(norm.getInput()) / runs / shape[1] < 2)
       return emitError(norm.getLoc())
-             << "batch_norm.statistics=local needs " << runs
+             << key << "=local needs " << runs
              << " equal runs of this batch norm's " << shape[0]
              << " rows, each with two values for a channel; use a larger "
                 "batch, or fewer devices or micro-batches";

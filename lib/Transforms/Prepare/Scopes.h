@@ -12,6 +12,9 @@ namespace epl {
 /// its mesh and stages.
 mlir::LogicalResult arrangeDevices(ModelOp model, const Config &config);
 
+/// Groups the replicas as `expert.device_count` says, or reports why not.
+mlir::LogicalResult addExpertAxes(ModelOp model, const Config &config);
+
 } // namespace epl
 
 #endif // EPL_LIB_TRANSFORMS_PREPARE_SCOPES_H

@@ -1,9 +1,11 @@
 // Gives every operation and weight its chunk of the pipeline.
 
+#include "../Pins.h"
 #include "epl/Transforms/Passes.h"
 #include "epl/Transforms/Utils.h"
 
 #include <cmath>
+#include <numeric>
 
 using namespace mlir;
 
@@ -28,9 +30,8 @@ static void moveTo(Operation *op, unsigned chunk) {
   setPlace(op, chunk, /*backward=*/false, placeOf(op).getSplit());
 }
 
-/// The cheapest cut between each layer and the next, and the two ends. A layer
-/// is a matmul or a lookup that is the first to use some weight.
-static SmallVector<Cut> findCuts(ArrayRef<Operation *> ops) {
+/// The bytes that would cross a cut before each operation.
+static std::vector<double> bytesAlive(ArrayRef<Operation *> ops) {
   DenseMap<Operation *, size_t> positions;
   for (auto [position, op] : llvm::enumerate(ops))
     positions[op] = position;
@@ -46,15 +47,21 @@ static SmallVector<Cut> findCuts(ArrayRef<Operation *> ops) {
       changes[last + 1] -= bytes;
     }
   }
+  std::partial_sum(changes.begin(), changes.end(), changes.begin());
+  return changes;
+}
 
+/// The cheapest cut between each layer and the next, and the two ends. A layer
+/// is a matmul or a lookup that is the first to use some weight.
+static SmallVector<Cut> findCuts(ArrayRef<Operation *> ops) {
+  std::vector<double> alive = bytesAlive(ops);
   SmallVector<Cut> cuts{{0, 0, 0}};
   DenseSet<Value> unusedWeights;
   std::optional<Cut> cheapest;
-  double work = 0, alive = 0;
+  double work = 0;
   for (auto [position, op] : llvm::enumerate(ops)) {
-    alive += changes[position];
-    if (cheapest && alive * pricePerByteSent < cheapest->price)
-      cheapest = {position, work, alive * pricePerByteSent};
+    if (cheapest && alive[position] * pricePerByteSent < cheapest->price)
+      cheapest = {position, work, alive[position] * pricePerByteSent};
     auto math = dyn_cast<nn::MathOpInterface>(op);
     bool takesWeight = isa<ReadOp>(op);
     for (Value operand : op->getOperands())
@@ -107,6 +114,32 @@ static SmallVector<size_t> chooseCuts(ArrayRef<Cut> cuts, size_t chunks,
   return starts;
 }
 
+/// Where the chunks start if each weight is to be first used in its pinned
+/// stage: at the cheapest place between two weights of different stages.
+static SmallVector<size_t> pinnedStarts(ArrayRef<Operation *> ops,
+                                        ModelOp model) {
+  auto pins = pinsOf<IntegerAttr>(model, stagePinName);
+  std::vector<double> alive = bytesAlive(ops);
+  SmallVector<size_t> starts{0};
+  int64_t stage = 0;
+  size_t earliest = 0;
+  for (auto [position, op] : llvm::enumerate(ops)) {
+    for (Value operand : op->getOperands()) {
+      auto read = operand.getDefiningOp<ReadOp>();
+      IntegerAttr pin = read ? pins.lookup(read.getParameterAttr()) : nullptr;
+      if (!pin)
+        continue;
+      pins.erase(read.getParameterAttr());
+      if (std::exchange(stage, pin.getInt()) != pin.getInt())
+        starts.push_back(std::min_element(alive.begin() + earliest,
+                                          alive.begin() + position + 1) -
+                         alive.begin());
+      earliest = position + 1;
+    }
+  }
+  return starts;
+}
+
 static LogicalResult cutIntoChunks(FunctionOp train, size_t stages,
                                    size_t chunksPerStage,
                                    ArrayRef<double> speeds) {
@@ -119,8 +152,9 @@ static LogicalResult cutIntoChunks(FunctionOp train, size_t stages,
            << stages * chunksPerStage << " layers with weights, but the model "
            << "has " << layers << "; use at most pipeline.num_stages="
            << std::max<size_t>(layers / chunksPerStage, 1);
-  SmallVector<size_t> starts =
-      chooseCuts(cuts, stages * chunksPerStage, speeds);
+  SmallVector<size_t> starts = pinnedStarts(ops, train.getParentOp());
+  if (starts.size() != stages * chunksPerStage)
+    starts = chooseCuts(cuts, stages * chunksPerStage, speeds);
   for (auto [position, op] : llvm::enumerate(ops))
     moveTo(op, llvm::upper_bound(starts, position) - starts.begin() - 1);
   return success();

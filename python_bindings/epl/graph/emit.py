@@ -42,6 +42,11 @@ class ModelWriter:
             nodes = [node for node in effects if node.name == "epl.output"]
         self._add_nodes(block, [node for node in nodes if node.operands], made)
 
+    def add_update(self, writes: Sequence[Node]) -> None:
+        """Adds the step of the custom optimizers."""
+        block = self._append(self._body, "epl.update", {}, location=self._origin, regions=1)[1][0]
+        self._add_nodes(block, [node for node in needed_nodes(writes) if node.operands], {})
+
     def _add_region(self, block: _core.Block, region: Region, made: dict[Value, _core.Value]) -> None:
         attributes = {"devices": region.devices, "label": region.label}
         types = [value.type for value in region.results]

@@ -20,7 +20,7 @@ _origin: ContextVar[object] = ContextVar("origin", default=None)
 _precision: ContextVar[str | None] = ContextVar("precision", default=None)
 _serials = itertools.count()
 
-PRODUCTS = ("nn.contract", "nn.conv", "nn.conv_input_grad", "nn.attention")
+PRODUCTS = ("nn.contract", "nn.grouped_matmul", "nn.conv", "nn.conv_input_grad", "nn.attention")
 PRECISION = "nn.precision"
 
 

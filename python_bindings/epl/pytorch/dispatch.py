@@ -84,7 +84,7 @@ class Dispatcher:
                 return Pair(steps.stand_in(each.real), steps.stand_in(each.imaginary))
             return steps.stand_in(each)
 
-        formula, steps = formula_of(op, examples), _Steps(self)
+        formula, steps = formula_of(op, examples), Steps(self)
         with self._fake_mode, torch._C._AutoDispatchBelowAutograd():
             args, kwargs = pytree.tree_map_only(Variable, parts, (args, kwargs))
             with steps:
@@ -166,7 +166,7 @@ class Dispatcher:
         try:
             # Below autograd, composite operations reach the mode whole.
             with self._fake_mode, torch._C._AutoDispatchBelowAutograd():
-                steps = _Steps(self)
+                steps = Steps(self)
                 args, kwargs = pytree.tree_map_only(Variable, steps.stand_in, (args, kwargs))
                 # The graph's lists are frozen, and some decompositions change theirs.
                 args = [list(each) if isinstance(each, list) else each for each in args]
@@ -179,7 +179,7 @@ class Dispatcher:
             self._decomposing.pop()
 
 
-class _Steps(TorchDispatchMode):  # type: ignore[no-untyped-call]
+class Steps(TorchDispatchMode):  # type: ignore[no-untyped-call]
     """Hands each operation of a decomposition, which runs on fake tensors, back to the dispatcher."""
 
     def __init__(self, dispatcher: Dispatcher) -> None:

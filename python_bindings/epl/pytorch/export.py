@@ -4,7 +4,9 @@ import math
 import numbers
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -12,19 +14,18 @@ import safetensors.torch
 import torch
 
 from ..config import Config, Env
-from ..errors import ExportError, Location, calling_line, located
+from ..errors import ExportError, calling_line, located
 from ..files import write_model
 from ..graph.emit import ModelWriter
-from ..graph.regions import Region
-from ..graph.value import Case, Node, Symbol, needed_nodes
-from ..weights.start import Plan, Start
+from ..graph.value import Case, Node, Text, needed_nodes
+from ..weights.start import Start
 from .capture import capture
 from .divisors import mark_fixed_divisors
-from .dtypes import ELEMENTS
+from .dtypes import ELEMENTS, HALVES
 from .eager import compare_with_eager
 from .hooks import refuse_node_hooks
 from .libraries import forget_callers, with_advice
-from .optimizers import Group, read_groups
+from .optimizers import Optimizers, read_optimizers
 from .origins import Annotations
 from .short_rows import padding_of
 from .stages import find_regions
@@ -36,7 +37,7 @@ from .translate import translate
 def export(
     model: torch.nn.Module,
     batch: Mapping[str, object],
-    optimizer: torch.optim.Optimizer,
+    optimizer: Optimizers,
     folder: str | os.PathLike[str],
     clip_norm: float | None = None,
     lr_scheduler: object = None,
@@ -47,88 +48,152 @@ def export(
     """Writes the model's training and evaluation steps to `folder`, and leaves the model unchanged.
 
     `batch` is passed to `forward` by keyword, and fixes the shapes. `forward` returns the scalar loss, or a mapping
-    with the key `loss`. `clip_norm` limits the gradients' global L2 norm. `lr_scheduler` is recorded for
-    `schedule_steps` steps, by default well beyond its own length. `weights` is the file or Hugging Face folder that
-    the executable will start from, whose tensors are then left out of `folder`. Raises ExportError.
+    with the key `loss`. `optimizer` may be a list. `clip_norm` limits the gradients' global L2 norm. `lr_scheduler` is
+    recorded for `schedule_steps` steps, by default well beyond its own length. `weights` is the file or Hugging Face
+    folder that the executable will start from, whose tensors are then left out of `folder`. Raises ExportError.
     """
-    config, start = Env.get().config, Start(model, weights)
-    export_for(model, batch, batch, optimizer, folder, config, clip_norm, lr_scheduler, schedule_steps, start)
+    exporter = Exporter(model, batch, optimizer, clip_norm, lr_scheduler, schedule_steps, weights)
+    exporter.write(exporter.trace_example(), Path(folder), Env.get().config)
 
 
-def export_for(
-    model: torch.nn.Module,
-    batch: Mapping[str, object],
-    evaluated: Mapping[str, object],
-    optimizer: torch.optim.Optimizer,
-    folder: str | os.PathLike[str],
-    config: Config,
-    clip_norm: float | None,
-    lr_scheduler: object,
-    schedule_steps: int | None,
-    start: Start | None = None,
-) -> None:
-    """`export`, with an example of its own for evaluation."""
-    start = start or Start(model, None)
-    columns, keywords = split_batch(batch)
-    if clip_norm is not None and not (isinstance(clip_norm, numbers.Real) and 0 < clip_norm < math.inf):
-        raise ExportError(f"clip_norm must be a positive number or None, not {clip_norm!r}")
-    state = State(model)
-    groups = read_groups(optimizer, state, lr_scheduler, schedule_steps)
-    job = Job(model, keywords, optimizer, state, Annotations(model))
-    forget_callers()
-    try:
-        with start.tracing():
-            _export(job, columns, split_batch(evaluated)[0], groups, Path(folder), config, clip_norm, start)
-    except ExportError as error:
-        raise ExportError(with_advice(str(error))) from error.__cause__
+@dataclass
+class Graphs:
+    """A model's functions at one shape, each given by its outputs and writes."""
+
+    functions: dict[str, list[Node]] = field(default_factory=dict)
+    collections: dict[str, str] = field(default_factory=dict)  # Of the outputs that are in one.
 
 
-def _export(
-    job: Job,
-    columns: Tensors,
-    evaluated: Tensors,
-    groups: list[Group],
-    folder: Path,
-    config: Config,
-    clip_norm: float | None,
-    start: Start,
-) -> None:
-    state = job.state
-    with torch.enable_grad():
-        for weight in (weight for group in groups for weight in group.weights):
-            refuse_node_hooks(torch.autograd.graph.get_gradient_edge(weight.tensor).node)
-    collections: dict[str, str] = {}
+class Exporter:
+    """Exports a model for its example batch, and then for any other shapes, over the same state."""
 
-    def function(batch: Tensors, training: bool) -> list[Node]:
-        captured = capture(job, batch, training)
-        collections.update(captured.collections)
-        return translate(captured, batch, state, training)
+    def __init__(
+        self,
+        model: torch.nn.Module,
+        batch: Mapping[str, object],
+        optimizer: Optimizers,
+        clip_norm: float | None,
+        lr_scheduler: object,
+        schedule_steps: int | None,
+        weights: str | os.PathLike[str] | None,
+    ) -> None:
+        self._start = Start(model, weights)
+        self._columns, keywords = split_batch(batch)
+        if clip_norm is not None and not (isinstance(clip_norm, numbers.Real) and 0 < clip_norm < math.inf):
+            raise ExportError(f"clip_norm must be a positive number or None, not {clip_norm!r}")
+        self._clip_norm = clip_norm and float(clip_norm)
+        self._origin = calling_line()
+        self._modes = {module: module.training for module in model.modules()}
+        self._state = State(model)
+        self.updates = read_optimizers(optimizer, self._state, lr_scheduler, schedule_steps)
+        self.updates.mark_trained(self._state)
+        self._job = Job(model, keywords, self.updates.optimizers[0], self._state, Annotations(model))
+        self._shared: list[Stored] = []
 
-    def doubled() -> list[Node]:
-        with warnings.catch_warnings(action="ignore"):
-            return function({name: torch.cat([column] * 2) for name, column in evaluated.items()}, training=False)
+    @contextmanager
+    def _tracing(self) -> Iterator[None]:
+        """With the modules in the modes that they had at first."""
+        modes = {module: module.training for module in self._modes}
+        forget_callers()
+        try:
+            for module, mode in self._modes.items():
+                module.training = mode
+            with self._start.tracing():
+                yield
+        except ExportError as error:
+            raise ExportError(with_advice(str(error))) from error.__cause__
+        finally:
+            for module, mode in modes.items():
+                module.training = mode
 
-    functions = {"train": function(columns, training=True), "evaluate": function(evaluated, training=False)}
-    mark_fixed_divisors(functions["evaluate"], len(next(iter(evaluated.values()))), doubled)
-    nodes = needed_nodes(node for effects in functions.values() for node in effects)
-    _refuse_unsupported(nodes)
-    if job.asks_if_traced:
-        compare_with_eager(job, evaluated)
-    parameters = _choose_parameters(state, nodes)
-    plan = start.plan(parameters)
-    text = _print_model(
-        calling_line(),
-        parameters,
-        groups,
-        functions,
-        find_regions(functions, job.annotations, state),
-        config,
-        clip_norm,
-        collections,
-        plan,
-        padding_of(job.model, columns),
-    )
-    write_model(folder, text, partial(_save_weights, plan))
+    def _function(self, graphs: Graphs, columns: Tensors, training: bool) -> list[Node]:
+        captured = capture(self._job, columns, training)
+        graphs.collections.update(captured.collections)
+        if training:
+            self.updates.trace(captured.reached)
+        return translate(captured, columns, self._state, training)
+
+    def trace(self, trained: Tensors | None, evaluated: Tensors | None) -> Graphs:
+        """Gives the functions that have an example here."""
+        graphs = Graphs()
+
+        def doubled() -> list[Node]:
+            columns = {name: torch.cat([column] * 2) for name, column in (evaluated or {}).items()}
+            with warnings.catch_warnings(action="ignore"):
+                return self._function(graphs, columns, training=False)
+
+        with self._tracing():
+            for name, columns in (("train", trained), ("evaluate", evaluated)):
+                if columns:
+                    graphs.functions[name] = self._function(graphs, columns, name == "train")
+            if trained and evaluated:
+                mark_fixed_divisors(graphs.functions["evaluate"], len(next(iter(evaluated.values()))), doubled)
+            nodes = _nodes_of(graphs)
+            _refuse_unsupported(nodes)
+        _inline_small_constants(self._state, nodes)
+        return graphs
+
+    def trace_example(self) -> Graphs:
+        with self._tracing(), torch.enable_grad():
+            for weight in (weight for group in self.updates.groups for weight in group.weights):
+                refuse_node_hooks(torch.autograd.graph.get_gradient_edge(weight.tensor).node)
+        graphs = self.trace(self._columns, self._columns)
+        if self._job.asks_if_traced:
+            with self._tracing():
+                compare_with_eager(self._job, self._columns)
+        return graphs
+
+    def write(self, graphs: Graphs, folder: Path, config: Config) -> None:
+        self._shared = self._parameters_of(graphs)
+        plan = self._start.plan(self._shared)
+        attributes = {
+            "config": config.given or None,
+            "epl.starting_values": plan.attribute,
+            "epl.padding": padding_of(self._job.model, self._columns),
+        }
+        extras = {name: {"init": init} for name, init in plan.inits.items()}
+        text = self._print(graphs, self._shared, attributes, extras)
+        write_model(folder, text, partial(_save, plan.in_file, self.updates.starting_values(), plan.metadata))
+
+    def write_variant(
+        self, graphs: Graphs, folder: Path, config: Text | None, pins: Mapping[str, Mapping[str, object]]
+    ) -> list[str]:
+        """After `write`, for other shapes. Returns the constants that are new, which alone are saved."""
+        own = [entry for entry in self._parameters_of(graphs) if entry not in self._shared]
+        text = self._print(graphs, self._shared + own, {"config": config}, pins)
+        write_model(folder, text, partial(_save, own, {}, None))
+        return [entry.name for entry in own]
+
+    def _parameters_of(self, graphs: Graphs) -> list[Stored]:
+        """Every weight, and the constants in use."""
+        used = {node.attributes["parameter"].name for node in _nodes_of(graphs) if "parameter" in node.attributes}
+        return [entry for entry in self._state.entries() if entry.is_weight or entry.name in used]
+
+    def _print(
+        self,
+        graphs: Graphs,
+        parameters: list[Stored],
+        attributes: Mapping[str, object],
+        extras: Mapping[str, Mapping[str, object]],
+    ) -> str:
+        """`attributes` are the model's, and `extras` those of some parameters."""
+        with self._tracing():
+            regions = find_regions(graphs.functions, self._job.annotations, self._state)
+            collections = {"epl.collections": graphs.collections or None}
+            writer = ModelWriter(self._origin, clip_norm=self._clip_norm, **collections, **attributes)
+            for entry in parameters:
+                writer.declare(
+                    "epl.parameter",
+                    sym_name=entry.name,
+                    type=entry.type,
+                    role=None if entry.is_weight else Case("Role", "constant"),
+                    aliases=entry.aliases or None,
+                    **{"nn.storage": entry.storage, **extras.get(entry.name, {})},
+                )
+            self.updates.declare(writer)
+            for purpose, effects in graphs.functions.items():
+                writer.add_function(purpose, effects, regions[purpose])
+            return writer.finish()
 
 
 def split_batch(given: object) -> tuple[dict[str, torch.Tensor], dict[str, object]]:
@@ -152,72 +217,29 @@ def split_batch(given: object) -> tuple[dict[str, torch.Tensor], dict[str, objec
     return batch, keywords
 
 
+def _nodes_of(graphs: Graphs) -> list[Node]:
+    return needed_nodes(node for effects in graphs.functions.values() for node in effects)
+
+
 def _refuse_unsupported(nodes: list[Node]) -> None:
     failed = [node for node in nodes if node.name == "unsupported" and node.attributes["reason"]]
     if lines := dict.fromkeys(located(node.location, node.attributes["reason"]) for node in failed):
         raise ExportError("\n".join(lines))
 
 
-def _choose_parameters(state: State, nodes: list[Node]) -> list[Stored]:
-    """Every weight, and the constants in use that are too large for the IR. Reads of the others become literals."""
+def _inline_small_constants(state: State, nodes: list[Node]) -> None:
     entries = {entry.name: entry for entry in state.entries()}
-    used = set()
     for node in nodes:
-        if node.name in ("epl.read", "epl.write"):
-            entry = entries[node.attributes["parameter"].name]
-            if literal := entry.literal():
-                node.name, node.attributes = "nn.constant", {"value": literal}
-            else:
-                used.add(entry)
-    return [entry for entry in entries.values() if entry.is_weight or entry in used]
+        if node.name == "epl.read" and (literal := entries[node.attributes["parameter"].name].literal()):
+            node.name, node.attributes = "nn.constant", {"value": literal}
 
 
-def _print_model(
-    origin: Location,
-    parameters: list[Stored],
-    groups: list[Group],
-    functions: dict[str, list[Node]],
-    regions: dict[str, list[Region]],
-    config: Config,
-    clip_norm: float | None,
-    collections: dict[str, str],
-    plan: Plan,
-    padding: dict[str, object] | None,
-) -> str:
-    writer = ModelWriter(
-        origin,
-        clip_norm=clip_norm and float(clip_norm),
-        config=config.given or None,
-        **{"epl.collections": collections or None, "epl.starting_values": plan.attribute, "epl.padding": padding},
-    )
-    for entry in parameters:
-        role = None if entry.is_weight else Case("Role", "constant")
-        writer.declare(
-            "epl.parameter",
-            sym_name=entry.name,
-            type=entry.type,
-            role=role,
-            aliases=entry.aliases or None,
-            init=plan.inits.get(entry.name),
-        )
-    for group in groups:
-        writer.declare(
-            "epl.optimizer",
-            algorithm=Case("Algorithm", group.algorithm),
-            settings=group.settings,
-            parameters=[Symbol(weight.name) for weight in group.weights],
-            **{"epl.schedule": group.schedule, "nn.momentum": group.momentum},
-        )
-    for purpose, effects in functions.items():
-        writer.add_function(purpose, effects, regions[purpose])
-    return writer.finish()
-
-
-def _save_weights(plan: Plan, path: Path) -> None:
-    safetensors.torch.save_file({each.name: _unshared(each) for each in plan.in_file}, path, plan.metadata)
+def _save(entries: list[Stored], others: Tensors, metadata: dict[str, str] | None, path: Path) -> None:
+    safetensors.torch.save_file({**{each.name: _unshared(each) for each in entries}, **others}, path, metadata)
 
 
 def _unshared(entry: Stored) -> torch.Tensor:
     """safetensors refuses tensors that share memory, as views and constants may."""
-    contents = entry.contents()
+    is_half = entry.is_weight and entry.tensor.dtype in HALVES
+    contents = entry.tensor.detach().cpu().contiguous() if is_half else entry.contents()
     return contents if entry.is_weight and contents.nbytes == contents.untyped_storage().nbytes() else contents.clone()

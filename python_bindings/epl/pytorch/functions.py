@@ -28,8 +28,6 @@ _SCALING = {
 
 
 def refusal(function: Any) -> str:
-    if "transformers_grouped_mm" in function.__name__:
-        return "grouped products of experts are not supported; load the model with experts_implementation='batched_mm'"
     return located(
         definition_of(function.backward),
         f"the custom backward of {function.__name__} cannot be exported, as it does more than scale each element of "

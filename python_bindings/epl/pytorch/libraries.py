@@ -18,7 +18,6 @@ _INSTALLED = tuple(
 # By a pattern for the file and the qualified name of a function that is running.
 _SETTINGS = {
     r"transformers.*_mask_hidden_states": "config.apply_spec_augment=False avoids this code",
-    r"transformers/integrations/moe\.py": "experts_implementation='batched_mm' avoids this code",
     r"transformers.*Deberta\w*ForSequenceClassification\.forward$": "config.problem_type avoids the choice of a loss",
     r"transformers.*dynamic_frequency_update": "the example batch must be as long as the longest batch",
     r"transformers.*modeling_rwkv": "config.rescale_every=0 avoids the rescaling of weights in eval mode",

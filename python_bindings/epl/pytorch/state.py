@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 import torch
 
 from ..errors import ExportError
-from ..graph.value import Dense, Type
-from .dtypes import DTYPES, ELEMENTS, type_of
+from ..graph.value import Dense, Half, Type
+from .dtypes import DTYPES, ELEMENTS, HALVES, type_of
 
 _LARGEST_LITERAL = 1024
 
@@ -24,6 +24,11 @@ class Stored:
     @property
     def type(self) -> Type:
         return type_of(self.tensor)
+
+    @property
+    def storage(self) -> Half | None:
+        """The 16-bit type in which a weight stays, because no step changes it."""
+        return HALVES.get(self.tensor.dtype) if self.is_weight and not (self.trained or self.written) else None
 
     def contents(self) -> torch.Tensor:
         return self.tensor.detach().to("cpu", DTYPES[self.type.element]).contiguous()

@@ -15,6 +15,7 @@ from .autocast import following_autocast
 from .branches import Branches
 from .calls import CallRecorder, overwrite
 from .collecting import collecting
+from .experts import grouping_experts
 from .functions import refusal, tracing_backwards
 from .hooks import Hooks, refuse_node_hooks
 from .origins import Annotations
@@ -135,6 +136,7 @@ class Step:
                 job.annotations.following(),
                 following_autocast(),
                 skipping_idle_moves(),
+                grouping_experts(),
                 patched(FakeTensor, "__bool__", lambda tensor: self._truth(tensor)),
                 recorder,
             ):

@@ -1,89 +1,97 @@
-"""Turns what a loader yields into the batches that a program takes."""
+"""Checks what a loader yields, and turns it into arrays."""
 
+import itertools
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from ..errors import DataError, calling_line, located
-from .examples import Example
-from .stream import Array, Batch, Column, Signature
+from .examples import Array, Example
 
-Data = Iterable[Mapping[str, object] | Sequence[object]] | Mapping[str, object]
+Given = Mapping[str, object] | Sequence[object]
+Data = Iterable[Given] | Mapping[str, object]
+
+
+class Batch(NamedTuple):
+    name: str  # For messages.
+    columns: dict[str, Array]
+
+    @property
+    def rows(self) -> int:
+        return len(next(iter(self.columns.values())))
+
+    def count_tokens(self) -> int | None:
+        """Without the collator's padding, if the columns have the names that Transformers gives them."""
+        if (tokens := self.columns.get("input_ids")) is None:
+            return None
+        mask = self.columns.get("attention_mask")
+        return int(np.count_nonzero(mask)) if mask is not None and mask.shape == tokens.shape else int(tokens.size)
 
 
 def data_error(message: str) -> DataError:
     return DataError(located(calling_line(), message))
 
 
-def _array(where: str, given: object, column: Column) -> Array:
+def _array(where: str, given: object, example: Array) -> Array:
     """A copy, since a loader may fill the same memory again. Floats may be rounded; other changes are errors."""
     if isinstance(given, torch.Tensor):
         given = (given.float() if given.is_floating_point() else given).numpy(force=True)
     try:
         array = np.asarray(given)
     except ValueError:
-        array = np.asarray(None)
+        raise data_error(f"{where} has rows of different lengths; give the loader a collator that pads them") from None
     if array.dtype.kind not in "fiub":
         raise data_error(f"{where} must be a tensor of numbers, not this {type(given).__name__}")
-    if array.shape == column.shape:
-        raise data_error(
-            f"{where} has the shape {array.shape} of one example, and lacks the batch's dimension; "
-            "give batches, as a DataLoader with a batch_size does"
-        )
-    if array.ndim == 0 or array.shape[1:] != column.shape:
-        raise data_error(
-            f"{where} has the shape {array.shape}, but the model was compiled for examples of shape {column.shape}; "
-            "pad or cut every example to that, or compile with a batch like this one"
-        )
+    dtype = example.dtype
+    if array.ndim != example.ndim:
+        dtype = np.dtype(np.float32 if array.dtype.kind == "f" else np.int64)
     with np.errstate(all="ignore"):
-        converted = np.array(array, column.dtype, order="C")
-    if column.dtype.kind != "f" and (lost := array[converted != array]).size:
-        raise data_error(f"{where} holds {lost[0]}, but the model was compiled for {column.dtype}")
+        converted = np.array(array, dtype, order="C")
+    if dtype.kind != "f" and (lost := array[converted != array]).size:
+        raise data_error(f"{where} holds {lost[0]}, but the model was compiled for {dtype}")
     return converted
 
 
 class Batcher:
-    def __init__(self, signature: Signature, example: Example) -> None:
-        self._signature = signature
-        self._example = example
+    """For a function that reads the columns `needed`."""
+
+    def __init__(self, example: Example, needed: Collection[str], drops_last: bool = False) -> None:
+        self._example, self._needed, self._drops_last = example, needed, drops_last
         self._warned: dict[Any, Any] = {}
 
-    def _convert(self, given: object, number: int) -> Batch:
-        given = self._example.named(given)
+    def convert(self, given: object, name: str) -> Batch:
+        example = self._example
+        given = example.named(given)
         if not isinstance(given, Mapping):
             raise data_error(
-                f"batch {number} must be a dict of {list(self._example.columns)}, or a tuple in that order, "
+                f"{name} must be a dict of {list(example.arrays)}, or a tuple in that order, "
                 f"not this {type(given).__name__}"
             )
-        if conflict := self._example.conflict(given):
-            raise data_error(f"batch {number} {conflict}")
-        inputs, size = self._signature.inputs, self._signature.batch_size
-        if missing := [column.name for column in inputs if column.name not in given]:
-            raise data_error(f"batch {number} lacks the column '{missing[0]}'; it has {list(given)}")
-        arrays = [_array(f"'{column.name}' of batch {number}", given[column.name], column) for column in inputs]
-        counts = {column.name: len(array) for column, array in zip(inputs, arrays, strict=True)}
+        if conflict := example.conflict(given):
+            raise data_error(f"{name} {conflict}")
+        if missing := [column for column in self._needed if column not in given]:
+            raise data_error(f"{name} lacks the column '{missing[0]}'; it has {list(given)}")
+        columns = {each: _array(f"'{each}' of {name}", given[each], example.arrays[each]) for each in self._needed}
+        lower = [each for each, array in columns.items() if array.ndim < example.arrays[each].ndim]
+        if len(lower) == len(columns) or any(array.ndim == 0 for array in columns.values()):
+            raise data_error(
+                f"'{lower[0]}' of {name} has the shape {columns[lower[0]].shape} of one example, and lacks the "
+                "batch's dimension; give batches, as a DataLoader with a batch_size does"
+            )
+        counts = {each: len(array) for each, array in columns.items()}
         if len(set(counts.values())) != 1:
-            raise data_error(f"the columns of batch {number} differ in their number of rows: {counts}")
-        count = len(arrays[0])
-        if not 0 < count <= size:
-            raise self._wrong_size(number, count)
-        # Padding repeats a real row, so that it passes the model's index checks.
-        return Batch(count, [each if count == size else each[np.arange(size).clip(max=count - 1)] for each in arrays])
+            raise data_error(f"the columns of {name} differ in their number of rows: {counts}")
+        if empty := [each for each, array in columns.items() if not array.size]:
+            raise data_error(f"'{empty[0]}' of {name} is empty, with the shape {columns[empty[0]].shape}")
+        return Batch(name, columns)
 
-    def _wrong_size(self, number: int, count: int, reason: str = "") -> DataError:
-        size = self._signature.batch_size
-        return data_error(
-            f"batch {number} has {count} examples, but the model was compiled for {size}{reason}; "
-            f"give the loader batch_size={size}, or compile with a batch of {count}"
-        )
-
-    def _one_pass(self, data: Data) -> Iterator[tuple[int, Batch]]:
+    def _one_pass(self, data: Data) -> Iterator[Batch]:
         items: Iterable[object] = data
         if isinstance(data, Mapping):
-            size = self._signature.batch_size
+            size = self._example.rows
             table = {name: np.asarray(each) if isinstance(each, list) else each for name, each in data.items()}
             constants = {name: each for name, each in table.items() if not getattr(each, "shape", ())}
             table = {name: each for name, each in table.items() if getattr(each, "shape", ())}
@@ -92,26 +100,25 @@ class Batcher:
                 {name: each[start : start + size] for name, each in table.items()} | constants  # type: ignore[index]
                 for start in range(0, rows, size)
             )
-        return ((number, self._convert(given, number)) for number, given in enumerate(items, 1))
+        return (self.convert(given, f"batch {number}") for number, given in enumerate(items, 1))
 
     def every_example(self, data: Data) -> Iterator[Batch]:
-        number = 0
-        for number, batch in self._one_pass(data):
-            if self._signature.whole_batches and batch.examples < self._signature.batch_size:
-                raise self._wrong_size(number, batch.examples, ", and padding would change its results")
-            yield batch
-        if not number:
+        batches = self._one_pass(data)
+        if (first := next(batches, None)) is None:
             raise data_error("the data has no examples")
+        return itertools.chain([first], batches)
 
     def epoch(self, data: Data) -> Iterator[Batch]:
-        """Only the last batch may be short."""
-        batches = self._one_pass(data)
-        for number, batch in batches:
-            if batch.examples == self._signature.batch_size:
-                yield batch
-            elif number == 1 or next(batches, None):
-                raise self._wrong_size(number, batch.examples)
-            else:
+        """A last batch is short if it has fewer rows than both the example batch and the one before it."""
+        batches, before = self._one_pass(data), 0
+        batch = next(batches, None)
+        while batch:
+            is_short = self._drops_last and batch.rows < min(before, self._example.rows)
+            following = next(batches, None) if is_short else None
+            if is_short and not following:
                 place = calling_line()
-                message = f"each epoch leaves out its last {batch.examples} examples, too few for a batch"
+                message = f"each epoch leaves out its last {batch.rows} examples; drop_last=False trains on them"
                 warnings.warn_explicit(message, UserWarning, place.file, place.line, registry=self._warned)
+                return
+            yield batch
+            before, batch = batch.rows, following or next(batches, None)

@@ -1,27 +1,28 @@
-"""Follows, or refuses, what the user changes in the optimizer after compiling."""
+"""Follows, or refuses, what the user changes in the optimizers after compiling."""
 
 import copy
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from ..errors import ConfigError, calling_line, located
 from ..pytorch.hooks import step_hooks
+from ..pytorch.optimizers import Updates
 
 
 def _plain(value: object) -> object:
     return value.tolist() if isinstance(value, torch.Tensor) else copy.deepcopy(value)
 
 
-def _structure(optimizer: torch.optim.Optimizer) -> dict[str, object]:
-    weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+def _structure(optimizers: Sequence[torch.optim.Optimizer]) -> dict[str, object]:
+    groups = [group["params"] for optimizer in optimizers for group in optimizer.param_groups]
+    weights = [weight for group in groups for weight in group]
     return {
-        "parameters": [
-            [(id(each), each.requires_grad) for each in group["params"]] for group in optimizer.param_groups
-        ],
+        "parameters": [[(id(each), each.requires_grad) for each in group] for group in groups],
         "hooks": (
-            step_hooks(optimizer),
+            [step_hooks(optimizer) for optimizer in optimizers],
             [[*(each._backward_hooks or ()), *(each._post_accumulate_grad_hooks or ())] for each in weights],
         ),
     }
@@ -32,44 +33,36 @@ def _refusal(what: str, advice: str = "compile again, with checkpoint_dir to kee
 
 
 class OptimizerEdits:
-    def __init__(self, optimizer: torch.optim.Optimizer, has_schedule: bool) -> None:
-        self._optimizer, self._has_schedule = optimizer, has_schedule
-        self._structure = _structure(optimizer)
-        self._groups: list[dict[str, Any]] = [
-            {key: _plain(value) for key, value in group.items() if key not in ("params", "param_names")}
-            for group in optimizer.param_groups
+    def __init__(self, updates: Updates) -> None:
+        self._optimizers = updates.optimizers
+        self._structure = _structure(self._optimizers)
+        self._compiled = [
+            {key: _plain(value) for key, value in group.items() if key not in ("params", "param_names", "initial_lr")}
+            for group in self._groups()
         ]
-        self._trained = [any(each.requires_grad for each in group["params"]) for group in optimizer.param_groups]
+        # By their places, since `load_state_dict` replaces an optimizer's groups.
+        places = {id(group): place for place, group in enumerate(self._groups())}
+        self._is_scheduled = {places[id(group.source)]: group.schedule is not None for group in updates.groups}
 
-    def rates(self) -> list[float]:
-        """Those of the groups that train, as they are now."""
-        groups = zip(self._optimizer.param_groups, self._trained, strict=False)
-        return [float(group["lr"]) for group, is_trained in groups if is_trained]
+    def _groups(self) -> list[dict[str, Any]]:
+        return [group for optimizer in self._optimizers for group in optimizer.param_groups]
 
-    def check(self) -> None:
-        """Refuses every edit but one of the rates."""
-        for what, now in _structure(self._optimizer).items():
+    def rates(self) -> list[float | None]:
+        """Those of the groups that train, or None where a compiled scheduler sets one. Refuses every other edit."""
+        for what, now in _structure(self._optimizers).items():
             if now != self._structure[what]:
                 raise _refusal(f"{what} have")
-        for group, compiled in zip(self._optimizer.param_groups, self._groups, strict=True):
+        groups = self._groups()
+        for group, compiled in zip(groups, self._compiled, strict=True):
             for key, value in compiled.items():
                 if key != "lr" and _plain(group.get(key)) != value:
                     raise _refusal(f"'{key}' has")
-
-    def check_rates(self, rates: list[float]) -> None:
-        if self.rates() != rates:
-            raise _refusal("rate has", "change it between calls of train, or pass an lr_scheduler to compile")
-
-    def flags(self) -> list[str]:
-        """The executable's flags for the rates as they are now."""
-        self.check()
-        old = [group["lr"] for group, is_trained in zip(self._groups, self._trained, strict=True) if is_trained]
-        new = self.rates()
-        if new == old:
-            return []
-        if self._has_schedule:
-            raise _refusal("rate has", "the compiled lr_scheduler sets it, so do not step that or set the rate")
-        scaled = [new[0] if rate == old[0] else new[0] * rate / old[0] if old[0] else math.nan for rate in old]
-        if not all(math.isclose(*pair, rel_tol=1e-6) for pair in zip(scaled, new, strict=True)):
-            raise _refusal("rates have", "only a change of all groups by one factor can be followed")
-        return [f"--learning-rate={new[0]!r}"]
+        rates: list[float | None] = []
+        for place, is_scheduled in self._is_scheduled.items():
+            rate = float(groups[place].get("lr") or 0)
+            if is_scheduled and rate != self._compiled[place]["lr"]:
+                raise _refusal("rate has", "the compiled lr_scheduler sets it, so do not step that or set the rate")
+            if not math.isfinite(rate):
+                raise ConfigError(located(calling_line(), f"the optimizer's rate is {rate}"))
+            rates.append(None if is_scheduled else rate)
+        return rates

@@ -1,16 +1,28 @@
 """What the example batch fixes, beyond the program's inputs."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
+import numpy as np
+import numpy.typing as npt
 import torch
 
+from ..pytorch.dtypes import DTYPES, ELEMENTS
 from ..pytorch.export import split_batch
+
+Array = npt.NDArray[Any]
 
 
 class Example:
     def __init__(self, model: torch.nn.Module, batch: Mapping[str, object]) -> None:
         self.columns, self.keywords = split_batch(batch)
+        self.arrays: dict[str, Array] = {
+            name: each.to(DTYPES[ELEMENTS[each.dtype]], copy=True).numpy(force=True)
+            for name, each in self.columns.items()
+        }
+        """The columns, in the types that the program takes."""
+        self.rows = len(next(iter(self.columns.values())))
         # What `forward` takes by name and was not given, with the defaults that it was traced with.
         self.defaults = {
             name: each.default
@@ -37,18 +49,32 @@ class Example:
             )
         return None
 
-    def other_form(self, given: object) -> dict[str, torch.Tensor] | None:
-        """An example like this batch, if some of its columns have another rank, as the labels do after mixup."""
-        batch = self.named(given)
-        if not isinstance(batch, Mapping):
-            return None
-        tensors = {name: each for name in self.columns if isinstance(each := batch.get(name), torch.Tensor)}
-        others = {name: each for name, each in tensors.items() if each.dim() != self.columns[name].dim()}
-        rows = {each.shape[:1] for each in tensors.values()}
-        if not others or len(others) == len(tensors) or len(rows) > 1 or rows & {(), (0,)}:
-            return None
-        size = len(next(iter(self.columns.values())))
-        filled = {name: each[torch.arange(size).clamp(max=len(each) - 1)] for name, each in others.items()}
-        return self.columns | {
-            name: each.float() if each.is_floating_point() else each for name, each in filled.items()
+    def complete(self, columns: Mapping[str, Array]) -> dict[str, Array]:
+        """Adds stand-ins for the columns that a function does not read. Their sizes follow those of the others."""
+        sizes = {
+            (place == 0, old): new
+            for name, array in columns.items()
+            if array.ndim == self.arrays[name].ndim
+            for place, (old, new) in enumerate(zip(self.arrays[name].shape, array.shape, strict=True))
         }
+
+        def stand_in(array: Array) -> Array:
+            return resized(array, [sizes.get((place == 0, size), size) for place, size in enumerate(array.shape)])
+
+        return {name: columns[name] if name in columns else stand_in(array) for name, array in self.arrays.items()}
+
+    def tensors(self, columns: Mapping[str, Array]) -> dict[str, torch.Tensor]:
+        """For tracing, in the example's own types."""
+        tensors = {name: torch.from_numpy(array) for name, array in columns.items()}
+        return {
+            name: each.to(self.columns[name].dtype) if each.dim() == self.columns[name].dim() else each
+            for name, each in tensors.items()
+        }
+
+
+def resized(array: Array, shape: Sequence[int]) -> Array:
+    """Cuts each dimension, or repeats its last entry."""
+    for place, size in enumerate(shape):
+        if size != array.shape[place]:
+            array = array.take(np.arange(size).clip(max=array.shape[place] - 1), place)
+    return array

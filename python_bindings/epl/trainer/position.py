@@ -10,8 +10,7 @@ from pathlib import Path
 from torch.utils.data import DataLoader, IterableDataset
 
 from ..errors import DataError
-from .batches import Batcher, Data, data_error
-from .stream import Batch
+from .batches import Batch, Batcher, Data, data_error
 
 FILE = "data-position.json"
 _VERSION = 1
@@ -44,8 +43,8 @@ def _rehearse(data: Data) -> None:
 class Position:
     """Each step takes one batch, so one note of a step and its batch gives the place for any later checkpoint."""
 
-    def __init__(self, checkpoints: Path) -> None:
-        self._file = checkpoints / FILE
+    def __init__(self, checkpoints: Path, writes: bool) -> None:
+        self._file, self._writes = checkpoints / FILE, writes
         self._data: Data | None = None
         self._pass: Iterator[Batch] | None = None
         # The step that the last batch went to, and how many batches of this data that makes.
@@ -68,6 +67,8 @@ class Position:
         return taken if is_same else 0
 
     def _write(self, data: Data) -> None:
+        if not self._writes:
+            return
         note = {"version": _VERSION, "step": self._step, "taken": self._taken, "length": length_of(data)}
         self._file.parent.mkdir(parents=True, exist_ok=True)
         partial = self._file.with_suffix(".partial")
@@ -97,6 +98,17 @@ class Position:
         self._data, self._step = data, step
         self._write(data)
 
+    def put_back(self, batch: Batch) -> None:
+        """The last one, which was read ahead, and which no step has taken."""
+        self._pass = itertools.chain([batch], self._pass or ())
+        self._step, self._taken = self._step - 1, self._taken - 1
+
+    def pass_over(self, steps: int) -> None:
+        """For steps that took no batch of this data."""
+        if self._data is not None:
+            self._step += steps
+            self._write(self._data)
+
     def batches(self, batcher: Batcher, data: Data, step: int, steps: int | None, epochs: int) -> Iterator[Batch]:
         """With `steps`, it passes over the data as often as that takes, and reads no batch beyond."""
         self._find(batcher, data, step)
@@ -106,7 +118,10 @@ class Position:
             current, self._pass = self._pass or batcher.epoch(data), None
             for batch in itertools.islice(current, None if steps is None else steps - done):
                 done, self._step, self._taken = done + 1, self._step + 1, self._taken + 1
+                # A pass whose loader has raised cannot go on, but one that is left here can.
+                self._pass = current
                 yield batch
+                self._pass = None
             if done == steps:
                 self._pass = current
             elif done > before:

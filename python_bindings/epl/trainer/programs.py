@@ -6,16 +6,23 @@ import os
 import re
 import shutil
 import subprocess
-import sys
 import tempfile
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from .. import tools
 from ..config import Config
 from ..errors import CompileError
+from ..pytorch.libraries import with_advice
 
-MAX_CACHED = 32
+MAX_CACHED = 128
+
+
+class Built(NamedTuple):
+    remarks: str
+    config: str  # With all that the planner chose, in MLIR's syntax.
 
 
 def default_cache() -> Path:
@@ -29,13 +36,6 @@ def run_tool(name: str, *arguments: str | Path) -> subprocess.CompletedProcess[s
     return result
 
 
-def parallelize(source: Path, devices: int | None) -> tuple[Path, str]:
-    """The ranks' programs, and the compiler's remarks."""
-    target = source.with_name("parallel.mlir")
-    options = "" if devices is None else f"=devices={Config({'devices': devices})['devices']}"
-    return target, run_tool("epl-opt", source, f"--parallelize{options}", "-o", target).stderr
-
-
 def _key(source: Path, options: object, config: Config) -> str:
     """All that the executable depends on: the model, the config from every source, the compiler and this CPU."""
     prefix = tools.prefix()
@@ -47,11 +47,12 @@ def _key(source: Path, options: object, config: Config) -> str:
     return hashlib.sha256(source.read_bytes() + repr((options, stamps, variables, cpu)).encode()).hexdigest()[:32]
 
 
-def _store(entry: Path, executable: Path, remarks: str) -> None:
+def _store(entry: Path, executable: Path, built: Built) -> None:
     entry.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=entry.parent, prefix=".partial-") as name:
         shutil.copy(executable, Path(name, "model"))
-        Path(name, "remarks").write_text(remarks, encoding="utf-8")
+        for field, text in built._asdict().items():
+            Path(name, field).write_text(text, encoding="utf-8")
         shutil.rmtree(entry, ignore_errors=True)
         Path(name).rename(entry)
     entries = [each for each in entry.parent.iterdir() if re.fullmatch("[0-9a-f]{32}", each.name)]
@@ -59,20 +60,44 @@ def _store(entry: Path, executable: Path, remarks: str) -> None:
         shutil.rmtree(old)
 
 
-def build(source: Path, config: Config, devices: int | None, flags: Sequence[str], cache: Path | None) -> Path:
-    """Leaves the executable beside the source. The cache only saves time, so its failures are no errors."""
-    executable, remarks = source.with_name("model"), None
-    entry = cache and cache / _key(source, (devices, flags), config)
-    if entry:
-        with contextlib.suppress(OSError):
-            shutil.copy(entry / "model", executable)
-            remarks = (entry / "remarks").read_text(encoding="utf-8")
-            os.utime(entry)
-    if remarks is None:
-        parallel, remarks = parallelize(source, devices)
-        remarks += run_tool("epl-translate", parallel, *flags, "-o", executable).stderr
+def _recorded_config(parallel: Path) -> str:
+    with parallel.open(encoding="utf-8") as file:
+        header = next(line for line in file if line.lstrip().startswith("epl.model"))
+    found = re.search(r' config (\{(?:"(?:[^"\\]|\\.)*"|[^}"])*\})', header)
+    return found[1] if found else ""
+
+
+@dataclass
+class Compiler:
+    config: Config
+    devices: int | None
+    flags: Sequence[str]  # For epl-translate.
+    cache: Path | None
+
+    def parallelize(self, source: Path, *options: str) -> tuple[Path, str]:
+        """The ranks' programs, and the compiler's remarks."""
+        target = source.with_name("parallel.mlir")
+        if self.devices is not None:
+            options += (f"devices={Config({'devices': self.devices})['devices']}",)
+        flag = f"--parallelize={' '.join(options)}".removesuffix("=")
+        return target, run_tool("epl-opt", source, flag, "-o", target).stderr
+
+    def build(self, source: Path, *options: str, is_library: bool = False) -> Built:
+        """Leaves the program beside the source. The cache only saves time, so its failures are no errors."""
+        program, flags = source.with_name("model"), [*self.flags, *(["--shared"] if is_library else [])]
+        entry = self.cache and self.cache / _key(source, (self.devices, options, flags), self.config)
         if entry:
             with contextlib.suppress(OSError):
-                _store(entry, executable, remarks)
-    print(remarks, end="", file=sys.stderr)
-    return executable
+                shutil.copy(entry / "model", program)
+                os.utime(entry)
+                return Built(*((entry / name).read_text(encoding="utf-8") for name in Built._fields))
+        try:
+            parallel, remarks = self.parallelize(source, *options)
+            remarks += run_tool("epl-translate", parallel, *flags, "-o", program).stderr
+        except CompileError as error:
+            raise CompileError(with_advice(str(error))) from None
+        built = Built(remarks, _recorded_config(parallel))
+        if entry:
+            with contextlib.suppress(OSError):
+                _store(entry, program, built)
+        return built

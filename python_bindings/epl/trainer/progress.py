@@ -2,8 +2,10 @@
 
 import sys
 import time
+from collections import deque
 
 _BAR = 20
+_RECENT_STEPS = 20
 
 
 class Progress:
@@ -13,6 +15,11 @@ class Progress:
         self._start = time.monotonic()
         self._drawn_at = -float("inf")
         self._line = self._drawn = ""
+        self._recent: deque[tuple[int, float]] = deque(maxlen=_RECENT_STEPS)
+
+    def count_tokens(self, tokens: int, seconds: float) -> None:
+        """Those of one step."""
+        self._recent.append((tokens, seconds))
 
     def update(self, done: int, loss: float | None = None) -> None:
         line = f"{self._unit} {done}"
@@ -21,7 +28,11 @@ class Progress:
             if self._redraws:
                 line = f"[{'#' * (_BAR * done // self._total):{_BAR}}] {line}"
         now = time.monotonic()
-        self._line = f"{line}{'' if loss is None else f'  loss {loss:#.4g}'}  {now - self._start:.0f} s"
+        line += "" if loss is None else f"  loss {loss:#.4g}"
+        if self._recent:
+            tokens, seconds = map(sum, zip(*self._recent, strict=True))
+            line += f"  {tokens / seconds:,.0f} tokens/s"
+        self._line = f"{line}  {now - self._start:.0f} s"
         if now - self._drawn_at >= (0.1 if self._redraws else 10):
             self._drawn_at = now
             self._draw()

@@ -36,7 +36,7 @@ def test_every_config_key_is_listed():
 def test_every_operation_has_a_row_and_an_example():
     shown = "".join(path.read_text() for path in ROOT.glob("test/lit/Dialect/*/syntax.mlir"))
     listed = re.findall(r"^\| `(\w+\.\w+)", DIALECTS, re.MULTILINE)
-    assert set(listed) == set(re.findall(r"(?:^ +|= )((?:nn|epl|exec)\.\w+)", shown, re.MULTILINE))
+    assert set(listed) == set(re.findall(r"(?:^ +|= )((?:nn|epl|fused|exec)\.\w+)", shown, re.MULTILINE))
 
 
 def test_commands_show_each_form():

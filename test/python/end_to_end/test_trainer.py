@@ -124,9 +124,10 @@ def test_another_trainer_resumes_from_the_checkpoint_folder(make, tmp_path):
 
 GOOD = examples(BATCH)
 BAD_DATA = {
-    r"'x' of batch 2 has the shape \(8, 5\), but .* shape \(4,\); pad or cut": [GOOD, GOOD | {"x": torch.ones(8, 5)}],
-    "batch 2 has 9 examples, but the model was compiled for 8; give the loader batch_size=8": [GOOD, examples(9)],
-    "batch 2 has 3 examples": [GOOD, examples(3), GOOD],
+    r"cannot take batch 2, which has 'x' of shape \(8, 5\), where": [GOOD, GOOD | {"x": torch.ones(8, 5)}],
+    "batch 2 has 'label' of shape .* another number of dimensions": [GOOD, GOOD | {"label": torch.ones(8, 3)}],
+    "'x' of batch 2 has rows of different lengths": [GOOD, GOOD | {"x": [[1.0]] * 7 + [[]]}],
+    "'x' of batch 2 is empty": [GOOD, examples(0)],
     "batch 2 lacks the column 'label'": [GOOD, {"x": GOOD["x"]}],
     "columns of batch 2 differ in their number of rows": [GOOD, GOOD | {"x": torch.ones(7, 4)}],
     "'label' of batch 2 holds 0.5, but the model was compiled for int64": [GOOD, GOOD | {"label": [0.5] * 8}],
@@ -149,10 +150,14 @@ def test_bad_data_names_the_line_and_keeps_the_steps_before_it(shared, words):
     assert [record["step"] for record in shared.history[before:]] == [before + 1]
 
 
-def test_an_error_in_the_ranks_names_the_models_line(make):
+def test_an_error_in_the_ranks_names_the_models_line_and_they_start_again(make):
     trainer = make(devices=2)[1]
-    with pytest.raises(epl.RunError, match=r"(?s)(?=.*label 7)(?=.*test_trainer\.py:\d+)"):
+    trainer.train([GOOD], steps=2)
+    lost = trainer.step(GOOD)
+    with pytest.raises(epl.RunError, match=r"(?s)(?=.*label 7)(?=.*test_trainer\.py:\d+).*now that of step 2"):
         trainer.train([GOOD | {"label": torch.full((BATCH,), 7)}], steps=1000)
+    assert trainer.step(GOOD)["loss"] == lost["loss"]
+    assert [record["step"] for record in trainer.history] == [1, 2, 3]
 
 
 def test_the_planner_needs_a_spec_for_gpus(make):
@@ -177,20 +182,21 @@ def test_the_cache_serves_only_the_same_program(make, monkeypatch, tmp_path):
     assert len(list(tmp_path.iterdir())) == 1
 
 
-def processes_of(trainer):
+def processes_of(executable):
     return [
         entry
         for entry in Path("/proc").glob("[0-9]*/exe")
-        if os.path.exists(entry) and os.path.realpath(entry) == os.path.realpath(trainer.executable)
+        if os.path.exists(entry) and os.path.realpath(entry) == os.path.realpath(executable)
     ]
 
 
-def test_ctrl_c_stops_the_ranks_and_keeps_the_state(make):
+def test_ctrl_c_keeps_the_state_and_closing_ends_the_ranks(make):
     trainer = make(devices=2)[1]
+    executable = trainer.executable
 
     def interrupted():
         yield from [GOOD] * 4
-        assert len(processes_of(trainer)) >= 2
+        assert len(processes_of(executable)) >= 2
         signal.raise_signal(signal.SIGINT)
 
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -199,8 +205,10 @@ def test_ctrl_c_stops_the_ranks_and_keeps_the_state(make):
             trainer.train(interrupted())
     finally:
         signal.signal(signal.SIGINT, handler)
-    assert not processes_of(trainer)
     assert len(trainer.history) == trainer.state_dict()["calls"] == 4
+    running = processes_of(executable)
+    trainer.close()
+    assert not any(map(os.path.lexists, running))
 
 
 def test_the_executable_needs_someone_behind_the_stream(shared, tmp_path):
@@ -218,6 +226,9 @@ def test_a_schedule_goes_on_across_calls():
     scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 2, 0.5)
     with epl.compile(model, GOOD, optimizer, lr_scheduler=scheduler, schedule_steps=8, cache=False) as trainer:
         rates = [record["learning_rate"] for _ in range(2) for record in trainer.train([GOOD], steps=3)]
+        with pytest.raises(epl.RunError, match="recorded for 8 steps; compile with a larger schedule_steps"):
+            trainer.train([GOOD], steps=3)
+        assert trainer.step_count == 8
     assert rates == pytest.approx([0.1, 0.1, 0.05, 0.05, 0.025, 0.025])
 
 

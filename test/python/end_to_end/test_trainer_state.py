@@ -71,27 +71,21 @@ def test_a_stored_position_is_read_or_named(make, tmp_path):
 
 def test_edits_to_the_optimizer_are_followed_or_refused(make):
     model, optimizer, trainer = make()
-    for group in optimizer.param_groups:
-        group["lr"] /= 4
+    optimizer.param_groups[1]["lr"] /= 4
     trainer.train([BATCH], progress=False)
     model(**BATCH)["loss"].backward()
     optimizer.step()
     torch.testing.assert_close(trainer.state_dict(), dict(model.state_dict()))
 
-    def editing():
-        optimizer.param_groups[0]["lr"] = 1.0
-        yield BATCH
-
     for edit, words in [
-        (lambda: None, "rate has changed after compiling; change it between calls"),
-        (lambda: None, "only a change of all groups by one factor"),
+        (lambda: optimizer.param_groups[0].update(lr=math.nan), "rate is nan"),
         (lambda: optimizer.param_groups[1].update(weight_decay=0.1), "'weight_decay' has changed"),
         (lambda: optimizer.register_step_post_hook(print), "hooks have changed"),
         (lambda: model.bias.requires_grad_(False), "parameters have changed"),
     ]:
         edit()
         with pytest.raises(epl.ConfigError, match=words):
-            trainer.train(editing(), progress=False)
+            trainer.train([BATCH], progress=False)
 
 
 def test_what_forward_takes_is_never_ignored(make):

@@ -150,17 +150,6 @@ def test_bad_batch(words, tmp_path):
     assert words in refusal(tmp_path, None, BAD_BATCHES[words])
 
 
-class Lookahead(torch.optim.SGD):
-    pass
-
-
-def after_a_step(model):
-    optimizer = torch.optim.Adam(model.parameters())
-    model(x=torch.ones(2, 4)).backward()
-    optimizer.step()
-    return optimizer
-
-
 def with_a_repeat(model):
     optimizer = sgd(model)
     optimizer.param_groups[0]["params"].append(model.dense.bias)
@@ -168,9 +157,6 @@ def with_a_repeat(model):
 
 
 BAD_OPTIMIZERS = {
-    "Adagrad is not supported; use torch.optim's SGD, Adam": lambda model: torch.optim.Adagrad(model.parameters()),
-    "Lookahead is not supported": lambda model: Lookahead(model.parameters()),
-    "has already taken steps": after_a_step,
     "lists 'dense.bias' twice": with_a_repeat,
     "a tensor of shape (3, 4) that is not a parameter of the model": lambda model: sgd(Job()),
 }

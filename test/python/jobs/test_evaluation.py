@@ -182,7 +182,7 @@ def test_a_scheduler_gives_pytorchs_rates_and_weights(tmp_path):
     ],
 )
 def test_recorded_schedules_follow_their_schedulers(make):
-    from epl.pytorch.schedules import read_schedules
+    from epl.pytorch.optimizers.schedules import read_schedules
 
     optimizer = torch.optim.SGD([{"params": [torch.zeros(1)], "lr": rate} for rate in (0.1, 0.2)])
     scheduler = make(optimizer)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from jobs.hosts import BOTH, two_hosts
 from jobs.tagger import Running, errors, family, is_running, last_step, ranks_among, wait_until
 from support import tools
 
@@ -113,7 +114,7 @@ def test_ranks_that_all_freeze_are_restarted_or_woken_to_save(tagger):
         frozen = ranks_among(job.await_steps()).values()
         for pid in frozen:
             os.kill(pid, signal.SIGSTOP)
-        wait_until(lambda: not any(map(is_running, frozen)))
+        wait_until(lambda: not any(map(is_running, frozen)) and "restarting" in job.said)
         assert "and 1 other have shown no sign of life for 6.5 s" in job.said
         job.await_steps()
     with Running(tagger.command(TWO, "train", *SAVING)) as job:
@@ -158,15 +159,15 @@ def await_moment(job, chance, steps):
     time.sleep(delay * (0.3 if phase == "start" else 0.01))
 
 
-def test_any_process_may_die_or_freeze_at_any_moment(tagger):
-    """`TEST_FAULTS=40` makes the full test of it."""
+def check_survives_faults(tagger, faults, start, *extra_flags):
+    """Kills and freezes any process but the outermost. `TEST_FAULTS=40` makes the full test of it."""
     chance = random.Random(1)
-    faults = int(os.environ.get("TEST_FAULTS", "6"))
+    faults = int(os.environ.get("TEST_FAULTS", faults))
     steps = 0
     while faults > 0:
         steps += STEPS_A_FAULT
         flags = ("--steps", steps, "--timeout", 2, "--max-restarts", 9, "--save", "out", "--log", "log")
-        with subprocess.Popen(tagger.command(TWO, "train", *SAVING, *flags), stderr=subprocess.PIPE) as job:
+        with start(tagger.command(TWO, "train", *SAVING, *flags, *extra_flags), stderr=subprocess.PIPE) as job:
             try:
                 await_moment(job, chance, steps)
                 members, choice = family(job.pid)[1:], chance.random()
@@ -183,3 +184,17 @@ def test_any_process_may_die_or_freeze_at_any_moment(tagger):
         assert not any(map(is_running, members))
     tagger.run(TWO, "train", "--steps", steps, "--save", "unbroken")
     assert Path("out").read_bytes() == Path("unbroken").read_bytes()
+
+
+def test_any_process_may_die_or_freeze_at_any_moment(tagger):
+    check_survives_faults(tagger, 4, subprocess.Popen)
+
+
+def test_so_may_any_process_on_two_hosts(tagger):
+    with two_hosts() as hosts:
+
+        def start(command, **options):
+            return subprocess.Popen(hosts.on("near", *command), env=hosts.environment, **options)
+
+        check_survives_faults(tagger, 2, start, "--hosts", BOTH)
+        hosts.check_nothing_is_left([])

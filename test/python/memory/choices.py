@@ -6,6 +6,8 @@ import random
 from numerics.networks.plans import SCHEDULES, Plan
 
 MESH = {"data": [1, 2, 3], "split": [1, 2], "stages": [1, 2], "micro": [1, 2], "schedule": SCHEDULES}
+# With "experts", all replicas are one group.
+MODEL = {"experts": ["", "expert.device_count={data}"], "statistics": ["", "batch_statistics=local"]}
 OPTIONS = {
     "zero": ["", "zero.level=v0", "zero.level=v1", "zero.level=v2"],
     "amp": ["", "amp.level=O1", "amp.level=O1 amp.loss_scale=128", "amp.level=O1 amp.dtype=bf16"],
@@ -17,15 +19,16 @@ OPTIONS = {
     "buckets": ["", "communication.max_splits=1"],
     "communicators": ["", "communication.num_communicators=1"],
     "compress": ["", "communication.fp16=true", "communication.fp16=true communication.fp16_scale=8"],
+    "traffic": ["", "communication.dtype=bf16"],
     "rows": ["", "communication.sparse_as_dense=true"],
     "sequence": ["", "split.sequence_parallel=true"],
     "limit": ["", "cluster.memory_limit=100000000"],
 }
-AXES = MESH | OPTIONS
+AXES = MESH | MODEL | OPTIONS
 
 
 def plan_of(row):
-    options = " ".join(filter(None, (row[name] for name in OPTIONS if name != "sequence")))
+    options = " ".join(filter(None, (row[name] for name in MODEL | OPTIONS if name != "sequence"))).format(**row)
     return Plan(**{name: row[name] for name in MESH}, sequence_parallel=bool(row["sequence"]), more=options)
 
 
@@ -33,7 +36,9 @@ def is_idle(row, axis):
     """Whether the row's other values keep this one from doing anything. Such a pair counts for nothing."""
     needs = {
         "zero": row["data"] > 1,
+        "experts": row["data"] > 1,
         "compress": row["data"] > 1,
+        "traffic": row["data"] * row["split"] * row["stages"] > 1,
         "schedule": row["stages"] > 1 and row["micro"] > 1,
         "sequence": row["split"] > 1,
         "check": bool(row["recompute"]),
@@ -88,5 +93,5 @@ def random_options(rng, rounds):
     options = {name: rng.choice(values) for name, values in OPTIONS.items()}
     options |= {"recompute": rng.choice(["", *["gradient_checkpoint.type=auto"] * 3]), "sequence": "", "limit": ""}
     if not rounds:
-        options |= {"amp": "", "compress": ""}
+        options |= {"amp": "", "compress": "", "traffic": ""}
     return " ".join(filter(None, options.values()))

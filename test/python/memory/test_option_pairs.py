@@ -13,7 +13,7 @@ RECOMPUTE = "gradient_checkpoint.type=auto"
 
 
 def language_model():
-    """It has a tied table, an untied one, a weight of one number, and tensors smaller than any mesh."""
+    """It has a tied table, an untied one, experts, a weight of one number, and tensors smaller than any mesh."""
     g = Network(batch=12, clip_norm=1.0)
     time, width = 4, 8
     x = g.embed(g.indices("tokens", 13, time), 13, width)
@@ -26,6 +26,7 @@ def language_model():
         x += g.dropout(g.linear(y, width), 0.25, 100 + layer)
         y = g.dropout(g.unary("gelu", g.linear(g.normalize(x), 16)), 0.25, 200 + layer)
         x = g.unary("checkpoint", x + g.linear(y, width))
+    x += g.mixture(g.normalize(x), g.softmax(g.linear(x, 6), 2), g.indices("experts", 6, time, 2), 4)
     gate = g.broadcast(g.reshape(g.unary("sigmoid", g.linear(x, 1)), (12, time)), x.shape, [0, 1])
     x = g.normalize(x) * gate * g.broadcast(g.new_weight(mean=1, fan_in=100), x.shape)
     losses = g.class_losses(g.project(x, g.read("table")), g.indices("labels", 13, time))

@@ -206,6 +206,11 @@ class Graph:
     def argmax(self, x, axis):
         return self._convert(f"nn.argmax {x} axis {axis}", x, without(x.shape, [axis]), "i64")
 
+    def argsort(self, x, descending=False):
+        """Returns the order and its inverse."""
+        text = f"nn.argsort {x}{' descending' * descending} : {x.type} -> {{0}}"
+        return self.emit_many(text, (x.shape, "i64"), (x.shape, "i64"))
+
     def scan(self, x, axis, reverse=False):
         return self.emit(f"nn.scan {x} axis {axis}{' reverse' * reverse} : {{0}}", x.shape, x.dtype)
 
@@ -228,6 +233,13 @@ class Graph:
         inputs, output = equation.split("->")
         sizes = dict(zip(inputs.replace(",", ""), x.shape + y.shape, strict=True))
         return self._call(f'nn.contract "{equation}" {x}, {y}', [x, y], [sizes[letter] for letter in output])
+
+    def grouped_matmul(self, x, matrices, groups, transposed=False):
+        text = f"nn.grouped_matmul {x}, {matrices} by {groups}{' transposed' * transposed}"
+        return self._call(text, [x, matrices, groups], (x.shape[0], matrices.shape[1 if transposed else 2]))
+
+    def grouped_outer(self, x, y, groups, count):
+        return self._call(f"nn.grouped_outer {x}, {y} by {groups}", [x, y, groups], (count, x.shape[1], y.shape[1]))
 
     def convolution(self, name, x, y, shape, window, groups=1):
         """`conv` or one of its gradients, with a result of the given shape."""

@@ -95,6 +95,15 @@ def test_test_runs_every_suite_and_fails_with_any(checkout, failing):
     assert failing is None or errors.endswith(f"failed: {failing}\n")
 
 
+def test_test_says_when_it_skips_the_cuda_tests(checkout):
+    for name in ("lit", "pytest"):
+        script(checkout.prefix / "bin" / name, "")
+    assert "the CUDA tests were skipped" in checkout.dev("test")[1]
+    assert "the CUDA tests cannot run" in checkout.dev("test", "--require-cuda", status=1)[1]
+    checkout.write("build/lib/epl_cuda_kernels.bc", "")
+    assert "CUDA" not in checkout.dev("test", "--require-cuda")[1]
+
+
 def test_test_fails_without_unit_tests(checkout):
     (checkout.root / "suite").chmod(0o644)
     assert "no unit tests" in checkout.dev("test", status=1)[1]

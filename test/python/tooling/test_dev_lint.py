@@ -52,6 +52,15 @@ def test_sources_that_clash_are_each_checked(checkout):
     assert "redefinition" not in output
 
 
+def test_folders_that_include_each_other_are_an_error(checkout):
+    checkout.write("lib/Low/Low.h", '#include "../High/High.h"\n')
+    checkout.write("lib/High/High.h", "")
+    checkout.write("lib/High/User.h", '#include "Low/Low.h"\n')
+    errors = checkout.dev("lint", status=1)[1]
+    assert "lib/High/User.h includes Low/Low.h, and lib/Low/Low.h includes ../High/High.h" in errors
+    assert errors.endswith("failed: includes\n")
+
+
 def test_a_source_in_no_target_is_an_error(checkout):
     checkout.write("test/Stray.cpp", "")
     assert "no target builds test/Stray.cpp" in checkout.dev("lint", status=1)[1]

@@ -72,19 +72,20 @@ TEST_F(Commands, TrainUnderTheUsersMpirun) {
   std::filesystem::copy_file(EPL_LOOPBACK_ONLY_LIBRARY, "loopback.so");
   environment = {"HOME=.", "PATH=/usr/bin:/bin", "LD_PRELOAD=./loopback.so",
                  "OMPI_MCA_pml=ob1", "OMPI_MCA_btl=self,sm"};
-  command = {EPL_MPIRUN, "--allow-run-as-root", "--oversubscribe",
-             "--host",   "localhost:3",         "-n",
-             "3",        EPL_TOY_PROGRAM};
+  command = {EPL_MPIRUN, "--allow-run-as-root",   "--oversubscribe",
+             "--host",   "localhost:3",           "-n",
+             "3",        findToy(EPL_TOY_PROGRAM)};
   checkTraining(3, "out");
   std::string said = failure(3, {"train", "--data", "missing"});
   EXPECT_THAT(said, testing::StartsWith("error: cannot read 'missing'"));
   EXPECT_EQ(said.rfind("error: "), 0U);
   command = {EPL_MPIRUN, "--allow-run-as-root", "--oversubscribe", "--host",
              "localhost:2"};
-  EXPECT_THAT(failure(2, {"-n", "1", EPL_TOY_PROGRAM, "train", "--data", "data",
-                          ":", "-n", "1", EPL_TOY_PROGRAM, "train", "--data",
-                          "data", "--seed", "1"}),
-              HasSubstr("rank 1 was given other flags than rank 0"));
+  EXPECT_THAT(
+      failure(2, {"-n", "1", findToy(EPL_TOY_PROGRAM), "train", "--data",
+                  "data", ":", "-n", "1", findToy(EPL_TOY_PROGRAM), "train",
+                  "--data", "data", "--seed", "1"}),
+      HasSubstr("rank 1 was given other flags than rank 0"));
 }
 
 TEST_F(Commands, TrainWithoutASharedWindow) {

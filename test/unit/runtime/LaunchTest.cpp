@@ -133,7 +133,7 @@ TEST_F(Launch, SocketsStayOnLoopback) {
 
 TEST_F(Launch, AnOddPathAndATerminal) {
   command = {folder / "my model: --mca"};
-  fs::copy_file(EPL_TOY_PROGRAM, command.front());
+  fs::copy_file(findToy(EPL_TOY_PROGRAM), command.front());
   Descriptor terminal(posix_openpt(O_RDWR | O_NOCTTY | O_NONBLOCK | O_CLOEXEC));
   ASSERT_TRUE(terminal && unlockpt(terminal.get()) == 0);
   int status =

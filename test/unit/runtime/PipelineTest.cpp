@@ -15,7 +15,7 @@ protected:
   static constexpr int64_t units = 5;
 
   Pipeline() {
-    command = {EPL_TOY_PIPELINE};
+    command = {findToy(EPL_TOY_PIPELINE)};
     for (int i = 0; i < units * width; ++i)
       a.push_back(std::sin(i));
     writeTensors("start", {{"A", ElementType::F64, {units, width}, a},

@@ -19,6 +19,11 @@ std::vector<char *> pointersTo(std::vector<std::string> &words) {
 
 } // namespace
 
+std::string findToy(const std::filesystem::path &built) {
+  const char *folder = std::getenv("TEST_TOY_FOLDER");
+  return folder != nullptr ? folder / built.filename() : built;
+}
+
 Toy::Toy() {
   std::mt19937 random(7);
   for (int64_t row = 0; row < examples; ++row) {

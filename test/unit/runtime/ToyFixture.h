@@ -9,6 +9,10 @@
 
 namespace epl::runtime {
 
+/// The toy program of that path, or its copy in TEST_TOY_FOLDER, which
+/// test/sanitizers/check sets.
+std::string findToy(const std::filesystem::path &built);
+
 class Toy : public InFolder {
 protected:
   using Words = std::vector<std::string>;
@@ -41,7 +45,7 @@ protected:
   std::vector<float> x;
   std::vector<int64_t> labels;
   std::vector<float> startingWeights{0.5, -1, 2, 0.25};
-  Words command{EPL_TOY_PROGRAM};
+  Words command{findToy(EPL_TOY_PROGRAM)};
   Words environment;
   std::string out;
   std::string err;

@@ -26,6 +26,24 @@ inline constexpr llvm::StringLiteral splitAxis = "split";
 /// The mesh axis, in time, of the micro-batches.
 inline constexpr llvm::StringLiteral microAxis = "micro";
 
+/// With `expert.device_count`, two more axes number the replicas: `expert`
+/// within a group that divides the experts, and `expert_data` from group to
+/// group.
+inline constexpr llvm::StringLiteral expertAxis = "expert",
+                                     expertDataAxis = "expert_data";
+
+/// On a parameter whose first dimension the `expert` axis divides, and on a
+/// grouped matmul whose matrices it does.
+inline constexpr llvm::StringLiteral byExpertAttrName = "epl.by_expert";
+/// The axis along which devices hold the same values of a parameter.
+inline llvm::StringRef replicaAxisOf(mlir::Operation *parameter) {
+  return parameter->hasAttr(byExpertAttrName) ? expertDataAxis : dataAxis;
+}
+/// Whether weights are replicated, and their gradients summed, along it.
+inline bool isReplicaAxis(llvm::StringRef axis) {
+  return axis == dataAxis || axis == expertDataAxis;
+}
+
 /// An operation without a place is in the forward pass of chunk 0.
 PlaceAttr placeOf(mlir::Operation *op);
 void setPlace(mlir::Operation *op, unsigned chunk, bool backward, bool split);

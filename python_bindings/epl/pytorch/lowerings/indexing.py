@@ -53,8 +53,9 @@ def _flat_index(indices: Sequence[Value], sizes: Sequence[int]) -> Value:
     """One index for adjacent dimensions. Negative ones wrap, and one out of range leaves the result out of range."""
     flat = None
     for index, size in zip(indices, sizes, strict=True):
-        wraps = binary("and", compare("lt", index, 0), compare("ge", index, -size))
-        index = cast(select(wraps, add(index, size), index), "i64")
+        if unbroadcast(index)[0].node.name != "nn.argmax":
+            wraps = binary("and", compare("lt", index, 0), compare("ge", index, -size))
+            index = cast(select(wraps, add(index, size), index), "i64")
         if flat is not None:
             inside = binary("and", compare("ge", index, 0), compare("lt", index, size))
             index = select(inside, add(mul(flat, size), index), -1)

@@ -1,22 +1,16 @@
-"""Sorting and searching. They compare every pair, which has no data-dependent step but takes quadratic time."""
+"""Sorting and searching."""
 
 from functools import partial
 
 from ...graph.arithmetic import Operand, along, arange, binary, cast, compare, detach, div, reduce, select, sub
-from ...graph.shapes import broadcast, expand, move_axis, pad_axis, reshape, resized, slice_axis
-from ...graph.value import Type, Value, make
+from ...graph.shapes import expand, move_axis, pad_axis, reshape, resized, slice_axis
+from ...graph.value import Type, Value, make_several
 from .indexing import take_along
 from .registry import axis_of, lowers
 
 
 def _is_nan(x: Value) -> Value:
     return compare("ne", x, x)
-
-
-def _is_below(a: Value, b: Value) -> Value:
-    """NaN counts as the largest."""
-    below = compare("lt", a, b)
-    return binary("or", below, binary("and", compare("eq", a, a), _is_nan(b))) if a.element == "f32" else below
 
 
 def _count(mask: Value) -> Value:
@@ -26,14 +20,8 @@ def _count(mask: Value) -> Value:
 def order_of(x: Value, axis: int, descending: bool = False) -> Value:
     """The indices of a stable sort."""
     rows = move_axis(detach(x), axis, -1)
-    last, size = rows.rank - 1, rows.shape[-1]
-    own = broadcast(rows, range(rows.rank), (*rows.shape, size))
-    other = broadcast(rows, [*range(last), last + 1], own.shape)
-    low, high = (own, other) if descending else (other, own)
-    earlier = compare("lt", arange(size), along(arange(size), 0, 2))
-    places = _count(select(earlier, compare("eq", _is_below(high, low), False), _is_below(low, high)))
-    numbers = expand(arange(size), rows.shape)
-    order = make("nn.scatter_add", [numbers, expand(places, rows.shape)], rows.shape, axis=last, batch=last)
+    rows = cast(rows, "i32") if rows.element == "i1" else rows
+    order = make_several("nn.argsort", [rows], 2 * [Type(rows.shape, "i64")], descending=descending)
     return move_axis(order, -1, axis)
 
 

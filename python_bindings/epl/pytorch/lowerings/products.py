@@ -2,10 +2,11 @@
 
 from collections.abc import Hashable, Sequence
 
-from ...graph.arithmetic import add, cast, mul, reduce
+from ...graph.arithmetic import add, along, arange, binary, cast, compare, mul, reduce, select
 from ...graph.einsum import Term, einsum
-from ...graph.value import Scalar, Type, Value
-from .registry import lowers
+from ...graph.shapes import expand
+from ...graph.value import Scalar, Type, Value, make
+from .registry import Unsupported, lowers
 
 
 def _leading(count: int) -> list[Hashable]:
@@ -46,6 +47,26 @@ def _addmm(out: Type, bias: Value, a: Value, b: Value, beta: Scalar, alpha: Scal
 def _addbmm(out: Type, bias: Value, a: Value, b: Value, beta: Scalar, alpha: Scalar) -> Value:
     product = mul(reduce("sum", _matmul(out, a, b), [0]), alpha)
     return add(product, mul(bias, beta)) if beta else product
+
+
+def grouped_matmul(rows: Value, matrices: Value, groups: Value, transposed: bool) -> Value:
+    if matrices.node.name == "nn.transpose" and list(matrices.node.attributes["permutation"]) == [0, 2, 1]:
+        matrices, transposed = matrices.node.operands[0], not transposed
+    shape = (rows.shape[0], matrices.shape[1 if transposed else 2])
+    operands = [rows, matrices, expand(cast(groups, "i64"), shape[:1])]
+    return make("nn.grouped_matmul", operands, shape, transposed=transposed)
+
+
+@lowers("_grouped_mm")
+def _grouped_mm(out: Type, a: Value, b: Value, ends: Value | None, bias: Value | None, out_dtype: object) -> Value:
+    if ends is None:
+        return _matmul(out, a, b)
+    if (a.rank, b.rank) != (2, 3) or bias:
+        raise Unsupported("it needs a matrix of rows, a matrix for each group, and no bias")
+    passed = compare("le", cast(ends, "i64"), along(arange(a.shape[0]), 0, 2))
+    groups = reduce("sum", cast(passed, "i64"), [1])
+    rows = select(along(compare("lt", groups, b.shape[0]), 0, 2), a, 0.0)
+    return grouped_matmul(rows, b, binary("min", groups, b.shape[0] - 1), transposed=False)
 
 
 def _labels(subscripts: str, rank: int) -> list[Hashable]:

@@ -106,17 +106,6 @@ epl.model version 1 {
 // -----
 
 epl.model version 1 {
-  // expected-error @+1 {{needs an init, since optimizer state is never loaded}}
-  epl.parameter @w : tensor<2xf32> role optimizer
-  epl.function train {
-    %loss = nn.constant dense<0.0> : tensor<f32>
-    epl.output "loss" %loss : tensor<f32>
-  }
-}
-
-// -----
-
-epl.model version 1 {
   // expected-error @+1 {{needs floats for a random initialiser}}
   epl.parameter @w : tensor<2xi64> init uniform(0.0, 1.0)
   epl.function train {

@@ -88,17 +88,6 @@ epl.model version 1 form local mesh <data = 1> widths [1, 1] splits [false, fals
 
 // -----
 
-epl.model version 1 {
-  // expected-error @+1 {{needs an init, since optimizer state is never loaded}}
-  epl.parameter @m : tensor<4xf32> role optimizer
-  epl.function train {
-    %loss = nn.constant dense<0.0> : tensor<f32>
-    epl.output "loss" %loss : tensor<f32>
-  }
-}
-
-// -----
-
 epl.model version 1 form local mesh <data = 1, split = 2> widths [2] splits [true] {
   // expected-error @+1 {{is not one of 2 parts of the shard [dim, groups, size] = [0, 1]}}
   epl.parameter @w : tensor<3xf32> shard [0, 1]

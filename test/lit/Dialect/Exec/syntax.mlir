@@ -71,4 +71,17 @@ module {
       }
     }
   }
+  exec.program mesh <data = 1> widths [1] batch 4 learning_rates [] {
+    exec.function train {
+      %0 = exec.buffer : memref<8xf32>
+      %1 = exec.view %0 from 0 : memref<8xf32> -> memref<1x2x4xf32, strided<[8, 1, 2]>>
+      exec.conv {dilations = array<i64: 1>, groups = 1 : i64, high = array<i64: 0>, low = array<i64: 0>, strides = array<i64: 1>} ins(%1, %1 : memref<1x2x4xf32, strided<[8, 1, 2]>>, memref<1x2x4xf32, strided<[8, 1, 2]>>) outs(%1 : memref<1x2x4xf32, strided<[8, 1, 2]>>)
+      exec.conv_input_grad {dilations = array<i64: 1>, groups = 1 : i64, high = array<i64: 0>, low = array<i64: 0>, strides = array<i64: 1>} ins(%1, %1 : memref<1x2x4xf32, strided<[8, 1, 2]>>, memref<1x2x4xf32, strided<[8, 1, 2]>>) outs(%1 : memref<1x2x4xf32, strided<[8, 1, 2]>>)
+      exec.conv_filter_grad {dilations = array<i64: 1>, groups = 1 : i64, high = array<i64: 0>, low = array<i64: 0>, strides = array<i64: 1>} ins(%1, %1 : memref<1x2x4xf32, strided<[8, 1, 2]>>, memref<1x2x4xf32, strided<[8, 1, 2]>>) outs(%1 : memref<1x2x4xf32, strided<[8, 1, 2]>>)
+      exec.pool {dilations = array<i64: 1>, high = array<i64: 0>, kind = "max", low = array<i64: 0>, strides = array<i64: 1>, window = array<i64: 1>} ins(%1 : memref<1x2x4xf32, strided<[8, 1, 2]>>) outs(%1 : memref<1x2x4xf32, strided<[8, 1, 2]>>)
+      exec.pool_grad {dilations = array<i64: 1>, high = array<i64: 0>, kind = "max", low = array<i64: 0>, strides = array<i64: 1>, window = array<i64: 1>} ins(%1, %1 : memref<1x2x4xf32, strided<[8, 1, 2]>>, memref<1x2x4xf32, strided<[8, 1, 2]>>) outs(%1 : memref<1x2x4xf32, strided<[8, 1, 2]>>)
+      exec.attention {causal = true, dropout = 0.000000e+00 : f64, has_bias = false, scale = 1.000000e+00 : f64} ins(%1, %1, %1 : memref<1x2x4xf32, strided<[8, 1, 2]>>, memref<1x2x4xf32, strided<[8, 1, 2]>>, memref<1x2x4xf32, strided<[8, 1, 2]>>) outs(%1, %1 : memref<1x2x4xf32, strided<[8, 1, 2]>>, memref<1x2x4xf32, strided<[8, 1, 2]>>)
+      exec.attention_grad {causal = true, dropout = 0.000000e+00 : f64, has_bias = false, scale = 1.000000e+00 : f64} ins(%1, %1, %1, %1, %1, %1 : memref<1x2x4xf32, strided<[8, 1, 2]>>, memref<1x2x4xf32, strided<[8, 1, 2]>>, memref<1x2x4xf32, strided<[8, 1, 2]>>, memref<1x2x4xf32, strided<[8, 1, 2]>>, memref<1x2x4xf32, strided<[8, 1, 2]>>, memref<1x2x4xf32, strided<[8, 1, 2]>>) outs(%1, %1, %1 : memref<1x2x4xf32, strided<[8, 1, 2]>>, memref<1x2x4xf32, strided<[8, 1, 2]>>, memref<1x2x4xf32, strided<[8, 1, 2]>>)
+    }
+  }
 }

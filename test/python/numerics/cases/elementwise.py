@@ -57,6 +57,26 @@ for name, reference in {**ARITHMETIC, "div": torch.div}.items():
             floats(5, low=0.3),
         )
 
+
+def add_quantize(name, dtype):
+    """On every number of the format, the ties between them, and what lies beside and beyond those."""
+    exact = torch.arange(256, dtype=torch.uint8).view(dtype).float().nan_to_num(0, 0, 0).unique()
+    ties = (exact[1:] + exact[:-1]) / 2
+    values = np.concatenate([exact, ties, ties * 1.001, ties * 0.999, 2 * exact[[0, -1]], SPECIAL])
+    largest = torch.finfo(dtype).max
+    for scale in (0.0, 0.25, 2.0**20):
+        add(
+            f"quantize_{name}_{int(4 * scale)}",
+            lambda g, x, s=scale: g.binary(f"quantize {name}", x, s),
+            lambda x, s=scale: (x / s).clamp(-largest, largest).to(dtype).double() * s if s else x,
+            values * np.float32(scale or 1),
+            differentiable=False,
+        )
+
+
+add_quantize("f8E4M3FN", torch.float8_e4m3fn)
+add_quantize("f8E5M2", torch.float8_e5m2)
+
 add("pow", binary("pow"), torch.pow, floats(3, 19, low=0.2), floats(3, 19))
 whole_exponents = integers(19, low=-3, high=4).astype("f4")
 add("pow_negative_base", binary("pow"), torch.pow, floats(19), whole_exponents, differentiable=False)

@@ -36,6 +36,29 @@ add(
 )
 add("contract_square", lambda g, x: g.contract("ik,jk->ij", x, x), lambda x: x @ x.T, floats(4, 5))
 
+# Group 2 has no rows, and the large case fills whole panels of the CPU's kernel.
+for name, (rows, inner, columns) in {"small": (7, 3, 5), "unit": (1, 1, 1), "large": (90, 40, 70)}.items():
+    groups = np.array([0, 1, 3, 3])[table.integers(rows, low=0, high=4)]
+    x, y = floats(rows, inner, low=-0.5, high=0.5), floats(rows, columns, low=-0.5, high=0.5)
+    add(
+        f"grouped_matmul_{name}",
+        lambda g, x, w, groups: g.grouped_matmul(x, w, groups),
+        lambda x, w, groups: torch.einsum("pk,pkn->pn", x, w[groups]),
+        *(x, floats(4, inner, columns), groups),
+    )
+    add(
+        f"grouped_matmul_transposed_{name}",
+        lambda g, x, w, groups: g.grouped_matmul(x, w, groups, transposed=True),
+        lambda x, w, groups: torch.einsum("pk,pnk->pn", x, w[groups]),
+        *(x, floats(4, columns, inner), groups),
+    )
+    add(
+        f"grouped_outer_{name}",
+        lambda g, x, y, groups: g.grouped_outer(x, y, groups, 4),
+        lambda x, y, groups: torch.einsum("pg,pm,pn->gmn", F.one_hot(groups, 4).double(), x, y),
+        *(x, y, groups),
+    )
+
 
 def padded(x, window, value=0.0):
     return F.pad(x, [n for pair in zip(window.low[::-1], window.high[::-1], strict=True) for n in pair], value=value)

@@ -54,3 +54,26 @@ for name, operand in {"f32": floats(3, 5, 19), "i64": integers(3, 5, 19)}.items(
             lambda x, a=axis: x.flip(a).cumsum(a).flip(a),
             operand,
         )
+
+
+def argsort(x, descending):
+    order = x.argsort(dim=-1, descending=descending, stable=True)
+    return order, order.argsort()
+
+
+KEYS = {
+    "special": np.concatenate([SPECIAL, np.array([[0.0, -0.0, -np.nan, 0.0]], "f4")]),
+    "unit": floats(2, 1),
+    "long": floats(2, 300).round(1),
+    "i64": integers(129) * 2**40,
+    "i32": integers(2, 2, 70, dtype=np.int32),
+}
+for name, keys in KEYS.items():
+    for descending in (False, True):
+        add(
+            f"argsort_{name}{'_descending' * descending}",
+            lambda g, x, d=descending: g.argsort(x, d),
+            lambda x, d=descending: argsort(x, d),
+            keys,
+            differentiable=False,
+        )

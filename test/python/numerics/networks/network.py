@@ -63,6 +63,26 @@ class Network(Function):
         kernel = self.new_weight(channels, x.shape[1] // groups, size, fan_in=x.shape[1] * size)
         return self.conv(x, kernel, Window([1], [1], [size // 2], [(size - 1) // 2]), groups)
 
+    def mixture(self, x, scores, chosen, inner, bias=False, reuse=False):
+        """The gated experts that `chosen` [batch, time, k] names, weighted by `scores` [batch, time, experts]."""
+        count, width, rows = scores.shape[2], x.shape[2], math.prod(chosen.shape)
+        groups, spread = self.reshape(chosen, (rows,)), (*chosen.shape, width)
+        y = self.reshape(self.broadcast(x, spread, [0, 1, 3]), (rows, width))
+        y = self.grouped_matmul(y, self.new_weight(count, 2 * inner, width), groups, transposed=True)
+        if bias:
+            y += self.grouped_matmul(self.full((rows, 1), 1), self.new_weight(count, 1, 2 * inner), groups)
+        down = self.new_weight(count, inner, width)
+        y = self.grouped_matmul(
+            self.unary("tanh", self.part(y, 1, 0, inner)) * self.part(y, 1, inner, inner), down, groups
+        )
+        y = self.reshape(y, spread) * self.broadcast(self.gather(scores, chosen, 2, batch=2), spread, [0, 1, 2])
+        y = self.reduce("sum", y, [2])
+        if reuse:
+            # Every row meets every expert here, so the matrices are needed whole too.
+            dense = self.unary("tanh", self.contract("btd,ehd->bteh", x, down))
+            y += self.broadcast(self.reduce("mean", dense, [2, 3]), y.shape, [0, 1])
+        return y
+
     def part(self, x, axis, start, size):
         shape, starts = list(x.shape), [0] * x.rank
         shape[axis], starts[axis] = size, start

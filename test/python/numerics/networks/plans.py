@@ -24,7 +24,8 @@ class Plan:
     @property
     def rounds(self):
         """Whether anything is held or sent in 16 bits."""
-        return "amp.level" in self.more or ("communication.fp16=true" in self.more and self.data > 1)
+        sends_halves = "communication.fp16=true" in self.more and self.data > 1
+        return "amp.level" in self.more or sends_halves or ("dtype=bf16" in self.more and self.devices > 1)
 
     @property
     def widths(self):

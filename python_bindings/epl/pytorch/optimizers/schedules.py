@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch.optim.lr_scheduler import LRScheduler, OneCycleLR, ReduceLROnPlateau
 
-from ..errors import ExportError
-from ..graph.value import Dense, Text, Type
+from ...errors import ExportError
+from ...graph.value import Dense, Text, Type
 
 _USUAL_STEPS = 100_000
 _MAX_NAMED_STEPS = 5_000_000
@@ -127,7 +127,7 @@ def read_schedules(scheduler: object, optimizer: torch.optim.Optimizer, steps: i
                 break
             for schedule, group, first in zip(schedules, groups, settings, strict=True):
                 schedule.append(float(group["lr"]))
-                schedule.momenta.append(float(group["betas"][0] if "betas" in group else group["momentum"]))
+                schedule.momenta.append(float(group["betas"][0] if "betas" in group else group.get("momentum") or 0))
                 if _settings(group) != first:
                     raise ExportError("the scheduler may change only the learning rate and the momentum")
             if step >= needed and len(schedules[0].corners) > _USUAL_CORNERS:
