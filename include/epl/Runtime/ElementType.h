@@ -12,7 +12,8 @@
 
 namespace epl::runtime {
 
-/// Programs use Bool, I32, I64 and F32; files may hold any.
+/// A batch holds Bool, I32, I64 or F32, and state may also be F16 or BF16. The
+/// 8-bit floats are for a GPU's matmuls alone. Files may hold the other types.
 enum class ElementType : uint8_t {
   Bool,
   U8,
@@ -27,7 +28,7 @@ enum class ElementType : uint8_t {
   BF16,
   F32,
   F64,
-  E4M3, // Only a GPU's matmuls take these two.
+  E4M3,
   E5M2
 };
 

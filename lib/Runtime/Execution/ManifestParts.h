@@ -26,8 +26,9 @@ inline ElementType parseType(const nlohmann::json &entry) {
                              ElementType::I32,  ElementType::Bool,
                              ElementType::F16,  ElementType::BF16,
                              ElementType::E4M3, ElementType::E5M2};
-  return types[parseEnum<size_t>(entry.at("dtype"),
-                                 {"f32", "i64", "i32", "bool", "f16", "bf16"})];
+  return types[parseEnum<size_t>(
+      entry.at("dtype"),
+      {"f32", "i64", "i32", "bool", "f16", "bf16", "e4m3", "e5m2"})];
 }
 
 inline const nlohmann::json &optionalList(const nlohmann::json &entry,
