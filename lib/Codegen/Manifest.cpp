@@ -1,16 +1,18 @@
+// Describes an exec program in the manifest's records.
+
 #include "Manifest.h"
 
 #include "epl/Codegen/Codegen.h"
 #include "epl/Dialect/EPL/Reporting.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
 #include "llvm/ADT/TypeSwitch.h"
+#include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
-namespace json = llvm::json;
 
 namespace epl::codegen {
 
-static StringRef dtypeOf(MemRefType type) {
+static std::string dtypeOf(MemRefType type) {
   Type element = type.getElementType();
   if (element.isF32())
     return "f32";
@@ -21,25 +23,10 @@ static StringRef dtypeOf(MemRefType type) {
   return element.isInteger(32) ? "i32" : "i64";
 }
 
-static json::Value toJson(Attribute attribute) {
-  return llvm::TypeSwitch<Attribute, json::Value>(attribute)
-      .Case([](BoolAttr flag) { return flag.getValue(); })
-      .Case([](IntegerAttr integer) { return integer.getInt(); })
-      .Case([](FloatAttr number) { return number.getValueAsDouble(); })
-      .Case([](StringAttr text) { return text.str(); })
-      .Case(
-          [](DenseI64ArrayAttr list) { return json::Array(list.asArrayRef()); })
-      .Case(
-          [](DenseF64ArrayAttr list) { return json::Array(list.asArrayRef()); })
-      .Case([](ArrayAttr list) {
-        return json::Array(llvm::map_range(list, &toJson));
-      })
-      .Case([](DictionaryAttr entries) {
-        json::Object object;
-        for (NamedAttribute entry : entries)
-          object[entry.getName().str()] = toJson(entry.getValue());
-        return object;
-      });
+/// Empty if there is no such attribute.
+static schema::Integers integersOf(Operation *op, StringRef name) {
+  auto list = op->getAttrOfType<DenseI64ArrayAttr>(name);
+  return list ? list.asArrayRef().vec() : schema::Integers();
 }
 
 namespace {
@@ -51,23 +38,18 @@ public:
       kernelNumbers[kernel.getName()] = std::ssize(manifest.kernels);
       manifest.kernels.push_back(kernel.getName().str());
     }
-    json::Array stages;
+    schema::Program &described = manifest.program;
+    described.replicas = program.getMesh().getSize(dataAxis);
+    described.batchSize = program.getBatchAttr().getInt();
+    described.learningRates = program.getLearningRates().vec();
+    described.placement = integersOf(program, placementAttrName);
+    if (int64_t devices = program.getMesh().getSize(expertAxis); devices > 1)
+      described.expertDevices = devices;
     for (size_t stage = 0; stage < program.getTensorParallelSizes().size();
          ++stage)
-      stages.push_back(describeStage(program, stage));
-    manifest.json = json::Object{
-        {"replicas", program.getMesh().getSize(dataAxis)},
-        {"batch_size", program.getBatchAttr().getInt()},
-        {"learning_rates", json::Array(program.getLearningRates())},
-        {"stages", std::move(stages)}};
-    if (int64_t devices = program.getMesh().getSize(expertAxis); devices > 1)
-      manifest.json["expert_devices"] = devices;
-    if (Attribute placement = program->getDiscardableAttr(placementAttrName))
-      manifest.json["placement"] = toJson(placement);
-    if (auto reporting =
-            program->getAttrOfType<DictionaryAttr>(reportingAttrName))
-      for (NamedAttribute entry : reporting)
-        manifest.json[entry.getName().str()] = toJson(entry.getValue());
+      described.stages.push_back(describeStage(program, stage));
+    manifest.modelAttributes =
+        program->getAttrOfType<DictionaryAttr>(reportingAttrName);
   }
 
   Manifest manifest;
@@ -87,76 +69,72 @@ private:
     return offsetOf(memory.getDefiningOp());
   }
 
-  static json::Object tensorAt(MemRefType type, int64_t offset) {
-    return json::Object{{"dtype", dtypeOf(type)},
-                        {"shape", json::Array(type.getShape())},
-                        {"offset", offset}};
+  static schema::Tensor tensorAt(MemRefType type, int64_t offset) {
+    return {dtypeOf(type), type.getShape().vec(), offset};
   }
 
-  json::Object tensorOf(Value memory) {
+  schema::Tensor tensorOf(Value memory) {
     return tensorAt(cast<MemRefType>(memory.getType()), offsetOf(memory));
   }
 
-  json::Array viewsOf(ValueRange memories) {
-    json::Array views;
+  schema::Span spanOf(Value memory) {
+    return {offsetOf(memory), exec::bytesOf(memory.getType())};
+  }
+
+  schema::Elements elementsOf(TypedValue<MemRefType> memory) {
+    return {dtypeOf(memory.getType()), memory.getType().getNumElements(),
+            offsetOf(memory)};
+  }
+
+  std::vector<schema::View> viewsOf(ValueRange memories) {
+    std::vector<schema::View> views;
     for (Value memory : memories) {
-      json::Object view = tensorOf(memory);
-      view["strides"] = json::Array(
-          cast<MemRefType>(memory.getType()).getStridesAndOffset().first);
-      views.push_back(std::move(view));
+      SmallVector<int64_t> strides =
+          cast<MemRefType>(memory.getType()).getStridesAndOffset().first;
+      views.push_back({tensorOf(memory), ArrayRef(strides).vec()});
     }
     return views;
   }
 
-  json::Object describeStage(exec::ProgramOp program, size_t stage) {
-    json::Array state, constants;
-    json::Object functions;
+  schema::Stage describeStage(exec::ProgramOp program, size_t index) {
+    schema::Stage stage{program.getTensorParallelSizes()[index],
+                        program.getArenaAttr()[index],
+                        program.getHost() ? program.getHostAttr()[index] : 0};
     for (exec::StateOp op : program.getOps<exec::StateOp>())
-      if (op.getStage() == stage)
-        state.push_back(describe(op));
+      if (op.getStage() == index)
+        stage.state.push_back(describe(op));
     for (exec::ConstantOp op : program.getOps<exec::ConstantOp>())
-      if (op.getStage() == stage)
-        constants.push_back(describe(op));
+      if (op.getStage() == index)
+        stage.constants.push_back(describe(op));
     for (exec::FunctionOp op : program.getOps<exec::FunctionOp>())
-      if (op.getStage() == stage)
-        functions[stringifyPurpose(op.getPurpose())] = describe(op);
-    return json::Object{
-        {"width", program.getTensorParallelSizes()[stage]},
-        {"host_bytes", program.getHost() ? program.getHostAttr()[stage] : 0},
-        {"arena_bytes", program.getArenaAttr()[stage]},
-        {"state", std::move(state)},
-        {"constants", std::move(constants)},
-        {"functions", std::move(functions)}};
+      if (op.getStage() == index)
+        stage.functions[stringifyPurpose(op.getPurpose()).str()] = describe(op);
+    return stage;
   }
 
-  json::Object describe(exec::StateOp op) {
-    json::Object state = tensorAt(op.getType(), offsetOf(op));
-    if (DenseI64ArrayAttr spread = op.getUnshardedShapeAttr()) {
-      state["shape"] = toJson(spread);
-      state["run"] = op.getType().getNumElements();
-    }
-    if (op->hasAttr(byExpertAttrName)) {
-      nn::Shape shape(op.getUnshardedShape().value_or(op.getType().getShape()));
-      shape[0] *= op.getParentOp().getMesh().getSize(expertAxis);
-      state["shape"] = json::Array(shape);
-      state["run"] = op.getType().getNumElements();
-      state["by_expert"] = true;
-    }
-    state["name"] = op.getLabel().str();
-    state["role"] = stringifyRole(op.getRole());
-    state["aliases"] =
-        op.getAliases() ? toJson(op.getAliasesAttr()) : json::Array();
+  static schema::State describe(exec::StateOp op) {
+    schema::State state{tensorAt(op.getType(), offsetOf(op)),
+                        op.getLabel().str(), stringifyRole(op.getRole()).str()};
+    state.byExpert = op->hasAttr(byExpertAttrName);
+    if (op.getUnshardedShape() || state.byExpert)
+      state.run = op.getType().getNumElements();
+    if (std::optional<ArrayRef<int64_t>> shape = op.getUnshardedShape())
+      state.shape = shape->vec();
+    if (state.byExpert)
+      state.shape[0] *= op.getParentOp().getMesh().getSize(expertAxis);
+    if (ArrayAttr aliases = op.getAliasesAttr())
+      for (StringRef alias : aliases.getAsValueRange<StringAttr>())
+        state.aliases.push_back(alias.str());
     if (InitAttr init = op.getInitAttr())
-      state["init"] = json::Object{{"kind", stringifyInitKind(init.getKind())},
-                                   {"a", toJson(init.getA())},
-                                   {"b", toJson(init.getB())}};
+      state.init = {stringifyInitKind(init.getKind()).str(),
+                    init.getA().getValueAsDouble(),
+                    init.getB().getValueAsDouble()};
     if (DenseI64ArrayAttr shard = op.getShardAttr())
-      state["shard"] = json::Object{
-          {"dim", shard[0]}, {"groups", shard[1]}, {"size", shard[2]}};
+      state.shard = {shard[0], shard[1], shard[2]};
     return state;
   }
 
-  json::Object describe(exec::ConstantOp op) {
+  schema::Move describe(exec::ConstantOp op) {
     auto value = cast<DenseElementsAttr>(op.getValue());
     int64_t source = std::ssize(manifest.constants);
     int64_t bytes = exec::bytesOf(value.getType());
@@ -164,188 +142,145 @@ private:
     while (std::ssize(manifest.constants) < source + bytes)
       manifest.constants.append(value.getRawData().data(),
                                 value.getRawData().size());
-    return json::Object{
-        {"offset", offsetOf(op)}, {"source", source}, {"bytes", bytes}};
+    return {{offsetOf(op), bytes}, source};
   }
 
-  json::Object describe(exec::FunctionOp function) {
-    json::Array inputs, outputs, instructions;
+  schema::Function describe(exec::FunctionOp op) {
+    schema::Function function;
+    function.wholeBatches = !op.getPadded();
     events.clear();
-    for (Operation &op : function.getOps()) {
-      if (auto input = dyn_cast<exec::InputOp>(op)) {
-        json::Object port = tensorOf(input.getMemory());
-        port["name"] = input.getName().str();
-        inputs.push_back(std::move(port));
-      } else if (auto output = dyn_cast<exec::OutputOp>(op)) {
-        json::Object port = tensorOf(output.getMemory());
-        port["name"] = output.getName().str();
-        port["per_example"] = output.getMemory().getType().getRank() > 0;
-        outputs.push_back(std::move(port));
-      } else if (json::Object step = instructionOf(&op); !step.empty()) {
-        if (auto line = op.getLoc()->findInstanceOf<FileLineColLoc>())
-          step["location"] = json::fixUTF8(
-              (line.getFilename().strref() + ":" + Twine(line.getLine()))
-                  .str());
-        instructions.push_back(std::move(step));
+    for (Operation &step : op.getOps()) {
+      if (auto input = dyn_cast<exec::InputOp>(step)) {
+        function.inputs.push_back(
+            {tensorOf(input.getMemory()), input.getName().str()});
+      } else if (auto output = dyn_cast<exec::OutputOp>(step)) {
+        function.outputs.push_back(
+            {tensorOf(output.getMemory()), output.getName().str(),
+             /*perExample=*/output.getMemory().getType().getRank() > 0});
+      } else if (std::optional<schema::Action> action = actionOf(&step)) {
+        function.instructions.push_back({std::move(*action)});
+        if (auto line = step.getLoc()->findInstanceOf<FileLineColLoc>())
+          function.instructions.back().location =
+              (line.getFilename().strref() + ":" + Twine(line.getLine())).str();
       }
     }
-    json::Object described{{"inputs", std::move(inputs)},
-                           {"outputs", std::move(outputs)},
-                           {"whole_batches", !function.getPadded()},
-                           {"instructions", std::move(instructions)}};
-    if (DenseI64ArrayAttr frame = function.getFrameAttr()) {
-      if (Attribute shares =
-              function.getParentOp()->getDiscardableAttr(sharesAttrName);
-          shares &&
-          llvm::is_contained({exec::Purpose::Train, exec::Purpose::Check,
+    if (DenseI64ArrayAttr frame = op.getFrameAttr()) {
+      if (llvm::is_contained({exec::Purpose::Train, exec::Purpose::Check,
                               exec::Purpose::Calibrate},
-                             function.getPurpose()))
-        described["shares"] = toJson(shares);
-      described["schedule"] = toJson(function.getScheduleAttr());
-      described["frame"] =
-          json::Object{{"offset", frame[0]}, {"bytes", frame[1]}};
+                             op.getPurpose()))
+        function.shares = integersOf(op.getParentOp(), sharesAttrName);
+      function.schedule = op.getScheduleAttr().asArrayRef().vec();
+      function.frame = {frame[0], frame[1]};
     }
-    return described;
+    return function;
   }
 
   int64_t numberOf(Value event) {
     return events.try_emplace(event, events.size()).first->second;
   }
 
-  json::Object scalar(StringRef kind, IntegerAttr index, Value memory) {
-    return json::Object{{"op", "scalar"},
-                        {"kind", kind},
-                        {"index", index.getInt()},
-                        {"offset", offsetOf(memory)}};
+  schema::Move moveOf(auto op, int64_t bytes) {
+    return {{offsetOf(op.getMemory()), bytes}, offsetOf(op.getSource())};
   }
 
-  json::Object onElements(StringRef op, TypedValue<MemRefType> memory,
-                          json::Object fields) {
-    fields["op"] = op;
-    fields["dtype"] = dtypeOf(memory.getType());
-    fields["count"] = memory.getType().getNumElements();
-    fields["offset"] = offsetOf(memory);
-    return fields;
+  template <typename Payload>
+  schema::Collective<Payload> collectiveOf(auto op, Payload payload) {
+    return {std::move(payload), numberOf(op), op.getAxis().str()};
   }
 
-  template <typename Op>
-  json::Object exchange(Op op, json::Object fields) {
-    fields["op"] = op->getName().stripDialect();
-    fields["event"] = numberOf(op);
-    fields["axis"] = op.getAxis().str();
-    fields["source"] = offsetOf(op.getSource());
-    fields["offset"] = offsetOf(op.getMemory());
-    return fields;
+  schema::Message messageOf(auto op) {
+    return {spanOf(op.getMemory()), op.getPeerAttr().getInt(),
+            op.getTagAttr().getInt()};
   }
 
-  /// Empty for an operation that only names memory.
-  json::Object instructionOf(Operation *step) {
-    return llvm::TypeSwitch<Operation *, json::Object>(step)
-        .Case([&](exec::LaunchOp op) {
-          json::Array buffers, sizes;
-          for (Value buffer : op.getBuffers()) {
-            buffers.push_back(offsetOf(buffer));
-            sizes.push_back(exec::bytesOf(buffer.getType()));
-          }
-          json::Object launch{{"op", "kernel"},
-                              {"index", kernelNumbers.lookup(op.getKernel())},
-                              {"tasks", op.getTasksAttr().getInt()},
-                              {"buffers", std::move(buffers)},
-                              {"sizes", std::move(sizes)}};
-          launch["bytes"] =
-              KernelCost::of(symbols.lookup(op.getKernel())).bytes;
-          if (llvm::any_of(op.getBuffers().getTypes(), exec::isOnHost))
-            launch["host"] = true;
-          return launch;
-        })
-        .Case([&](exec::LibraryCall op) {
-          json::Object call{{"op", "call"},
-                            {"routine", op.getRoutine().str()},
-                            {"inputs", viewsOf(op.getInputs())},
-                            {"outputs", viewsOf(op.getOutputs())},
-                            {"attributes", toJson(exec::optionsOf(op))}};
-          // The factors' memory is typed as bytes.
-          if (auto formats = op->getAttrOfType<ArrayAttr>("fp8_formats"))
-            for (auto [view, format] :
-                 llvm::zip(*call.getArray("inputs"), formats))
-              (*view.getAsObject())["dtype"] = toJson(format);
-          if (Value workspace = op.getWorkspace())
-            call["workspace"] =
-                json::Object{{"offset", offsetOf(workspace)},
-                             {"bytes", exec::bytesOf(workspace.getType())}};
-          return call;
-        })
+  schema::Kernel describe(exec::LaunchOp op) {
+    schema::Kernel kernel{kernelNumbers.lookup(op.getKernel()),
+                          op.getTasksAttr().getInt(),
+                          KernelCost::of(symbols.lookup(op.getKernel())).bytes};
+    for (Value buffer : op.getBuffers()) {
+      kernel.buffers.push_back(offsetOf(buffer));
+      kernel.sizes.push_back(exec::bytesOf(buffer.getType()));
+    }
+    kernel.host = llvm::any_of(op.getBuffers().getTypes(), exec::isOnHost);
+    return kernel;
+  }
+
+  schema::Call describe(exec::LibraryCall op) {
+    schema::Call call{op.getRoutine().str(),
+                      viewsOf(op.getInputs()),
+                      viewsOf(op.getOutputs()),
+                      {llvm::formatv("{0}", toJson(exec::optionsOf(op)))}};
+    // The factors' memory is typed as bytes.
+    if (auto formats = op->getAttrOfType<ArrayAttr>("fp8_formats"))
+      for (auto [view, format] :
+           llvm::zip(call.inputs, formats.getAsValueRange<StringAttr>()))
+        view.dtype = format.str();
+    if (Value workspace = op.getWorkspace())
+      call.workspace = spanOf(workspace);
+    return call;
+  }
+
+  schema::ExchangeRows describe(exec::ExchangeRowsOp op) {
+    Value own = op.getBack() ? op.getMemory() : op.getSource();
+    return {moveOf(op, exec::bytesOf(own.getType())),
+            op.getRowBytesAttr().getInt(),
+            offsetOf(op.getCounts()),
+            op.getCounts().getType().getNumElements() /
+                exec::ranksAlong(op, op.getAxis()),
+            op.getBack(),
+            op.getKnown()};
+  }
+
+  /// None for an operation that only names memory.
+  std::optional<schema::Action> actionOf(Operation *step) {
+    auto sourceBytes = [](auto op) {
+      return exec::bytesOf(op.getSource().getType());
+    };
+    return llvm::TypeSwitch<Operation *, std::optional<schema::Action>>(step)
+        .Case<exec::LaunchOp, exec::LibraryCall, exec::ExchangeRowsOp>(
+            [&](auto op) { return describe(op); })
         .Case([&](exec::RunValueOp op) {
-          return scalar(stringifyRunValue(op.getKind()), op.getIndexAttr(),
-                        op.getMemory());
+          return schema::Scalar{stringifyRunValue(op.getKind()).str(),
+                                op.getIndexAttr().getInt(),
+                                offsetOf(op.getMemory())};
         })
         .Case([&](exec::KeyOp op) {
-          return scalar("key", op.getStreamAttr(), op.getMemory());
+          return schema::Scalar{"key", op.getStreamAttr().getInt(),
+                                offsetOf(op.getMemory())};
         })
         .Case([&](exec::CheckIndicesOp op) {
-          return onElements(
-              "check_indices", op.getMemory(),
-              json::Object{{"limit", op.getLimitAttr().getInt()},
-                           {"what", json::fixUTF8(op.getWhat())}});
+          return schema::CheckIndices{elementsOf(op.getMemory()),
+                                      op.getLimitAttr().getInt(),
+                                      op.getWhat().str()};
         })
         .Case([&](exec::AllReduceOp op) {
-          return onElements(
-              "all_reduce", op.getMemory(),
-              json::Object{{"event", numberOf(op)},
-                           {"axis", op.getAxis().str()},
-                           {"reduction", stringifyCombiner(op.getCombiner())}});
-        })
-        .Case([&](exec::AllGatherOp op) {
-          return exchange(
-              op,
-              json::Object{{"bytes", exec::bytesOf(op.getSource().getType())}});
+          return schema::AllReduce{collectiveOf(op, elementsOf(op.getMemory())),
+                                   stringifyCombiner(op.getCombiner()).str()};
         })
         .Case([&](exec::ReduceScatterOp op) {
-          return exchange(op, onElements("", op.getMemory(), {}));
+          return schema::ReduceScatter{
+              collectiveOf(op, elementsOf(op.getMemory())),
+              offsetOf(op.getSource())};
+        })
+        .Case([&](exec::AllGatherOp op) {
+          return schema::AllGather{
+              collectiveOf(op, moveOf(op, sourceBytes(op)))};
         })
         .Case([&](exec::AllToAllOp op) {
-          return exchange(
-              op,
-              json::Object{{"bytes", exec::bytesOf(op.getSource().getType()) /
-                                         exec::ranksAlong(op, op.getAxis())}});
-        })
-        .Case([&](exec::ExchangeRowsOp op) {
-          return json::Object{
-              {"op", "exchange_rows"},
-              {"source", offsetOf(op.getSource())},
-              {"offset", offsetOf(op.getMemory())},
-              {"bytes",
-               exec::bytesOf(
-                   (op.getBack() ? op.getMemory() : op.getSource()).getType())},
-              {"row_bytes", op.getRowBytes()},
-              {"counts", offsetOf(op.getCounts())},
-              {"groups", op.getCounts().getType().getNumElements() /
-                             exec::ranksAlong(op, op.getAxis())},
-              {"back", op.getBack()},
-              {"known", op.getKnown()}};
+          int64_t each = sourceBytes(op) / exec::ranksAlong(op, op.getAxis());
+          return schema::AllToAll{collectiveOf(op, moveOf(op, each))};
         })
         .Case([&](exec::CopyOp op) {
-          return json::Object{
-              {"op", "copy"},
-              {"event", numberOf(op)},
-              {"bytes", exec::bytesOf(op.getSource().getType())},
-              {"source", offsetOf(op.getSource())},
-              {"offset", offsetOf(op.getMemory())}};
+          return schema::Copy{moveOf(op, sourceBytes(op)), numberOf(op)};
         })
-        .Case<exec::SendOp, exec::ReceiveOp>([&](auto op) {
-          return json::Object{
-              {"op", op->getName().stripDialect()},
-              {"stage", op.getPeerAttr().getInt()},
-              {"tag", op.getTagAttr().getInt()},
-              {"bytes", exec::bytesOf(op.getMemory().getType())},
-              {"offset", offsetOf(op.getMemory())}};
-        })
-        .Case([](exec::SectionOp) { return json::Object{{"op", "section"}}; })
+        .Case([&](exec::SendOp op) { return schema::Send{messageOf(op)}; })
+        .Case(
+            [&](exec::ReceiveOp op) { return schema::Receive{messageOf(op)}; })
+        .Case([](exec::SectionOp) { return schema::Section{}; })
         .Case([&](exec::WaitOp op) {
-          return json::Object{{"op", "wait"},
-                              {"event", numberOf(op.getEvent())}};
+          return schema::Wait{numberOf(op.getEvent())};
         })
-        .Default([](Operation *) { return json::Object(); });
+        .Default([](Operation *) { return std::nullopt; });
   }
 
   SymbolTable symbols;

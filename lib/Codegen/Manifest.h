@@ -4,12 +4,15 @@
 #define EPL_LIB_CODEGEN_MANIFEST_H
 
 #include "epl/Dialect/Exec/Ops.h"
+#include "epl/Support/ManifestSchema.h"
 #include "llvm/Support/JSON.h"
 
 namespace epl::codegen {
 
 struct Manifest {
-  llvm::json::Object json;
+  schema::Program program;
+  /// The model's attributes that the runtime reads as they are. May be null.
+  mlir::DictionaryAttr modelAttributes;
   std::string constants;
   /// The kernels' names, in the order of their numbers.
   std::vector<std::string> kernels;
@@ -17,6 +20,9 @@ struct Manifest {
 
 /// The program's memory must be planned.
 Manifest describe(exec::ProgramOp program);
+
+llvm::json::Value toJson(mlir::Attribute attribute);
+llvm::json::Value toJson(Manifest &manifest);
 
 } // namespace epl::codegen
 

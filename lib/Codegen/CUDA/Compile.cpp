@@ -41,7 +41,7 @@ static Expected<std::set<int>> parseArchs(ArrayRef<std::string> names) {
   return archs.empty() ? std::set{80, 90} : archs;
 }
 
-static Expected<json::Array> parseVisibleDevices(StringRef list) {
+static Expected<schema::Integers> parseVisibleDevices(StringRef list) {
   SmallVector<StringRef> words;
   if (!list.empty())
     list.split(words, ',');
@@ -52,7 +52,7 @@ static Expected<json::Array> parseVisibleDevices(StringRef list) {
       return createStringError("cluster.run_visible_devices takes the numbers "
                                "of different GPUs, such as 0,2, not '" +
                                list + "'");
-  return json::Array(devices);
+  return schema::Integers(devices.begin(), devices.end());
 }
 
 static std::unique_ptr<TargetMachine> gpuMachine(int arch) {
@@ -144,7 +144,7 @@ public:
       return code;
     if (Error error = embedImages(*code))
       return fail(std::move(error));
-    manifest.json["gpu"] = std::move(gpu);
+    manifest.program.gpu = std::move(gpu);
     return compileHost(*program, std::move(manifest), options.host);
   }
 
@@ -161,13 +161,11 @@ private:
   Error prepare(const Config &config) {
     if (Error error = parseArchs(options.archs).moveInto(archs))
       return error;
-    json::Array devices;
     if (Error error =
             parseVisibleDevices(config.get("cluster.run_visible_devices"))
-                .moveInto(devices))
+                .moveInto(gpu.visibleDevices))
       return error;
-    gpu["visible_devices"] = std::move(devices);
-    gpu["tf32"] = options.allowsTf32;
+    gpu.tf32 = options.allowsTf32;
     if (is_contained({Level::Exec, Level::Gpu, Level::Nvvm}, level))
       return Error::success();
     if (Error error = Toolkit::find().moveInto(toolkit))
@@ -193,14 +191,11 @@ private:
   }
 
   void describeKernels(exec::ProgramOp program) {
-    json::Array kernels;
     for (auto kernel : program.getOps<mlir::func::FuncOp>()) {
       auto threads = kernel->getAttrOfType<mlir::IntegerAttr>(threadsAttrName);
-      kernels.push_back(
-          json::Object{{"name", kernel.getName().str()},
-                       {"threads", threads ? threads.getInt() : 0}});
+      gpu.kernels.push_back(
+          {kernel.getName().str(), threads ? threads.getInt() : 0});
     }
-    gpu["kernels"] = std::move(kernels);
   }
 
   /// One PTX serves all architectures, so it is for the oldest.
@@ -236,10 +231,9 @@ private:
     return generate(*kernels, *machine, CodeGenFileType::AssemblyFile);
   }
 
-  json::Object embed(int arch, StringRef image) {
-    json::Object place{{"arch", arch},
-                       {"source", manifest.constants.size()},
-                       {"bytes", image.size()}};
+  schema::GpuImage embed(int arch, StringRef image) {
+    schema::GpuImage place{arch, std::ssize(manifest.constants),
+                           std::ssize(image)};
     manifest.constants += image;
     manifest.constants += '\0';
     return place;
@@ -251,16 +245,14 @@ private:
     mlir::parallelFor(module.getContext(), 0, list.size(), [&](size_t i) {
       cubins[i].emplace(toolkit->assemble(ptx, list[i]));
     });
-    gpu["ptx"] = embed(ptxArch(), ptx);
-    json::Array places;
+    gpu.ptx = embed(ptxArch(), ptx);
     Error errors = Error::success();
     for (auto [arch, cubin] : zip(list, cubins)) {
       if (*cubin)
-        places.push_back(embed(arch, **cubin));
+        gpu.cubins.push_back(embed(arch, **cubin));
       else
         errors = joinErrors(std::move(errors), cubin->takeError());
     }
-    gpu["cubins"] = std::move(places);
     return errors;
   }
 
@@ -270,8 +262,7 @@ private:
   std::set<int> archs;
   std::optional<Toolkit> toolkit;
   Manifest manifest;
-  /// The manifest's entry of that name.
-  json::Object gpu;
+  schema::Gpu gpu;
 };
 
 } // namespace

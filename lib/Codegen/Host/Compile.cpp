@@ -164,17 +164,15 @@ mlir::FailureOr<std::string> compileHost(exec::ProgramOp program,
   if (!found)
     return reportFailure(program.getContext(), found.takeError());
   TargetMachine &machine = **found;
-  json::Array features;
-  for (auto feature :
-       machine.getMCSubtargetInfo()->getEnabledProcessorFeatures())
-    features.push_back(feature.Key);
   // Without kernels of its own, the host may have any CPU.
   bool hasGpu = targetOf(program).traits.isGpu;
   if (!hasGpu || program.getHost()) {
-    manifest.json["cpu"] = machine.getTargetCPU();
-    manifest.json["cpu_features"] = std::move(features);
+    manifest.program.cpu = machine.getTargetCPU();
+    for (auto feature :
+         machine.getMCSubtargetInfo()->getEnabledProcessorFeatures())
+      manifest.program.cpuFeatures.emplace_back(feature.Key);
   }
-  json::Value description(std::move(manifest.json));
+  json::Value description = toJson(manifest);
   if (options.level == Level::Manifest)
     return toText(formatv("{0:2}", description));
 

@@ -1,26 +1,27 @@
 #include "CUDA/Code.h"
 
-#include "Support/Messages.h"
-
-#include <nlohmann/json.hpp>
+#include "Execution/ManifestParts.h"
 
 namespace epl::runtime::cuda {
 
 Code::Code(const ProgramImage &image) {
-  nlohmann::json gpu = nlohmann::json::parse(image.manifest).at("gpu");
-  auto bytesOf = [&](const nlohmann::json &entry) {
+  std::optional<schema::Gpu> gpu =
+      decodeManifest(nlohmann::json::parse(image.manifest)).gpu;
+  if (!gpu)
+    fail("this executable has no code for a GPU");
+  auto bytesOf = [&](const schema::GpuImage &entry) {
     return std::string(reinterpret_cast<const char *>(image.constants) +
-                           entry.at("source").get<size_t>(),
-                       entry.at("bytes").get<size_t>());
+                           entry.source,
+                       entry.bytes);
   };
-  for (const nlohmann::json &kernel : gpu.at("kernels"))
-    kernels.push_back({kernel.at("name"), kernel.at("threads")});
-  for (const nlohmann::json &cubin : gpu.at("cubins"))
-    cubins[cubin.at("arch")] = bytesOf(cubin);
-  ptx = bytesOf(gpu.at("ptx"));
-  ptxArch = gpu.at("ptx").at("arch");
-  allowsTf32 = gpu.at("tf32");
-  gpu.at("visible_devices").get_to(visibleDevices);
+  for (const schema::GpuKernel &kernel : gpu->kernels)
+    kernels.push_back({kernel.name, static_cast<unsigned>(kernel.threads)});
+  for (const schema::GpuImage &cubin : gpu->cubins)
+    cubins[static_cast<int>(cubin.arch)] = bytesOf(cubin);
+  ptx = bytesOf(gpu->ptx);
+  ptxArch = static_cast<int>(gpu->ptx.arch);
+  allowsTf32 = gpu->tf32;
+  visibleDevices.assign(gpu->visibleDevices.begin(), gpu->visibleDevices.end());
 }
 
 const std::string &Code::imageFor(int arch, const std::string &gpuName) const {

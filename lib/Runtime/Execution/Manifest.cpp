@@ -7,17 +7,14 @@
 namespace epl::runtime {
 namespace {
 
-using nlohmann::json;
-
-Tensor parseTensor(const json &entry, const Stage &stage) {
-  Tensor tensor{entry.at("name"), parseType(entry),
-                entry.at("shape").get<Shape>()};
-  tensor.offset = inArena(stage, entry.at("offset"), tensor.bytes());
+Tensor parsePort(const schema::Port &entry, const Stage &stage) {
+  Tensor tensor{entry.name, parseType(entry.dtype), entry.shape};
+  tensor.offset = inArena(stage, entry.offset, tensor.bytes());
   return tensor;
 }
 
-Shard parseShard(const json &entry, const Tensor &tensor, int width) {
-  Shard shard{entry.at("dim"), entry.at("groups"), entry.at("size")};
+Shard parseShard(const schema::Shard &entry, const Tensor &tensor, int width) {
+  Shard shard{static_cast<size_t>(entry.dim), entry.groups, entry.size};
   if (shard.dim < tensor.shape.size() && shard.groups >= 1 && shard.size >= 0) {
     int64_t own = tensor.shape[shard.dim];
     if (shard.groups == 1
@@ -28,30 +25,27 @@ Shard parseShard(const json &entry, const Tensor &tensor, int width) {
   fail("the shards of ", quote(tensor.name), " do not make up the whole");
 }
 
-StateTensor parseState(const json &entry, const Program &program,
+StateTensor parseState(const schema::State &entry, const Program &program,
                        const Stage &stage) {
-  StateTensor tensor{
-      {entry.at("name"), parseType(entry), entry.at("shape").get<Shape>()}};
-  if (auto run = entry.find("run"); run != entry.end()) {
-    tensor.flatShard = run->get<int64_t>();
-    if (*tensor.flatShard * program.replicas < elementCount(tensor.shape))
-      fail("the runs of ", quote(tensor.name), " do not make up the whole");
-    if (entry.value("by_expert", false))
-      tensor.expertDevices = program.expertDevices;
-  }
-  tensor.offset = inArena(stage, entry.at("offset"),
+  StateTensor tensor{{entry.name, parseType(entry.dtype), entry.shape}};
+  tensor.flatShard = entry.run;
+  if (entry.run && *entry.run * program.replicas < elementCount(tensor.shape))
+    fail("the runs of ", quote(tensor.name), " do not make up the whole");
+  if (entry.byExpert)
+    tensor.expertDevices = program.expertDevices;
+  tensor.offset = inArena(stage, entry.offset,
                           tensor.heldElements() * byteWidth(tensor.type));
   tensor.role = parseEnum<StateTensor::Role>(
-      entry.at("role"), {"weight", "constant", "optimizer"});
-  optionalList(entry, "aliases").get_to(tensor.names);
+      entry.role, {"weight", "constant", "optimizer"});
+  tensor.names = entry.aliases;
   tensor.names.insert(tensor.names.begin(), tensor.name);
-  if (auto init = entry.find("init"); init != entry.end())
+  if (entry.init)
     tensor.initializer = {
-        parseEnum<Initializer::Kind>(init->at("kind"),
+        parseEnum<Initializer::Kind>(entry.init->kind,
                                      {"constant", "uniform", "normal"}),
-        init->at("a"), init->value("b", 0.0)};
-  if (auto shard = entry.find("shard"); shard != entry.end())
-    tensor.shard = parseShard(*shard, tensor, stage.tensorParallelSize);
+        entry.init->a, entry.init->b};
+  if (entry.shard)
+    tensor.shard = parseShard(*entry.shard, tensor, stage.tensorParallelSize);
   return tensor;
 }
 
@@ -61,45 +55,41 @@ void checkRows(const Tensor &tensor, const Program &program) {
     fail(quote(tensor.name), " does not have one replica's rows of the batch");
 }
 
-Function parseFunction(const json &entry, const ProgramImage &image,
+Function parseFunction(const schema::Function &entry, const ProgramImage &image,
                        const Program &program, const Stage &stage) {
   Function function = parseFunctionBody(entry, image, program, stage);
-  for (const json &input : optionalList(entry, "inputs"))
-    checkRows(function.inputs.emplace_back(parseTensor(input, stage)), program);
-  for (const json &output : optionalList(entry, "outputs")) {
+  for (const schema::Port &input : entry.inputs)
+    checkRows(function.inputs.emplace_back(parsePort(input, stage)), program);
+  for (const schema::Port &output : entry.outputs) {
     if (&stage != &program.stages.front())
       fail("only stage 0 may have outputs");
-    function.outputs.push_back(
-        {parseTensor(output, stage), output.value("per_example", false)});
-    if (function.outputs.back().perExample)
+    function.outputs.push_back({parsePort(output, stage), output.perExample});
+    if (output.perExample)
       checkRows(function.outputs.back(), program);
   }
-  optionalList(entry, "shares").get_to(function.shares);
+  function.shares = entry.shares;
   if (!function.shares.empty() &&
       std::ssize(function.shares) != program.replicas)
     fail("the shares are not one for each replica");
-  function.wholeBatches = entry.at("whole_batches");
+  function.wholeBatches = entry.wholeBatches;
   return function;
 }
 
-void parseStage(const json &entry, const ProgramImage &image,
+void parseStage(const schema::Stage &entry, const ProgramImage &image,
                 const Program &program, Stage &stage) {
-  stage.tensorParallelSize = entry.at("width");
-  if (stage.tensorParallelSize < 1)
-    fail("a stage cannot be ", stage.tensorParallelSize, " ranks wide");
-  stage.hostBytes = entry.value("host_bytes", int64_t{0});
-  stage.arenaBytes = entry.at("arena_bytes").get<int64_t>() + stage.hostBytes;
-  for (const json &tensor : optionalList(entry, "state"))
+  if (entry.width < 1)
+    fail("a stage cannot be ", entry.width, " ranks wide");
+  stage.tensorParallelSize = static_cast<int>(entry.width);
+  stage.hostBytes = entry.hostBytes;
+  stage.arenaBytes = entry.arenaBytes + entry.hostBytes;
+  for (const schema::State &tensor : entry.state)
     stage.state.push_back(parseState(tensor, program, stage));
-  for (const json &block : optionalList(entry, "constants")) {
-    int64_t bytes = block.at("bytes");
-    const unsigned char *data =
-        image.constants + block.at("source").get<int64_t>();
-    stage.constants.push_back({inArena(stage, block.at("offset"), bytes),
-                               reinterpret_cast<const std::byte *>(data),
-                               bytes});
-  }
-  for (const auto &[name, function] : entry.at("functions").items())
+  for (const schema::Move &block : entry.constants)
+    stage.constants.push_back(
+        {inArena(stage, block.offset, block.bytes),
+         reinterpret_cast<const std::byte *>(image.constants + block.source),
+         block.bytes});
+  for (const auto &[name, function] : entry.functions)
     stage.functions[name] = parseFunction(function, image, program, stage);
 }
 
@@ -132,32 +122,32 @@ void checkStagesAgree(const Program &program) {
 }
 
 Program parseManifest(const ProgramImage &image) {
-  json manifest = json::parse(image.manifest);
+  auto manifest = nlohmann::json::parse(image.manifest);
+  schema::Program entry = decodeManifest(manifest);
   Program program;
-  program.replicas = manifest.at("replicas");
-  program.batchSize = manifest.at("batch_size");
+  program.replicas = static_cast<int>(entry.replicas);
+  program.batchSize = entry.batchSize;
   if (program.replicas < 1 || program.batchSize < 1 ||
       program.batchSize % program.replicas != 0)
     fail(program.replicas, " replicas cannot divide a batch of ",
          program.batchSize);
-  program.expertDevices = manifest.value("expert_devices", 1);
+  program.expertDevices = static_cast<int>(entry.expertDevices.value_or(1));
   if (program.expertDevices < 1 ||
       program.replicas % program.expertDevices != 0)
     fail(program.replicas, " replicas form no groups of ",
          program.expertDevices);
-  program.cpu = manifest.value("cpu", "");
-  optionalList(manifest, "cpu_features").get_to(program.cpuFeatures);
-  optionalList(manifest, "learning_rates").get_to(program.learningRates);
+  program.cpu = entry.cpu;
+  program.cpuFeatures = entry.cpuFeatures;
+  program.learningRates = entry.learningRates;
   parseReporting(manifest, program);
-  const json &stages = manifest.at("stages");
-  if (stages.empty())
+  if (entry.stages.empty())
     fail("there is no stage");
-  program.stages.resize(stages.size());
-  for (size_t i = 0; i < stages.size(); ++i)
-    parseStage(stages[i], image, program, program.stages[i]);
+  program.stages.resize(entry.stages.size());
+  for (size_t i = 0; i < entry.stages.size(); ++i)
+    parseStage(entry.stages[i], image, program, program.stages[i]);
   checkStagesAgree(program);
   parseFileRules(manifest, program);
-  optionalList(manifest, "placement").get_to(program.placement);
+  program.placement.assign(entry.placement.begin(), entry.placement.end());
   return program;
 }
 

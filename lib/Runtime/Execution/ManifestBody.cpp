@@ -5,31 +5,32 @@
 namespace epl::runtime {
 namespace {
 
-using nlohmann::json;
-
 class BodyParser {
 public:
   BodyParser(const ProgramImage &image, const Program &program,
              const Stage &stage)
       : image(image), program(program), stage(stage) {}
 
-  Function parse(const json &entry) && {
-    if (auto frame = entry.find("frame"); frame != entry.end())
-      function.frame = {frame->at("offset"), frame->at("bytes")};
+  Function parse(const schema::Function &entry) && {
+    if (entry.frame)
+      function.frame = {entry.frame->offset, entry.frame->bytes};
     std::vector<size_t> sectionStarts;
-    for (const json &instruction : entry.at("instructions")) {
-      if (instruction.at("op") == "section") {
-        checkNothingRuns();
-        sectionStarts.push_back(function.instructions.size());
-      } else {
-        function.instructions.push_back(
-            {parseOp(instruction), instruction.value("location", "")});
-      }
-    }
+    for (const schema::Instruction &instruction : entry.instructions)
+      std::visit(
+          [&]<typename Record>(const Record &record) {
+            if constexpr (std::is_same_v<Record, schema::Section>) {
+              checkNothingRuns();
+              sectionStarts.push_back(function.instructions.size());
+            } else {
+              function.instructions.push_back(
+                  {parseOp(record), instruction.location});
+            }
+          },
+          instruction.action);
     checkNothingRuns();
     sectionStarts.push_back(function.instructions.size());
-    if (auto schedule = entry.find("schedule"); schedule != entry.end())
-      parseSchedule(schedule->get<std::vector<int64_t>>(), sectionStarts);
+    if (entry.schedule)
+      parseSchedule(*entry.schedule, sectionStarts);
     else
       function.schedule = {{0, function.instructions.size()}};
     inArena(stage, function.frame.offset,
@@ -72,15 +73,17 @@ private:
     return offset;
   }
 
-  std::vector<View> parseViews(const json &entries) const {
+  std::vector<View> parseViews(const std::vector<schema::View> &entries) const {
     std::vector<View> views;
-    for (const json &entry : entries) {
-      View view{entry.at("offset"), entry.at("shape").get<Shape>()};
-      view.strides.assign(view.shape.size(), 1);
-      for (size_t i = view.shape.size(); i > 1; --i)
-        view.strides[i - 2] = view.strides[i - 1] * view.shape[i - 1];
-      view.strides = entry.value("strides", view.strides);
-      view.type = parseType(entry);
+    for (const schema::View &entry : entries) {
+      View view{entry.offset, entry.shape};
+      view.type = parseType(entry.dtype);
+      view.strides = entry.strides;
+      if (view.strides.empty()) {
+        view.strides.assign(view.shape.size(), 1);
+        for (size_t i = view.shape.size(); i > 1; --i)
+          view.strides[i - 2] = view.strides[i - 1] * view.shape[i - 1];
+      }
       int64_t extent = 1;
       for (size_t i = 0; i < view.shape.size(); ++i)
         extent += (view.shape[i] - 1) * view.strides.at(i);
@@ -91,52 +94,67 @@ private:
     return views;
   }
 
-  KernelOp parseKernel(const json &entry) const {
-    int64_t index = entry.at("index");
-    KernelOp op{index,
-                image.kernels[index],
-                entry.at("tasks"),
-                entry.at("buffers").get<std::vector<int64_t>>(),
-                entry.value("host", false),
-                entry.value("bytes", int64_t{0}),
-                entry.value("sizes", std::vector<int64_t>())};
-    if (!op.sizes.empty() && op.sizes.size() != op.buffers.size())
-      fail("kernel ", index, " has not one size for each buffer");
-    for (size_t i = 0; i < op.buffers.size(); ++i)
-      checked(op.buffers[i], op.sizes.empty() ? 0 : op.sizes[i]);
-    return op;
+  KernelOp parseOp(const schema::Kernel &entry) const {
+    if (!entry.sizes.empty() && entry.sizes.size() != entry.buffers.size())
+      fail("kernel ", entry.index, " has not one size for each buffer");
+    for (size_t i = 0; i < entry.buffers.size(); ++i)
+      checked(entry.buffers[i], entry.sizes.empty() ? 0 : entry.sizes[i]);
+    return {entry.index, image.kernels[entry.index],
+            entry.tasks, entry.buffers,
+            entry.host,  entry.bytes,
+            entry.sizes};
   }
 
-  CallOp parseCall(const json &entry) const {
-    CallOp op{
-        entry.at("routine"), parseViews(entry.at("inputs")),
-        parseViews(entry.at("outputs")),
-        std::make_shared<json>(entry.value("attributes", json::object()))};
-    if (auto workspace = entry.find("workspace"); workspace != entry.end()) {
-      op.workspaceBytes = workspace->at("bytes");
-      op.workspaceOffset = checked(workspace->at("offset"), op.workspaceBytes);
+  CallOp parseOp(const schema::Call &entry) const {
+    CallOp op{entry.routine, parseViews(entry.inputs),
+              parseViews(entry.outputs),
+              std::make_shared<nlohmann::json>(
+                  nlohmann::json::parse(entry.attributes.text))};
+    if (entry.workspace) {
+      op.workspaceBytes = entry.workspace->bytes;
+      op.workspaceOffset = checked(entry.workspace->offset, op.workspaceBytes);
     }
     return op;
   }
 
-  ScalarOp parseScalar(const json &entry) const {
+  ScalarOp parseOp(const schema::Scalar &entry) const {
     auto kind = parseEnum<ScalarOp::Kind>(
-        entry.at("kind"),
-        {"step", "learning_rate", "key", "rank", "valid_rows"});
-    int64_t index = entry.value("index", int64_t{0});
+        entry.kind, {"step", "learning_rate", "key", "rank", "valid_rows"});
+    int64_t index = entry.index;
     bool isRate = kind == ScalarOp::Kind::LearningRate;
     if (isRate && (index < 0 || index >= std::ssize(program.learningRates)))
       fail("there is no parameter group ", index);
     if (kind == ScalarOp::Kind::Rank && (index < 0 || index > 5))
       fail("there is no axis ", index);
-    return {kind, index, checked(entry.at("offset"), isRate ? 4 : 8)};
+    return {kind, index, checked(entry.offset, isRate ? 4 : 8)};
   }
 
-  size_t startEvent(const json &entry, std::optional<Axis> axis) {
-    std::string event = entry.at("event").dump();
+  CheckIndicesOp parseOp(const schema::CheckIndices &entry) const {
+    ElementType type = parseType(entry.dtype);
+    if (type != ElementType::I32 && type != ElementType::I64)
+      fail("indices cannot be ", nameOf(type));
+    return {type, entry.count,
+            checked(entry.offset, entry.count * byteWidth(type)), entry.limit,
+            entry.what};
+  }
+
+  size_t startEvent(int64_t event, std::optional<Axis> axis) {
     if (!runningEvents.emplace(event, WaitOp{function.eventCount, axis}).second)
       fail("event ", event, " is started twice");
     return function.eventCount++;
+  }
+
+  WaitOp parseOp(const schema::Wait &entry) {
+    auto event = runningEvents.extract(entry.event);
+    if (event.empty())
+      fail("event ", entry.event, " is not running");
+    return event.mapped();
+  }
+
+  CopyOp parseOp(const schema::Copy &entry) {
+    return {startEvent(entry.event, std::nullopt), entry.bytes,
+            checked(entry.source, entry.bytes),
+            checked(entry.offset, entry.bytes)};
   }
 
   int64_t countRanks(Axis axis) const {
@@ -146,112 +164,89 @@ private:
     return sizes[static_cast<size_t>(axis)];
   }
 
-  ExchangeRowsOp parseExchange(const json &entry) const {
-    bool isBack = entry.at("back");
-    int64_t own = entry.at("bytes"), groups = entry.at("groups"),
-            ranks = countRanks(Axis::Expert);
-    if (groups % ranks != 0)
-      fail(ranks, " ranks cannot divide ", groups, " groups");
-    return {checked(entry.at("source"), isBack ? own * ranks : own),
-            checked(entry.at("offset"), isBack ? own : own * ranks),
-            entry.at("row_bytes"),
-            checked(entry.at("counts"),
-                    ranks * groups * byteWidth(ElementType::I64)),
-            groups,
-            isBack,
-            entry.at("known")};
+  ExchangeRowsOp parseOp(const schema::ExchangeRows &entry) const {
+    int64_t own = entry.bytes, ranks = countRanks(Axis::Expert);
+    if (entry.groups % ranks != 0)
+      fail(ranks, " ranks cannot divide ", entry.groups, " groups");
+    return {checked(entry.source, entry.back ? own * ranks : own),
+            checked(entry.offset, entry.back ? own : own * ranks),
+            entry.rowBytes,
+            checked(entry.counts,
+                    ranks * entry.groups * byteWidth(ElementType::I64)),
+            entry.groups,
+            entry.back,
+            entry.known};
   }
 
-  CollectiveOp parseCollective(const json &entry, CollectiveOp::Kind kind) {
+  CollectiveOp startCollective(CollectiveOp::Kind kind, const auto &entry,
+                               ElementType type, int64_t count,
+                               int64_t source) {
     using enum CollectiveOp::Kind;
-    auto axis = parseEnum<Axis>(entry.at("axis"),
-                                {"data", "split", "expert", "expert_data"});
-    CollectiveOp op{kind, startEvent(entry, axis), axis};
-
-    bool reduces = kind == AllReduce || kind == ReduceScatter;
-    if (reduces)
-      op.type = parseType(entry);
-    if (kind == AllReduce)
-      op.reduction =
-          parseEnum<Reduction>(entry.at("reduction"), {"sum", "max", "min"});
-    op.count = entry.at(reduces ? "count" : "bytes");
-    int64_t one = op.count * byteWidth(op.type);
-    int64_t all = one * countRanks(op.axis);
-    op.offset = checked(entry.at("offset"), reduces ? one : all);
-    op.source = kind == AllReduce ? op.offset
-                                  : checked(entry.at("source"),
-                                            kind == AllGather ? one : all);
+    auto axis =
+        parseEnum<Axis>(entry.axis, {"data", "split", "expert", "expert_data"});
+    CollectiveOp op{kind, startEvent(entry.event, axis), axis};
+    op.type = type;
+    op.count = count;
+    int64_t one = count * byteWidth(type), all = one * countRanks(axis);
+    op.source =
+        checked(source, kind == AllReduce || kind == AllGather ? one : all);
+    op.offset = checked(entry.offset,
+                        kind == AllReduce || kind == ReduceScatter ? one : all);
     return op;
   }
 
-  Message parseMessage(const json &entry) const {
-    int other = entry.at("stage");
-    int tag = entry.at("tag");
+  CollectiveOp parseOp(const schema::AllReduce &entry) {
+    CollectiveOp op =
+        startCollective(CollectiveOp::Kind::AllReduce, entry,
+                        parseType(entry.dtype), entry.count, entry.offset);
+    op.reduction = parseEnum<Reduction>(entry.reduction, {"sum", "max", "min"});
+    return op;
+  }
+
+  CollectiveOp parseOp(const schema::ReduceScatter &entry) {
+    return startCollective(CollectiveOp::Kind::ReduceScatter, entry,
+                           parseType(entry.dtype), entry.count, entry.source);
+  }
+
+  CollectiveOp parseOp(const schema::AllGather &entry) {
+    return startCollective(CollectiveOp::Kind::AllGather, entry,
+                           ElementType::U8, entry.bytes, entry.source);
+  }
+
+  CollectiveOp parseOp(const schema::AllToAll &entry) {
+    return startCollective(CollectiveOp::Kind::AllToAll, entry, ElementType::U8,
+                           entry.bytes, entry.source);
+  }
+
+  Message parseMessage(const schema::Message &entry) const {
+    auto other = static_cast<int>(entry.stage);
+    auto tag = static_cast<int>(entry.tag);
     if (other < 0 || other >= std::ssize(program.stages) ||
         &program.stages[other] == &stage || tag < 0)
       fail("a message cannot pass to or from stage ", other, " with tag ", tag);
-    int64_t bytes = entry.at("bytes");
-    return {other, tag, bytes, checked(entry.at("offset"), bytes)};
+    return {other, tag, entry.bytes, checked(entry.offset, entry.bytes)};
   }
 
-  CheckIndicesOp parseCheck(const json &entry) const {
-    ElementType type = parseType(entry);
-    if (type != ElementType::I32 && type != ElementType::I64)
-      fail("indices cannot be ", nameOf(type));
-    int64_t count = entry.at("count");
-    return {type, count, checked(entry.at("offset"), count * byteWidth(type)),
-            entry.at("limit"), entry.at("what")};
+  SendOp parseOp(const schema::Send &entry) const {
+    return {parseMessage(entry)};
   }
 
-  decltype(Instruction::op) parseOp(const json &entry) {
-    std::string op = entry.at("op");
-    if (op == "kernel")
-      return parseKernel(entry);
-    if (op == "call")
-      return parseCall(entry);
-    if (op == "scalar")
-      return parseScalar(entry);
-    if (op == "check_indices")
-      return parseCheck(entry);
-    if (op == "all_reduce")
-      return parseCollective(entry, CollectiveOp::Kind::AllReduce);
-    if (op == "all_gather")
-      return parseCollective(entry, CollectiveOp::Kind::AllGather);
-    if (op == "reduce_scatter")
-      return parseCollective(entry, CollectiveOp::Kind::ReduceScatter);
-    if (op == "all_to_all")
-      return parseCollective(entry, CollectiveOp::Kind::AllToAll);
-    if (op == "exchange_rows")
-      return parseExchange(entry);
-    if (op == "copy") {
-      int64_t bytes = entry.at("bytes");
-      return CopyOp{startEvent(entry, std::nullopt), bytes,
-                    checked(entry.at("source"), bytes),
-                    checked(entry.at("offset"), bytes)};
-    }
-    if (op == "send")
-      return SendOp{parseMessage(entry)};
-    if (op == "receive")
-      return ReceiveOp{parseMessage(entry)};
-    if (op != "wait")
-      fail("unknown instruction ", quote(op));
-    auto event = runningEvents.extract(entry.at("event").dump());
-    if (event.empty())
-      fail("event ", entry.at("event").dump(), " is not running");
-    return event.mapped();
+  ReceiveOp parseOp(const schema::Receive &entry) const {
+    return {parseMessage(entry)};
   }
 
   const ProgramImage &image;
   const Program &program;
   const Stage &stage;
   Function function;
-  std::map<std::string, WaitOp> runningEvents;
+  std::map<int64_t, WaitOp> runningEvents;
 };
 
 } // namespace
 
-Function parseFunctionBody(const json &entry, const ProgramImage &image,
-                           const Program &program, const Stage &stage) {
+Function parseFunctionBody(const schema::Function &entry,
+                           const ProgramImage &image, const Program &program,
+                           const Stage &stage) {
   return BodyParser(image, program, stage).parse(entry);
 }
 

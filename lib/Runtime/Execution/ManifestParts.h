@@ -5,30 +5,30 @@
 
 #include "Support/Messages.h"
 #include "epl/Runtime/Program.h"
+#include "epl/Support/ManifestSchema.h"
 
 #include <nlohmann/json.hpp>
 
 namespace epl::runtime {
 
+/// Throws if a record lacks a field, or has one of the wrong type.
+schema::Program decodeManifest(const nlohmann::json &manifest);
+
 /// `names` follow the order of the enumeration.
 template <typename Enum>
-Enum parseEnum(const nlohmann::json &value,
+Enum parseEnum(std::string_view name,
                std::initializer_list<std::string_view> names) {
-  auto name = value.get<std::string>();
   const auto *found = std::ranges::find(names, name);
   if (found == names.end())
     fail("unknown value ", quote(name));
   return static_cast<Enum>(found - names.begin());
 }
 
-inline ElementType parseType(const nlohmann::json &entry) {
-  constexpr std::array types{ElementType::F32,  ElementType::I64,
-                             ElementType::I32,  ElementType::Bool,
-                             ElementType::F16,  ElementType::BF16,
-                             ElementType::E4M3, ElementType::E5M2};
-  return types[parseEnum<size_t>(
-      entry.at("dtype"),
-      {"f32", "i64", "i32", "bool", "f16", "bf16", "e4m3", "e5m2"})];
+inline ElementType parseType(std::string_view name) {
+  std::optional<ElementType> type = parseElementType(name);
+  if (!type)
+    fail("unknown type ", quote(name));
+  return *type;
 }
 
 inline const nlohmann::json &optionalList(const nlohmann::json &entry,
@@ -46,7 +46,7 @@ inline int64_t inArena(const Stage &stage, int64_t offset, int64_t bytes) {
 
 /// Parses a function's instructions, schedule and frame. The program has all
 /// its stages, and `stage`, which is one of them, its width and arena.
-Function parseFunctionBody(const nlohmann::json &entry,
+Function parseFunctionBody(const schema::Function &entry,
                            const ProgramImage &image, const Program &program,
                            const Stage &stage);
 
