@@ -9,6 +9,7 @@ from end_to_end import models
 from end_to_end.exported import STEPS, Exported, train_in_pytorch
 from jobs.tagger import finish
 from jobs.workers import Workers, rank_variables
+
 from support import tools
 
 SANITIZER = os.environ["TEST_SANITIZER"]

@@ -68,6 +68,7 @@ module {
     %56 = nn.in_range "label" %arg2 below 10 : tensor<2xi64>
     %57 = nn.checkpoint %arg0 : tensor<2x4xf32>
     %result_3, %mean, %variance = nn.batch_norm %arg0, %arg9 epsilon 5.000000e-01 : tensor<2x4xf32>, tensor<4xf32>
+    %58 = nn.atan %arg0 : tensor<2x4xf32>
     return
   }
 }
