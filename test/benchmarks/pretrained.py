@@ -40,7 +40,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--layers", type=int, default=20)
     sizes = {"hidden_size": 2048, "intermediate_size": 5632, "num_attention_heads": 32, "num_key_value_heads": 4}
-    config = transformers.LlamaConfig(vocab_size=VOCABULARY, num_hidden_layers=parser.parse_args().layers, use_cache=False, **sizes)
+    config = transformers.LlamaConfig(
+        vocab_size=VOCABULARY, num_hidden_layers=parser.parse_args().layers, use_cache=False, **sizes
+    )
     with torch.device("meta"):
         model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
     batch = dict.fromkeys(("input_ids", "labels"), torch.randint(VOCABULARY, (RANKS, LENGTH)))

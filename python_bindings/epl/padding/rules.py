@@ -247,10 +247,13 @@ def _gather(site: Site, table: Facts, indices: Facts) -> Facts:
 @_rule("nn.scatter_add")
 def _scatter_add(site: Site, x: Facts, indices: Facts) -> Facts:
     along, batch = site.node.attributes["axis"], site.node.attributes["batch"]
-    _require(indices.is_static(range(batch, len(indices.dims))))
+    summed = range(along, along + len(indices.dims) - batch)
+    for place, dim in zip(summed, indices.dims[batch:], strict=True):
+        _require(x.dims[place] is not None and merged(x.dims[place], dim) is not None)
+    _check_neutral(list(x.runs(summed)), lambda run: run.fill == 0)
     check_indices(indices, site.shape[along])
-    after = x.dims[along + len(indices.dims) - batch :]
-    return _unknown([*map(merged, x.dims[:batch], indices.dims), *x.dims[batch:along], static(site.shape[along]), *after])
+    before = [*map(merged, x.dims[:batch], indices.dims), *x.dims[batch:along]]
+    return _unknown([*before, static(site.shape[along]), *x.dims[summed.stop :]])
 
 
 @_rule("nn.grouped_matmul")

@@ -82,6 +82,12 @@ def pooled(x, mask, labels):
     return F.cross_entropy((x * mask[..., None]).sum(1) / mask.sum(1, keepdim=True), labels)
 
 
+def balanced(x, weights, labels):
+    """As the balancing loss of a mixture of experts counts each one's tokens."""
+    counts = torch.zeros(VOCAB).scatter_add(0, x.argmax(2).flatten(), weights.flatten().float())
+    return entropy(x * counts, labels)
+
+
 SAFE = {
     "causal, padded on the left": (llama, lambda *shape: text(*shape, left=True)),
     "causal without a mask": (llama, unmasked),
@@ -93,11 +99,13 @@ SAFE = {
     ),
     "two lengths": (t5, pairs),
     "a masked mean": (head(pooled), classified),
+    "a count of labelled tokens": (head(lambda x, mask, labels: balanced(x, labels != -100, labels)), text),
 }
 UNSAFE = {
     "no mask": (lambda: bert(hf.BertForMaskedLM), unmasked),
     "a query that sees no key": (lambda: llama(attn_implementation="eager"), lambda *shape: text(*shape, left=True)),
     "a plain mean": (head(lambda x, mask, labels: x.mean()), text),
+    "a count of all tokens": (head(lambda x, mask, labels: balanced(x, mask + 1, labels)), text),
     "a plain sum": (head(lambda x, mask, labels: x.sum()), text),
     "the length as a number": (head(lambda x, mask, labels: entropy(x, labels) / x.shape[1]), text),
     "a branch on the length": (head(lambda x, mask, labels: entropy(x.tanh() if x.shape[1] > 9 else x, labels)), text),
