@@ -29,7 +29,7 @@ epl.model version 1 form local mesh <data = 1> {
 // CHECK-LABEL: exec.program
 // CHECK: exec.function predict
 // CHECK-NOT: exec.launch
-// CHECK: exec.matmul ins({{.*}} : memref<4x8xf32, strided<[1, 6]>>, memref<8x6xf32>)
+// CHECK: exec.matmul {{.*}} ins({{.*}} : memref<4x8xf32, strided<[1, 6]>>, memref<8x6xf32>)
 // CHECK-NOT: exec.launch
 epl.model version 1 form local mesh <data = 1> {
   epl.function train {
