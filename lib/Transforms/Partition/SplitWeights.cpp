@@ -16,7 +16,6 @@
 #include <cmath>
 #include <numeric>
 #include <queue>
-#include <set>
 
 using namespace mlir;
 
@@ -28,6 +27,9 @@ namespace {
 constexpr double pricePerByteSent = 4, pricePerByteHeld = 64;
 /// A gather moves half the bytes of an all-reduce, but leaves them whole.
 constexpr double gatherFactor = 3, allReduceFactor = 2;
+/// The operations that a new region may share with those priced before it. A
+/// layer has fewer.
+constexpr int maxRepeats = 512;
 
 struct Seed {
   Operation *op;
@@ -91,33 +93,9 @@ public:
 
   void choose() {
     std::vector<Seed> seeds = findSeeds();
-    using Entry = std::pair<double, size_t>;
-    std::priority_queue<Entry, std::vector<Entry>, std::greater<>> queue;
-    for (size_t index = 0; index < seeds.size(); ++index)
-      queue.emplace(-HUGE_VAL, index);
-    std::set<std::tuple<Operation *, unsigned, int64_t, bool>> covered;
-
-    // A region shrinks as others are taken, so its price is checked again.
-    while (!queue.empty()) {
-      auto [expected, index] = queue.top();
-      queue.pop();
-      auto [op, sharding, sparesBatch, staysAtWeights] = seeds[index];
-      bool isNew = std::isinf(expected);
-      if (taken.contains(op) ||
-          (isNew && covered.contains(
-                        {op, sharding.factor, sharding.groups, sparesBatch})))
-        continue;
-      Region region = flood(seeds[index]);
-      for (Operation *member : llvm::make_first_range(region))
-        if (std::optional<Sharding> own = plan.shardingOf(member))
-          covered.emplace(member, own->factor, own->groups, sparesBatch);
-      Price price = priceAndUndo(region);
-      if (!price.pays())
-        continue;
-      if (price.ratio() > expected)
-        queue.emplace(price.ratio(), index);
-      else
-        taken.insert_range(llvm::make_first_range(flood(seeds[index])));
+    for (size_t before = SIZE_MAX; !seeds.empty() && before != taken.size();) {
+      before = taken.size();
+      seeds = takeBest(seeds);
     }
   }
 
@@ -156,6 +134,55 @@ public:
   }
 
 private:
+  /// Returns the seeds that it has put off. Along a residual stream, every
+  /// layer's seeds flood the whole step, in much the same way. So that time
+  /// stays linear, the first stands for the rest, which wait for what it
+  /// leaves.
+  std::vector<Seed> takeBest(ArrayRef<Seed> seeds) {
+    std::vector<Seed> later;
+    using Entry = std::pair<double, size_t>;
+    std::priority_queue<Entry, std::vector<Entry>, std::greater<>> queue;
+    for (size_t index = 0; index < seeds.size(); ++index)
+      queue.emplace(-HUGE_VAL, index);
+    DenseSet<std::tuple<Operation *, unsigned, int64_t, int>> covered;
+
+    // A region shrinks as others are taken, so its price is checked again.
+    while (!queue.empty()) {
+      auto [expected, index] = queue.top();
+      queue.pop();
+      const Seed &seed = seeds[index];
+      auto keyOf = [&](Operation *op, Sharding own) {
+        return std::tuple(op, own.factor, own.groups, int{seed.sparesBatch});
+      };
+      bool isNew = std::isinf(expected);
+      if (taken.contains(seed.op) ||
+          (isNew && covered.contains(keyOf(seed.op, seed.sharding))))
+        continue;
+      int repeats = 0;
+      Region region = flood(seed, [&](Operation *op) {
+        std::optional<Sharding> own = plan.shardingOf(op);
+        repeats += isNew && own && covered.contains(keyOf(op, *own)) ? 1 : 0;
+        return repeats > maxRepeats;
+      });
+      if (repeats > maxRepeats) {
+        undo(region);
+        later.push_back(seed);
+        continue;
+      }
+      for (Operation *member : llvm::make_first_range(region))
+        if (std::optional<Sharding> own = plan.shardingOf(member))
+          covered.insert(keyOf(member, *own));
+      Price price = priceAndUndo(region);
+      if (!price.pays())
+        continue;
+      if (price.ratio() > expected)
+        queue.emplace(price.ratio(), index);
+      else
+        taken.insert_range(llvm::make_first_range(flood(seed)));
+    }
+    return later;
+  }
+
   bool isModelWork(Operation *op) const {
     return isHeavy(op) && !update.contains(op);
   }
@@ -196,8 +223,8 @@ private:
     return seeds;
   }
 
-  /// Divides the seed and all that follows from it.
-  Region flood(Seed seed) {
+  /// Divides the seed and all that follows from it, or until it `stopsAt` one.
+  Region flood(Seed seed, function_ref<bool(Operation *)> stopsAt = nullptr) {
     Region region;
     auto enter = [&](Operation *op, std::optional<Sharding> sharding) {
       if (!sharding || taken.contains(op) || region.contains(op) ||
@@ -233,6 +260,8 @@ private:
     plan.setSharding(seed.op, seed.sharding);
     for (size_t next = 0; next < region.size(); ++next) {
       Operation *op = (region.begin() + next)->first;
+      if (stopsAt && stopsAt(op))
+        break;
       if (seed.staysAtWeights &&
           (op->getNumResults() == 0 || !weights.contains(op->getResult(0))))
         continue;
@@ -280,6 +309,11 @@ private:
     return std::accumulate(each.begin(), each.end(), 0.0);
   }
 
+  void undo(const Region &region) {
+    for (const auto &[op, before] : region)
+      plan.setSharding(op, before);
+  }
+
   Price priceAndUndo(const Region &region) {
     llvm::SetVector<Value> values;
     Price price;
@@ -302,8 +336,7 @@ private:
             static_cast<double>(cast<nn::MathOpInterface>(op).getFlops());
     }
     price.sent += pricePerByteSent * bytesSent(values.getArrayRef());
-    for (const auto &[op, before] : region)
-      plan.setSharding(op, before);
+    undo(region);
     price.sent -= pricePerByteSent * bytesSent(values.getArrayRef());
     // A pin settles whether a region pays. Prices still give the order.
     if (isPinned)
