@@ -82,9 +82,15 @@ Work workOf(exec::LibraryCall call) {
   ValueRange in = call.getInputs(), out = call.getOutputs();
   Work work{.element = typeOf(in[0]).getElementType(),
             .flops = static_cast<double>(call.getFlops())};
+  // Of the room for a grouped matmul's rows, only the real ones are touched.
+  double realShare = routine == "grouped_matmul"
+                         ? work.flops / (2 * sizeOf(in[0], 0) *
+                                         sizeOf(in[0], 1) * sizeOf(out[0], -1))
+                         : 1;
   for (ValueRange views : {in, out})
     for (Value view : views)
-      work.bytes += storedBytes(view);
+      work.bytes +=
+          storedBytes(view) * (typeOf(view).getRank() == 2 ? realShare : 1);
 
   if (routine.ends_with("matmul")) {
     work.isMisaligned = isMisaligned(in[0]) || isMisaligned(in[1]);

@@ -1,6 +1,7 @@
 // Schedules each fusion for its target, and replaces it by a kernel's launch.
 
 #include "Emitter.h"
+#include "RealRows.h"
 #include "epl/Codegen/Codegen.h"
 #include "epl/Codegen/Passes.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -90,6 +91,7 @@ public:
     }
     KernelCost::of(fusion).attachTo(body.function);
     int64_t tasks = kernel.target().emit(kernel, body);
+    skipSpareTasks(kernel, body, tasks);
     OpBuilder::atBlockEnd(entry).create<func::ReturnOp>(loc);
 
     b.create<exec::LaunchOp>(

@@ -1,6 +1,7 @@
 // Fuses each loop nest into a recent kernel that shares its data.
 
 #include "Loops.h"
+#include "RealRows.h"
 #include "epl/Codegen/Passes.h"
 
 using namespace mlir;
@@ -137,7 +138,8 @@ std::optional<int64_t> tasksWith(const Step &step, const Nest &nest) {
   const Kernel &kernel = *step.kernel;
   if (kernel.nests.size() >= maxNests ||
       step.uses.size() + nest.accesses.size() > maxBuffers ||
-      !sharesData(nest, step))
+      !sharesData(nest, step) ||
+      realRowsOf(nest) != realRowsOf(kernel.nests.front()))
     return std::nullopt;
 
   int64_t tasks = std::gcd(kernel.tasks, nest.parallel.range);
@@ -200,6 +202,7 @@ bool joinRecent(MutableArrayRef<Step> recent, Nest &nest) {
 }
 
 void fuse(exec::FunctionOp function) {
+  markRealRows(function);
   size_t searched =
       targetOf(function).traits.isGpu ? stepsSearchedOnGpu : stepsSearched;
   std::vector<Step> steps;

@@ -1,7 +1,9 @@
 // RUN: epl-opt %s --parallelize | FileCheck %s --check-prefix=ONE
 // RUN: epl-opt %s --parallelize="devices=4 expert.device_count=2" -o %t.mlir
 // RUN: FileCheck %s --check-prefix=DIVIDED < %t.mlir
-// RUN: epl-translate %t.mlir --emit=exec | FileCheck %s --check-prefix=EXEC
+// RUN: epl-translate %t.mlir --target=cpu --emit=exec | FileCheck %s --check-prefix=EXEC
+// RUN: epl-opt %t.mlir --nn-decompose --epl-bufferize --exec-fuse-nests | FileCheck %s --check-prefix=ROOM
+// RUN: epl-opt %t.mlir --nn-decompose --epl-lower-to-exec | FileCheck %s --check-prefix=GUARD
 // RUN: epl-translate %t.mlir --report=text | FileCheck %s --check-prefix=REPORT
 // RUN: not epl-opt %s --parallelize="devices=4 expert.device_count=4" 2>&1 | FileCheck %s --check-prefix=EXPERTS
 // RUN: not epl-opt %s --parallelize="devices=4 expert.device_count=3 split.device_count=2" 2>&1 \
@@ -36,6 +38,14 @@
 // EXEC: exec.grouped_matmul {flops = 256 : i64}
 // EXEC: exec.grouped_matmul {{.*}}sizes_known = true
 // EXEC: exec.exchange_rows {{.*}} back known
+
+// The work between the matmuls skips the room that no row has filled.
+// ROOM: exec.fusion
+// ROOM: exec.load %{{.*}} {exec.room = array<i64: 4, 2>}
+// ROOM: math.tanh
+// GUARD: scf.if
+// GUARD-NOT: func.func
+// GUARD: math.tanh
 
 // REPORT: Groups of 2 replicas divide the experts
 

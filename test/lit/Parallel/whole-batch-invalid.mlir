@@ -9,8 +9,9 @@ epl.model version 1 {
     %x = epl.input "x" : tensor<4x6xf32>
     %w = epl.read @w : tensor<6x6xf32>
     %h = nn.contract "bi,io->bo" %x, %w : (tensor<4x6xf32>, tensor<6x6xf32>) -> tensor<4x6xf32>
-    // expected-error @+2 {{nn.reduce needs the whole batch, but pipeline.num_micro_batch=2 divides it}}
-    // expected-note @+1 {{set pipeline.num_micro_batch=1, or use operations that treat each example alone}}
+    // expected-error @+3 {{nn.reduce needs the whole batch, but pipeline.num_micro_batch=2 divides it}}
+    // expected-note @+2 {{set pipeline.num_micro_batch=1, or use operations that treat each example alone}}
+    // expected-note @+1 {{or set batch_statistics=local}}
     %mean = nn.reduce mean %h axes [0] : tensor<4x6xf32> -> tensor<6xf32>
     %means = nn.broadcast %mean dims [1] : tensor<6xf32> -> tensor<4x6xf32>
     %y = nn.sub %h, %means : tensor<4x6xf32>
