@@ -7,6 +7,18 @@ using namespace mlir;
 
 namespace epl {
 
+/// `routes` has the groups of the grouped matmuls so far.
+static void countExperts(nn::GroupedMatmulOp matmul, DenseSet<Value> &routes,
+                         Sizes &sizes) {
+  auto rows = static_cast<double>(nn::bytesOf(matmul.getLhs()));
+  sizes.experts = std::gcd(sizes.experts, nn::shapeOf(matmul.getRhs())[0]);
+  sizes.expertBytes += static_cast<double>(nn::bytesOf(matmul.getRhs()));
+  sizes.expertActivationBytes +=
+      rows + static_cast<double>(nn::bytesOf(matmul));
+  if (routes.insert(matmul.getGroups()).second)
+    sizes.routedBytes += 2 * rows;
+}
+
 Sizes sizesOf(ModelOp source) {
   Sizes sizes{.batch = source.getBatchSize()};
   for (ParameterOp weight : source.getOps<ParameterOp>())
@@ -16,7 +28,7 @@ Sizes sizesOf(ModelOp source) {
 
   // Scopes hide where their results come from, so weights are followed instead
   // of data.
-  DenseSet<Value> weights;
+  DenseSet<Value> weights, routes;
   std::vector<double> narrows;
   source.getFunction(Purpose::Train).walk([&](Operation *op) {
     ++sizes.operations;
@@ -27,13 +39,17 @@ Sizes sizesOf(ModelOp source) {
       weights.insert_range(op->getResults());
     if (!op->hasTrait<nn::OnePrecision>())
       return;
+    auto grouped = dyn_cast<nn::GroupedMatmulOp>(op);
+    if (grouped)
+      countExperts(grouped, routes, sizes);
     sizes.flops +=
         static_cast<double>(cast<nn::MathOpInterface>(op).getFlops());
     auto narrowest = static_cast<double>(nn::bytesOf(op->getResult(0)));
     sizes.activationBytes += narrowest;
     sizes.largestBytes = std::max(sizes.largestBytes, narrowest);
     for (Value operand : op->getOperands()) {
-      if (isWeight(operand) || cast<nn::MathOpInterface>(op).staysF32(operand))
+      if (isWeight(operand) || (grouped && operand == grouped.getGroups()) ||
+          cast<nn::MathOpInterface>(op).staysF32(operand))
         continue;
       sizes.activationBytes += static_cast<double>(nn::bytesOf(operand));
       narrowest =
@@ -42,6 +58,8 @@ Sizes sizesOf(ModelOp source) {
     if (llvm::any_of(op->getOperands(), isWeight))
       narrows.push_back(narrowest);
   });
+  // Layers may share their experts.
+  sizes.expertBytes = std::min(sizes.expertBytes, sizes.weightBytes);
   llvm::sort(narrows);
   sizes.layers = std::ssize(narrows);
   sizes.lowPrecisionBytes = std::reduce(narrows.begin(), narrows.end());
@@ -59,20 +77,30 @@ struct Estimator {
         stages(static_cast<double>(candidate.grid.stages())),
         split(static_cast<double>(candidate.grid.rankAt(1, 0)) / stages),
         micro(static_cast<double>(candidate.microBatches)),
-        weights(sizes.weightBytes / split / stages),
+        experts(static_cast<double>(candidate.experts)),
+        expertWeights(sizes.expertBytes / experts / split / stages),
+        weights((sizes.weightBytes - sizes.expertBytes) / split / stages +
+                expertWeights),
         narrowing(element.isF32() ? 1 : 0.55),
-        // What lies between a split's regions stays whole.
-        activations(narrowing * sizes.activationBytes / replicas / stages *
-                    (0.3 + 0.7 / split)) {}
+        // What lies between a split's regions stays whole, and experts have
+        // room for the rows of their whole group.
+        activations(narrowing *
+                    (sizes.activationBytes +
+                     (experts - 1) * sizes.expertActivationBytes) /
+                    replicas / stages * (0.3 + 0.7 / split)) {}
 
-  /// How many replicas divide what ZeRO divides from this level on.
-  double sharers(StringRef level) const {
-    return candidate.zero >= level ? replicas : 1;
+  /// A device's part of state as large as `whole` that ZeRO divides from this
+  /// level on.
+  double held(double whole, StringRef level) const {
+    if (candidate.zero >= level)
+      return whole / split / stages / replicas;
+    return whole * weights / std::max(sizes.weightBytes, 1.0);
   }
 
   double bytes() const {
-    double state = weights / sharers("v2") + weights / sharers("v1") +
-                   sizes.optimizerBytes / split / stages / sharers("v0");
+    double state = held(sizes.weightBytes, "v2") +
+                   held(sizes.weightBytes, "v1") +
+                   held(sizes.optimizerBytes, "v0");
     if (!element.isF32() && candidate.zero != "v2")
       state += weights / 2;
     double slots =
@@ -83,7 +111,8 @@ struct Estimator {
                        stages *
                            (candidate.strategy == "Interleaved" ? 1.5 : 1));
     double perMicroBatch = 0.8 * activations / micro;
-    double working = 2 * sizes.largestBytes / replicas / micro / split;
+    double working =
+        2 * experts * sizes.largestBytes / replicas / micro / split;
     if (candidate.recomputation.empty())
       return state + slots * perMicroBatch + working;
     // A block of about five layers is made again at a time, from one tensor in
@@ -99,8 +128,8 @@ struct Estimator {
     auto speeds = llvm::map_to_vector(map.devices, speedOf);
     double mean = std::reduce(speeds.begin(), speeds.end()) /
                   static_cast<double>(speeds.size());
-    bool isBalanced =
-        stages > 1 || (replicas > 1 && micro > 2 && candidate.zero <= "v0");
+    bool isBalanced = stages > 1 || (replicas > 1 && micro > 2 &&
+                                     experts == 1 && candidate.zero <= "v0");
     return speeds[0] / (isBalanced ? mean : *llvm::min_element(speeds));
   }
 
@@ -121,7 +150,11 @@ struct Estimator {
         imbalance(map) * (products.secondsOn(device) + rest.secondsOn(device)) +
         launches * device.launchSeconds / 2 +
         2 * sums *
-            alongSplit.scatterSeconds(sizes.boundaryBytes / replicas / micro);
+            alongSplit.scatterSeconds(sizes.boundaryBytes / replicas / micro) +
+        (candidate.recomputation.empty() ? 2 : 3) *
+            map.ofReplicas(0, candidate.experts, 1)
+                .allToAllSeconds(narrowing * sizes.routedBytes / replicas /
+                                 stages);
 
     double bubble = candidate.strategy == "ZeroBubble"    ? 0.4
                     : candidate.strategy == "Interleaved" ? 0.6
@@ -133,16 +166,19 @@ struct Estimator {
     busy *= 1 + (stages - 1) /
                     static_cast<double>(std::max<int64_t>(sizes.layers, 1));
 
-    double whole = map.alongData(0).scatterSeconds(weights);
+    double whole = map.alongData(0).scatterSeconds(weights - expertWeights);
+    if (expertWeights > 0)
+      whole += map.ofReplicas(0, candidate.grid.replicas / candidate.experts,
+                              candidate.experts)
+                   .scatterSeconds(expertWeights);
     double repeated = micro * whole *
                       ((candidate.zero >= "v1" ? 1 : 0) +
                        (candidate.zero == "v2" ? 2 * narrowing : 0));
     double once = whole * (candidate.zero == "v2"   ? 0
                            : candidate.zero == "v1" ? 1
                                                     : 2);
-    Work update{.bytes =
-                    (3 * weights + 2 * sizes.optimizerBytes / split / stages) /
-                    sharers("v0")};
+    Work update{
+        .bytes = held(3 * sizes.weightBytes + 2 * sizes.optimizerBytes, "v0")};
     return (device.isCpu()
                 ? busy + repeated
                 : std::max(busy, repeated) + 0.2 * std::min(busy, repeated)) +
@@ -152,7 +188,8 @@ struct Estimator {
   const Candidate &candidate;
   const Sizes &sizes;
   Type element;
-  double replicas, stages, split, micro, weights, narrowing, activations;
+  double replicas, stages, split, micro, experts, expertWeights, weights,
+      narrowing, activations;
 };
 
 } // namespace

@@ -19,6 +19,11 @@ struct Sizes {
   double lowPrecisionBytes = 0;
   /// The typical one of those, which is about what crosses from stage to stage.
   double boundaryBytes = 0;
+  /// Of mixtures: their part of the weights and of the activations, and the
+  /// rows that go to the experts and come back.
+  double expertBytes = 0, expertActivationBytes = 0, routedBytes = 0;
+  /// The most devices that can divide every layer's experts; 0 without any.
+  int64_t experts = 0;
   int64_t layers = 0, operations = 0, batch = 0;
   bool hasScopes = false;
 };
@@ -28,6 +33,8 @@ struct Candidate {
   Grid grid;
   int64_t microBatches = 1;
   llvm::StringRef strategy, zero, recomputation;
+  /// The replicas that divide the experts.
+  int64_t experts = 1;
   double seconds = 0, bytes = 0;
 };
 

@@ -1,5 +1,6 @@
 #include "MemoryLimit.h"
 
+#include "Estimate.h"
 #include "Options.h"
 #include "Units.h"
 #include "epl/Transforms/Passes.h"
@@ -11,7 +12,7 @@ namespace epl {
 
 /// For each way of saving memory that is still open, its steps, mildest first.
 static std::vector<std::vector<std::string>>
-listRemedies(ModelOp model, const Config &config) {
+listRemedies(ModuleOp source, ModelOp model, const Config &config) {
   std::vector<std::vector<std::string>> remedies;
   if (config.get("gradient_checkpoint.type") != "auto" ||
       config.getInteger("gradient_checkpoint.end_taskgraph") >= 0)
@@ -33,6 +34,15 @@ listRemedies(ModelOp model, const Config &config) {
   for (StringRef level : {"v1", "v2"})
     if (replicas > 1 && config.get("zero.level") < level)
       zero.push_back(("zero.level=" + level + sameCount + even).str());
+
+  // More devices hold fewer weights each, and fewer need less room for rows.
+  std::vector<std::string> &experts = remedies.emplace_back();
+  if (int64_t all = sizesOf(findModel(source)).experts)
+    for (int64_t most = std::gcd(all, replicas), count = 1; count <= most;
+         ++count)
+      if (most % count == 0 && count != model.getAxisSize(expertAxis))
+        experts.push_back("expert.device_count=" + std::to_string(count) +
+                          sameCount + even);
 
   // Counts that divide a replica's rows, each at least twice the one before.
   constexpr size_t maxCounts = 6;
@@ -75,7 +85,7 @@ static void suggestRemedies(InFlightDiagnostic &error, ModuleOp source,
                        << formatBytes(peakOf(figures))
                        << (options.contains("offload") ? ", on a GPU" : "");
   };
-  auto remedies = listRemedies(model, excessive.config);
+  auto remedies = listRemedies(source, model, excessive.config);
   bool found = false;
   for (ArrayRef<std::string> steps : remedies) {
     for (const std::string &options : steps) {

@@ -111,9 +111,20 @@ private:
     return grids;
   }
 
+  SmallVector<int64_t> expertCountsOf(const Grid &grid) const {
+    if (sizes.experts == 0)
+      return {1};
+    int64_t most = std::gcd(sizes.experts, grid.replicas);
+    SmallVector<int64_t> counts =
+        countsFor("expert.device_count", divisorsOf(most, most));
+    llvm::erase_if(counts, [&](int64_t count) { return most % count != 0; });
+    return counts;
+  }
+
   void addCandidates(const DeviceMap &map) {
     const Grid &grid = map.grid;
     Type element = factorType(config, source.getContext());
+    SmallVector<int64_t> expertCounts = expertCountsOf(grid);
     constexpr int64_t maxTried = 512;
     for (int64_t micro :
          countsFor("pipeline.num_micro_batch",
@@ -132,9 +143,10 @@ private:
             continue;
           for (StringRef recomputation :
                wordsFor("gradient_checkpoint.type", {"", "auto"}))
-            estimate(
-                open.emplace_back(grid, micro, strategy, zero, recomputation),
-                sizes, map, element);
+            for (int64_t experts : expertCounts)
+              estimate(open.emplace_back(grid, micro, strategy, zero,
+                                         recomputation, experts),
+                       sizes, map, element);
         }
       }
     }
@@ -154,6 +166,8 @@ private:
       options +=
           llvm::formatv(" split.device_count={0} pipeline.num_stages={1}",
                         candidate.grid.widths[0], candidate.grid.stages());
+    if (sizes.experts > 0)
+      options += " expert.device_count=" + std::to_string(candidate.experts);
     // So that the printed options recompute the same amount without a probe.
     if (candidate.recomputation == "auto" &&
         isOpen(config, "cluster.memory_limit") &&
@@ -162,6 +176,11 @@ private:
                  std::to_string(
                      static_cast<int64_t>(limits.at(candidate.grid.ranks())));
     return withOptions(config, options);
+  }
+
+  using Mesh = std::tuple<int64_t, SmallVector<int64_t>, int64_t>;
+  static Mesh meshOf(const Candidate &candidate) {
+    return {candidate.grid.replicas, candidate.grid.widths, candidate.experts};
   }
 
   static bool fits(const Figures &figures) {
@@ -177,8 +196,7 @@ private:
       return candidate.bytes *
                      memoryFactors[candidate.recomputation.empty() ? 0 : 1] <=
                  limits.at(candidate.grid.ranks()) &&
-             fitsByMesh[{candidate.grid.replicas, candidate.grid.widths}] <
-                 fitsPerMesh;
+             fitsByMesh[meshOf(candidate)] < fitsPerMesh;
     });
     if (next == open.end() ||
         (tried.size() > 1 && next->seconds > worthTrying * bestEstimate))
@@ -205,12 +223,11 @@ private:
         static_cast<double>(figures->most(&StageFigures::peak)) /
         candidate.bytes;
     if (fits(*figures)) {
-      ++fitsByMesh[{candidate.grid.replicas, candidate.grid.widths}];
+      ++fitsByMesh[meshOf(candidate)];
       bestEstimate = std::min(bestEstimate, candidate.seconds);
       // Recomputing can only slow down what fits without.
       std::erase_if(open, [&](const Candidate &other) {
-        return other.grid.widths == candidate.grid.widths &&
-               other.grid.replicas == candidate.grid.replicas &&
+        return meshOf(other) == meshOf(candidate) &&
                other.microBatches == candidate.microBatches &&
                other.recomputation > candidate.recomputation;
       });
@@ -219,8 +236,8 @@ private:
     tried.push_back(std::move(*figures));
   }
 
-  /// A model that refuses some cut, or micro-batches, refuses more of the same
-  /// too.
+  /// A model that refuses some cut, micro-batches or divided experts refuses
+  /// more of the same too.
   void dropAlike(const Candidate &refused) {
     auto chunksOf = [](const Candidate &candidate) {
       return candidate.grid.stages() *
@@ -230,7 +247,8 @@ private:
       bool dividesAlike = refused.microBatches == 1 ||
                           other.microBatches % refused.microBatches == 0;
       return chunksOf(other) >= chunksOf(refused) && dividesAlike &&
-             other.grid.widths[0] >= refused.grid.widths[0];
+             other.grid.widths[0] >= refused.grid.widths[0] &&
+             (refused.experts == 1 || other.experts > 1);
     });
   }
 
@@ -285,7 +303,7 @@ private:
   /// Real over estimated memory at the last trial, without and with
   /// recomputation.
   std::array<double, 2> memoryFactors{1, 1};
-  std::map<std::pair<int64_t, SmallVector<int64_t>>, int> fitsByMesh;
+  std::map<Mesh, int> fitsByMesh;
   double bestEstimate = HUGE_VAL;
 };
 

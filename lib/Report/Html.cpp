@@ -123,6 +123,10 @@ private:
       }
     }
     out << "</table>\n";
+    if (figures.expertDevices > 1)
+      out << formatv(
+          "<p class=dim>Groups of {0} replicas divide the experts.</p>\n",
+          figures.expertDevices);
     if (grid.replicas > maxReplicas || grid.stages() > maxStages)
       out << formatv("<p class=dim>These are the first of {0} replicas and {1} "
                      "stages.</p>\n",

@@ -114,6 +114,24 @@ def llama_70b(examples, length):
         return Job(Decoder(transformers.LlamaForCausalLM(config)), {"tokens": tokens}, clip_norm=1.0)
 
 
+def mixtral_8x22b(examples, length):
+    """Without any weights or data."""
+    config = transformers.MixtralConfig(
+        hidden_size=6144,
+        intermediate_size=16384,
+        num_hidden_layers=56,
+        num_attention_heads=48,
+        num_key_value_heads=8,
+        num_local_experts=8,
+        vocab_size=32768,
+        max_position_embeddings=length,
+        use_cache=False,
+    )
+    with torch.device("meta"):
+        tokens = torch.zeros(examples, length, dtype=torch.int64)
+        return Job(Decoder(transformers.MixtralForCausalLM(config)), {"tokens": tokens}, clip_norm=1.0)
+
+
 MODELS = {"bert": bert, "gpt2": gpt2, "mixtral": mixtral, "convnet": convnet}
 
 

@@ -13,7 +13,7 @@ import time
 from collections import defaultdict
 from contextlib import contextmanager, nullcontext
 
-from models import MODELS, llama_70b, make_job
+from models import MODELS, llama_70b, make_job, mixtral_8x22b
 from running import MIB, build, call, exported, report, step_seconds
 from speed import LAYOUTS
 
@@ -88,10 +88,9 @@ open("peak", "w").write(str(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxr
 """
 
 
-def large(_):
-    """Llama with 70 billion parameters, for 1,024 H100s."""
-    options = "auto.auto_parallel=true devices=1024 cluster.spec=h100x8 amp.level=O1 amp.dtype=bf16"
-    with exported(llama_70b(examples=1024, length=4096)) as folder:
+def plan_for_h100s(job, devices):
+    options = f"auto.auto_parallel=true devices={devices} cluster.spec=h100x8 amp.level=O1 amp.dtype=bf16"
+    with exported(job) as folder:
         timed(folder, "epl-opt", "model.mlir", f"--parallelize={options}", "-o", "parallel.mlir")
         timed(folder, "epl-translate", "parallel.mlir", "--target=cuda", "--arch=sm_90", "-o", "model")
         plan = report(folder, "--target=cuda")
@@ -100,8 +99,18 @@ def large(_):
         print(f"  with {plan['options']}")
 
 
+def large(_):
+    """Llama with 70 billion parameters, for 1,024 H100s."""
+    plan_for_h100s(llama_70b(examples=1024, length=4096), devices=1024)
+
+
+def mixture(_):
+    """Mixtral 8x22B, for 256 H100s."""
+    plan_for_h100s(mixtral_8x22b(examples=1024, length=4096), devices=256)
+
+
 def main():
-    parts = {part.__name__: part for part in (forecasts, unequal, large)}
+    parts = {part.__name__: part for part in (forecasts, unequal, large, mixture)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("part", choices=parts, help=" ".join(f"{name}: {part.__doc__}" for name, part in parts.items()))
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))

@@ -5,7 +5,7 @@ import re
 
 import pytest
 from memory.comparison import assert_same_training
-from numerics.networks.network import STEPS
+from numerics.networks.network import STEPS, Network
 from numerics.networks.plans import Plan
 from numerics.networks.reference import SEED, Reference
 
@@ -45,6 +45,32 @@ def test_what_the_user_fixed_is_kept(saved_stack, tmp_path):
     assert report["mesh"]["stages"] == 2
     assert report["mesh"]["data"] * report["mesh"]["split"] == 2
     assert option(report, "zero.level") == "v2"
+
+
+def mixture(folder, batch, inner):
+    g = Network(batch=batch)
+    x = g.features("x", 1, 16)
+    x = g.mixture(x, g.softmax(g.linear(x, 12), 2), g.indices("route", 12, 1, 2), inner)
+    return g.finish(g.reduce("mean", x * x)).model.save(folder / "model.mlir")
+
+
+def test_experts_are_divided_where_their_gradients_outweigh_their_rows(tmp_path):
+    options = f"{save(tmp_path, host(device(count=4), bandwidth=1e7))} {AUTO} split.device_count=1"
+    options += " pipeline.num_stages=1"
+    chosen, remarks = plan(mixture(tmp_path, batch=64, inner=256), options)
+    assert chosen["mesh"]["expert"] == 4
+    assert re.search(r"the best layout takes .*expert.device_count=4", remarks)
+    kept, _ = plan(tmp_path / "model.mlir", f"{options} expert.device_count=2")
+    assert kept["mesh"]["expert"] == 2
+    assert kept["step_seconds"] > chosen["step_seconds"]
+    assert plan(mixture(tmp_path, batch=4096, inner=4), options)[0]["mesh"]["expert"] == 1
+
+
+def test_dividing_the_experts_is_suggested_where_it_would_fit(tmp_path):
+    source = mixture(tmp_path, batch=4, inner=256)
+    limit = plan(source, "devices=4 expert.device_count=4")[0]["stages"][0]["memory"]["peak"]
+    with pytest.raises(tools.ToolError, match=r"note: expert.device_count=4 would fit"):
+        plan(source, f"devices=4 cluster.memory_limit={limit}")
 
 
 def test_scopes_are_kept(tmp_path):
