@@ -1,8 +1,5 @@
-"""Traces the experts of Transformers' mixtures as grouped matmuls, whichever implementation the model names."""
+"""`epl.grouped_linear`: the matmul of a mixture of experts, in plain PyTorch and in a trace."""
 
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -11,7 +8,6 @@ from torch._subclasses.fake_tensor import is_fake
 from ..graph.value import Type, Value
 from .lowerings import LOWERINGS
 from .lowerings.products import grouped_matmul
-from .tracing import patched
 
 _library: Any = torch.library.Library("epl", "FRAGMENT")  # type: ignore[no-untyped-call]
 _library.define("grouped_linear(Tensor rows, Tensor weights, Tensor groups) -> Tensor")
@@ -46,40 +42,3 @@ def grouped_linear(
         return result
     # As a matmul, the bias lies and trains where its expert does.
     return result + grouped_linear(bias.new_ones(len(rows), 1), bias.unsqueeze(2), groups)
-
-
-def _forward(
-    experts: Any, hidden_states: torch.Tensor, top_k_index: torch.Tensor, top_k_weights: torch.Tensor
-) -> torch.Tensor:
-    tokens, chosen = top_k_index.shape
-    groups = top_k_index.flatten()
-
-    def project(rows: torch.Tensor, name: str) -> torch.Tensor:
-        weights = getattr(experts, name)
-        bias = getattr(experts, f"{name}_bias") if experts.has_bias else None
-        return grouped_linear(rows, weights.transpose(1, 2) if experts.is_transposed else weights, groups, bias)
-
-    rows = hidden_states.unsqueeze(1).expand(-1, chosen, -1).flatten(0, 1)
-    if experts.has_gate:
-        rows = experts._apply_gate(project(rows, "gate_up_proj"))
-    else:
-        rows = experts.act_fn(project(rows, "up_proj"))
-    rows = project(rows, "down_proj").view(tokens, chosen, -1)
-    return (rows * top_k_weights.view(tokens, chosen, 1)).sum(1).to(hidden_states.dtype)
-
-
-@contextmanager
-def grouping_experts() -> Iterator[None]:
-    """An implementation that the user has registered is traced as it is."""
-    registry = getattr(sys.modules.get("transformers.integrations.moe"), "ALL_EXPERTS_FUNCTIONS", None)
-    if registry is None:
-        yield
-        return
-    look_up = registry.get_interface
-
-    def choose(name: str | None, default: Callable[..., Any]) -> Callable[..., Any]:
-        found: Callable[..., Any] = look_up(name, default)
-        return _forward if getattr(found, "__module__", "").startswith("transformers.") else found
-
-    with patched(registry, "get_interface", choose):
-        yield

@@ -15,9 +15,9 @@ from .autocast import following_autocast
 from .branches import Branches
 from .calls import CallRecorder, overwrite
 from .collecting import collecting
-from .experts import grouping_experts
 from .functions import refusal, tracing_backwards
 from .hooks import Hooks, refuse_node_hooks
+from .mixtures import grouping_experts
 from .origins import Annotations
 from .python_state import Watch
 from .rewrites import marking_cumulative_norms, rewrite, skipping_idle_moves

@@ -72,6 +72,33 @@ def test_a_mixture_exports_as_it_comes(name, tmp_path):
     assert_step(model, batch, tmp_path, options, runs=4)
 
 
+OWN_LOOPS = {
+    "AriaText": {"moe_num_experts": 4, "moe_num_shared_experts": 1, "pad_token_id": None},
+    "JetMoe": {"num_local_experts": 4, "kv_channels": 4, "num_key_value_heads": 2, "num_attention_heads": 4},
+    "LongcatFlash": {
+        "num_layers": 1,
+        "num_hidden_layers": 2,
+        "n_routed_experts": 4,
+        "zero_expert_num": 2,
+        "moe_topk": 2,
+    }
+    | {"ffn_hidden_size": 8, "expert_ffn_hidden_size": 8, "q_lora_rank": 8, "kv_lora_rank": 8, "num_key_value_heads": 2}
+    | dict.fromkeys(["head_dim", "qk_rope_head_dim", "qk_nope_head_dim", "v_head_dim"], 4),
+    "Llama4Text": {"num_local_experts": 4, "intermediate_size_mlp": 8, "head_dim": 8, "pad_token_id": None},
+    "Dbrx": {"d_model": 16, "n_layers": 1, "n_heads": 2, "attn_config": {"clip_qkv": 8.0, "rope_theta": 1e4}}
+    | {"ffn_config": {"ffn_hidden_size": 12, "moe_num_experts": 4, "moe_top_k": 2}},
+}
+
+
+@pytest.mark.parametrize("name", OWN_LOOPS)
+def test_a_mixture_with_a_loop_of_its_own(name, tmp_path):
+    torch.manual_seed(0)
+    config = getattr(transformers, f"{name}Config")(**SIZES | OWN_LOOPS[name])
+    model, batch = transformers.AutoModelForCausalLM.from_config(config).train(), text()
+    export(model, tmp_path, batch)
+    assert "epl.exchange_rows" in assert_step(model, batch, tmp_path, "devices=2 expert.device_count=2")
+
+
 def test_a_local_balancing_loss_leaves_out_padding(tmp_path):
     model, batch = mixture("Mixtral", output_router_logits=True, experts_implementation="eager"), text()
     batch["attention_mask"] = (torch.arange(6) < torch.tensor([[6], [2], [4], [5]])).long()
@@ -81,7 +108,7 @@ def test_a_local_balancing_loss_leaves_out_padding(tmp_path):
 
 STATISTICS = {
     "root of a mean": lambda y: y.square().mean().sqrt(),
-    "fed back to the rows": lambda y: ((y - y.mean(0)) / (y.var(0) + 1) + y).pow(3).mean(),
+    "fed back to the rows": lambda y: ((y - y.mean(0)) / (y.var(0, correction=0) + 1) + y).pow(3).mean(),
     "covariance": lambda y: (y.T @ y / len(y) - torch.eye(3)).square().sum(),
     "maximum": lambda y: y.amax(0).sum(),
     "choice": lambda y: torch.where(y.mean(0) > 0, y.mean(0), -2 * y.mean(0)).sum(),

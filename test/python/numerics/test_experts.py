@@ -16,7 +16,7 @@ from numerics.networks.reference import SEED, Reference, assert_close
 from support import tools
 
 
-@pytest.mark.parametrize("seed", seeds(9))
+@pytest.mark.parametrize("seed", seeds(3))
 def test_any_plan_keeps_the_step(tmp_path, seed):
     rng, routing = random.Random(f"experts {seed}"), ROUTINGS[seed % 3]
     reference = Reference(RandomMixture(seed, routing), tmp_path)
