@@ -27,9 +27,9 @@ namespace {
 constexpr double pricePerByteSent = 4, pricePerByteHeld = 64;
 /// A gather moves half the bytes of an all-reduce, but leaves them whole.
 constexpr double gatherFactor = 3, allReduceFactor = 2;
-/// The operations that a new region may share with those priced before it. A
-/// layer has fewer.
-constexpr int maxRepeats = 512;
+/// A region with more operations than a layer has is long. A new one may share
+/// only a few with the long ones that were priced before it.
+constexpr size_t longRegion = 512, maxRepeats = 48;
 
 struct Seed {
   Operation *op;
@@ -144,7 +144,7 @@ private:
     std::priority_queue<Entry, std::vector<Entry>, std::greater<>> queue;
     for (size_t index = 0; index < seeds.size(); ++index)
       queue.emplace(-HUGE_VAL, index);
-    DenseSet<std::tuple<Operation *, unsigned, int64_t, int>> covered;
+    DenseSet<std::tuple<Operation *, unsigned, int64_t, int>> covered, inLong;
 
     // A region shrinks as others are taken, so its price is checked again.
     while (!queue.empty()) {
@@ -158,10 +158,10 @@ private:
       if (taken.contains(seed.op) ||
           (isNew && covered.contains(keyOf(seed.op, seed.sharding))))
         continue;
-      int repeats = 0;
+      size_t repeats = 0;
       Region region = flood(seed, [&](Operation *op) {
         std::optional<Sharding> own = plan.shardingOf(op);
-        repeats += isNew && own && covered.contains(keyOf(op, *own)) ? 1 : 0;
+        repeats += isNew && own && inLong.contains(keyOf(op, *own)) ? 1 : 0;
         return repeats > maxRepeats;
       });
       if (repeats > maxRepeats) {
@@ -169,9 +169,13 @@ private:
         later.push_back(seed);
         continue;
       }
-      for (Operation *member : llvm::make_first_range(region))
-        if (std::optional<Sharding> own = plan.shardingOf(member))
+      for (Operation *member : llvm::make_first_range(region)) {
+        if (std::optional<Sharding> own = plan.shardingOf(member)) {
           covered.insert(keyOf(member, *own));
+          if (region.size() > longRegion)
+            inLong.insert(keyOf(member, *own));
+        }
+      }
       Price price = priceAndUndo(region);
       if (!price.pays())
         continue;
