@@ -186,7 +186,8 @@ static LogicalResult verifyPart(Op op, Value part, Value whole) {
 }
 
 /// A dimension divides where the part is all of it, or one of its equal tiles,
-/// as the query is of a fused QKV product.
+/// as the query is of a fused QKV product, or every n-th element, as a gate is
+/// that alternates with its values.
 template <typename Op>
 static IndexFactors partFactors(Op op, bool isSlice) {
   IndexFactors rule(op);
@@ -194,20 +195,24 @@ static IndexFactors partFactors(Op op, bool isSlice) {
   if (!isSlice)
     std::swap(whole, part);
   for (int64_t dim = 0; dim < std::ssize(whole); ++dim) {
-    int64_t tile = part[dim];
-    if (whole[dim] % tile != 0 || op.getStarts()[dim] % tile != 0 ||
-        op.getSteps()[dim] != 1)
+    int64_t tile = part[dim], step = op.getSteps()[dim];
+    if (step == 1 ? whole[dim] % tile != 0 || op.getStarts()[dim] % tile != 0
+                  : whole[dim] != tile * step)
       continue;
-    if (whole[dim] > tile)
-      rule.add(FactorKind::Whole, whole[dim] / tile,
-               {isSlice ? operandDim(0, dim) : resultDim(dim)});
+    IndexFactors::Site inWhole = isSlice ? operandDim(0, dim) : resultDim(dim);
+    if (step == 1 && whole[dim] > tile)
+      rule.add(FactorKind::Whole, whole[dim] / tile, inWhole);
     rule.add(FactorKind::Parallel, tile, {operandDim(0, dim), resultDim(dim)});
+    if (step > 1)
+      rule.add(FactorKind::Whole, step, inWhole);
   }
   return rule;
 }
 
 template <typename Op>
 static void shrinkStart(Op op, const Part &part) {
+  if (op.getSteps()[part.resultDim] > 1)
+    return;
   Shape starts(op.getStarts());
   starts[part.resultDim] /= part.devices;
   op.setStarts(starts);

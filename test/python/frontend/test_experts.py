@@ -64,7 +64,8 @@ def test_a_mixture_exports_as_it_comes(name, tmp_path):
     assert_step(model, batch, tmp_path, "")
     local = assert_step(model, batch, tmp_path, "devices=4 expert.device_count=2 split.device_count=2")
     train = local.partition("epl.function train")[2].partition("epl.function")[0]
-    assert train.count("epl.exchange_rows") == 4
+    # The last bias joins its matmul after the split's sum, and so returns on its own.
+    assert train.count("epl.exchange_rows") == (5 if name == "GptOss" else 4)
 
     with pytest.raises(tools.ToolError, match="batch_statistics=local"):
         assert_step(model, batch, tmp_path, "pipeline.num_micro_batch=2")
