@@ -69,6 +69,10 @@ bool multipliesMatrices(Operation *op) {
   return product && product.getFlops() > 2 * nn::countOf(product);
 }
 
+Placement pinned(DenseI64ArrayAttr pin) {
+  return pin.size() == 2 ? Placement::split(pin[0], pin[1]) : Placement();
+}
+
 class WeightSplitter {
 public:
   explicit WeightSplitter(AxisPlan &plan)
@@ -117,6 +121,17 @@ public:
     for (Operation *op : settled)
       if (std::optional<Sharding> sharding = plan.shardingOf(op))
         taken.insert_range(llvm::make_first_range(flood({op, *sharding})));
+  }
+
+  /// Regions that are taken in another order can miss a pin, which then
+  /// overrules them.
+  void enforcePins(DenseMap<Attribute, Placement> &placements) {
+    bool isMissed = false;
+    for (auto &[parameter, placement] : placements)
+      if (DenseI64ArrayAttr pin = pins.lookup(parameter))
+        isMissed |= std::exchange(placement, pinned(pin)) != pinned(pin);
+    if (isMissed)
+      follow(placements);
   }
 
   void remarkOnWholeWeights() const {
@@ -329,8 +344,7 @@ private:
         hasWeight = true;
         if (DenseI64ArrayAttr pin = pins.lookup(parameterOf(op))) {
           isPinned = true;
-          breaksPin |= pin.size() != 2 || plan.placementOf(op->getResult(0)) !=
-                                              Placement::split(pin[0], pin[1]);
+          breaksPin |= plan.placementOf(op->getResult(0)) != pinned(pin);
         }
         price.saved += pricePerByteHeld *
                        static_cast<double>(nn::bytesOf(op->getResult(0)));
@@ -401,6 +415,7 @@ void planStageAxis(AxisPlan &plan, bool colocated, bool dividesSequence,
     splitter.remarkOnWholeWeights();
     for (ReadOp read : plan.function.getOps<ReadOp>())
       weights[read.getParameterAttr()] = plan.placementOf(read);
+    splitter.enforcePins(weights);
   } else {
     splitter.follow(weights);
   }

@@ -17,7 +17,7 @@ from ..config import Config, Env
 from ..errors import ExportError, calling_line, located
 from ..files import write_model
 from ..graph.emit import ModelWriter
-from ..graph.value import Case, Node, Text, needed_nodes
+from ..graph.value import Case, Node, needed_nodes
 from ..weights.start import Start
 from .capture import capture
 from .divisors import mark_fixed_divisors
@@ -155,12 +155,10 @@ class Exporter:
         text = self._print(graphs, self._shared, attributes, extras)
         write_model(folder, text, partial(_save, plan.in_file, self.updates.starting_values(), plan.metadata))
 
-    def write_variant(
-        self, graphs: Graphs, folder: Path, config: Text | None, pins: Mapping[str, Mapping[str, object]]
-    ) -> list[str]:
+    def write_variant(self, graphs: Graphs, folder: Path, attributes: Mapping[str, object]) -> list[str]:
         """After `write`, for other shapes. Returns the constants that are new, which alone are saved."""
         own = [entry for entry in self._parameters_of(graphs) if entry not in self._shared]
-        text = self._print(graphs, self._shared + own, {"config": config}, pins)
+        text = self._print(graphs, self._shared + own, attributes, {})
         write_model(folder, text, partial(_save, own, {}, None))
         return [entry.name for entry in own]
 

@@ -215,12 +215,12 @@ class Variants:
             options = [f"pipeline.num_micro_batch={count}"]
         variant = Variant(shapes, graphs, f"variant{len(self._all)}")
         folder = self._job.folder / variant.folder
-        pins = {
-            name: {"nn.pinned_stage": each["stage"], "nn.pinned_split": each["split"]}
-            for name, each in first["state"].items()
+        attributes = {
+            "config": Text(self._config) if self._config else None,
+            "nn.pinned_stages": {name: each["stage"] for name, each in first["state"].items()},
+            "nn.pinned_splits": {name: each["split"] for name, each in first["state"].items()},
         }
-        config = Text(self._config) if self._config else None
-        variant.own_constants = self._exporter.write_variant(graphs, folder, config, pins)
+        variant.own_constants = self._exporter.write_variant(graphs, folder, attributes)
         self._compiler.build(folder / MODEL, *options, is_library=True)
         # A longer row than any before may fail the job, in a way that its graph does not show.
         if not any(_is_as_long(each.shapes, shapes) for each in self._all):
