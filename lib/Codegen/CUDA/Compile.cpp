@@ -15,6 +15,7 @@
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/Path.h"
 #include "llvm/Support/SourceMgr.h"
 #include "llvm/Support/TargetSelect.h"
 #include "llvm/Target/TargetMachine.h"
@@ -154,7 +155,13 @@ private:
   }
 
   std::string runtimeKernels() const {
-    return options.host.libraryFolder + "/epl_cuda_kernels.bc";
+    std::string folder = options.host.libraryFolder;
+    // A shared library links no runtime, but needs its kernels.
+    if (folder.empty())
+      folder = sys::path::parent_path(sys::fs::getMainExecutable("", nullptr))
+                   .str() +
+               "/../lib";
+    return folder + "/epl_cuda_kernels.bc";
   }
 
   /// Settles what can be wrong before any time is spent.
