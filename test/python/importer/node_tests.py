@@ -23,8 +23,8 @@ DTYPES = (np.float32, np.float64, np.int64, np.int32, np.bool_)
 
 
 def claimed():
-    """The operations that docs/onnx.md lists."""
-    section = (ROOT / "docs/onnx.md").read_text().partition("## Operations")[2].partition("\n#")[0]
+    """The operations in the table of docs/onnx.md."""
+    section = (ROOT / "docs/onnx.md").read_text().partition("## Operations")[2].strip().partition("\n\n")[0]
     return sorted(set(re.findall(r"`([A-Z]\w+)`", section)))
 
 
