@@ -55,7 +55,9 @@ def computed(tmp_path_factory):
     epl.export(model, {"one": one}, torch.optim.SGD(model.parameters()), folder)
     source, files = folder / "model.mlir", (folder / "weights.safetensors", {"one": one.numpy()})
     tools.execute(tools.build(source, folder / "model"), "predict", *files, "--output", folder / "values")
-    expected = model(one)
+    # On AVX-512, oneDNN's GELU of infinity is NaN.
+    with torch.backends.mkldnn.flags(enabled=False):
+        expected = model(one)
     model.double()(one)["loss"].backward()
     gradients = interpret(tools.differentiate(source, folder / "global.mlir"), *files)
     return model, expected, load_file(folder / "values"), gradients

@@ -77,7 +77,7 @@ def check_executable(folder, model, devices, threads):
     np.testing.assert_allclose([record["loss"] for record in log], expected["output/loss"], rtol=2e-4, atol=2e-4)
 
     def changes(state):
-        return {name: state[name] - model.weights.get(name, 0) for name in saved}
+        return {name: state[name] - np.nan_to_num(model.weights.get(name, 0)) for name in saved}
 
     assert_same(changes(saved), changes(section(expected, "state")), 2e-4, 2e-6)
 
