@@ -145,7 +145,7 @@ InFlightDiagnostic reportExcess(Location loc, const Figures &figures,
 
 /// A very large model gets fewer rounds, and so may recompute a little more.
 static int64_t countRounds(ModelOp model) {
-  constexpr int64_t opsInAll = 100'000, minRounds = 2;
+  constexpr int64_t opsInAll = 60'000, minRounds = 2;
   return std::max<int64_t>(
       minRounds,
       opsInAll / llvm::range_size(model.getFunction(Purpose::Train).getOps()));

@@ -21,6 +21,9 @@ namespace epl {
 namespace codegen {
 namespace {
 
+/// Enough for any vector access.
+constexpr int64_t vectorElements = 16;
+
 struct Argument {
   Value buffer;
   int64_t start, count;
@@ -41,10 +44,10 @@ SmallVector<Argument> argumentsOf(const Kernel &kernel) {
       high = std::max(high, access.address.highest());
     }
   }
-  constexpr int64_t alignment = 16; // Elements: enough for any vector access.
   SmallVector<Argument> arguments;
   for (auto [buffer, range] : reach) {
-    int64_t start = std::max<int64_t>(range.first, 0) / alignment * alignment;
+    int64_t start =
+        std::max<int64_t>(range.first, 0) / vectorElements * vectorElements;
     int64_t end = start == 0 ? lengthOf(buffer)
                              : std::min(range.second + 1, lengthOf(buffer));
     arguments.push_back({buffer, start, end - start});
@@ -60,6 +63,36 @@ Value partOf(OpBuilder &b, Location loc, Value memory, int64_t start,
                                 start);
 }
 
+/// All that a fusion's code depends on: its operations, and where its buffers
+/// lie in each other.
+std::vector<uintptr_t> signatureOf(exec::FusionOp fusion) {
+  std::vector<uintptr_t> words;
+  auto add = [&](auto uniqued) {
+    words.push_back(reinterpret_cast<uintptr_t>(uniqued.getAsOpaquePointer()));
+  };
+  DenseMap<Value, size_t> numbers;
+  auto addValue = [&](Value value) {
+    for (; value; value = parentOf(value)) {
+      auto [entry, isNew] = numbers.try_emplace(value, numbers.size());
+      words.push_back(entry->second);
+      if (!isNew)
+        return;
+      add(value.getType());
+      auto buffer = value.getDefiningOp<exec::BufferOp>();
+      words.push_back(isPrivate(value) ? 1 : parentOf(value) ? 2 : 0);
+      words.push_back(buffer ? buffer.getStart() % vectorElements : 0);
+    }
+  };
+  fusion->walk([&](Operation *op) {
+    add(op->getName());
+    add(op->getRawDictionaryAttrs());
+    words.push_back(op->hashProperties());
+    llvm::for_each(op->getOperands(), addValue);
+    llvm::for_each(op->getResults(), addValue);
+  });
+  return words;
+}
+
 class ProgramEmitter {
 public:
   explicit ProgramEmitter(exec::ProgramOp program) {
@@ -72,13 +105,30 @@ public:
     Location loc = fusion.getLoc();
     SmallVector<Argument> arguments = argumentsOf(kernel);
     OpBuilder b(fusion);
-    SmallVector<Type> types;
     SmallVector<Value> operands;
-    for (auto [buffer, start, count] : arguments) {
+    for (auto [buffer, start, count] : arguments)
+      operands.push_back(partOf(b, loc, buffer, start, count));
+    Launch &launch = launches[signatureOf(fusion)];
+    if (!launch.kernel)
+      launch = emit(kernel, arguments);
+    b.create<exec::LaunchOp>(loc, launch.kernel.getValue(), launch.tasks,
+                             operands);
+    fusion.erase();
+  }
+
+private:
+  struct Launch {
+    StringAttr kernel;
+    int64_t tasks = 0;
+  };
+
+  Launch emit(const Kernel &kernel, ArrayRef<Argument> arguments) {
+    Location loc = kernel.op.getLoc();
+    Builder b(kernel.op);
+    SmallVector<Type> types;
+    for (auto [buffer, start, count] : arguments)
       types.push_back(
           MemRefType::get(count, memoryTypeOf(buffer).getElementType()));
-      operands.push_back(partOf(b, loc, buffer, start, count));
-    }
     types.push_back(b.getIndexType());
 
     KernelBody body{
@@ -89,19 +139,14 @@ public:
       body.memrefs[argument.buffer] = memref;
       body.starts[argument.buffer] = argument.start;
     }
-    KernelCost::of(fusion).attachTo(body.function);
+    KernelCost::of(kernel.op).attachTo(body.function);
     int64_t tasks = kernel.target().emit(kernel, body);
     skipSpareTasks(kernel, body, tasks);
     OpBuilder::atBlockEnd(entry).create<func::ReturnOp>(loc);
-
-    b.create<exec::LaunchOp>(
-        loc, keep(body.function, fusion->getParentOp()).getValue(), tasks,
-        operands);
-    fusion.erase();
+    return {keep(body.function, kernel.op->getParentOp()), tasks};
   }
 
-private:
-  /// Equal kernels, as those of equal layers are, are kept once.
+  /// Fusions that differ only in where their parts lie get equal kernels too.
   StringAttr keep(OwningOpRef<func::FuncOp> kernel, Operation *user) {
     llvm::hash_code hash{};
     kernel->walk([&](Operation *op) {
@@ -126,6 +171,8 @@ private:
     return name;
   }
 
+  /// By signature, so that equal layers are emitted once.
+  std::map<std::vector<uintptr_t>, Launch> launches;
   DenseMap<llvm::hash_code, SmallVector<func::FuncOp, 1>> kernels;
   DenseSet<StringAttr> taken;
 };

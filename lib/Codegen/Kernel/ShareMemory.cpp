@@ -54,8 +54,8 @@ bool canOverwrite(const Kernel &kernel, Value result, Value old) {
 
 void placeIn(exec::BufferOp buffer, Value parent) {
   buffer.getParentMutable().assign(parent);
-  if (buffer->isBeforeInBlock(parent.getDefiningOp()))
-    buffer->moveAfter(parent.getDefiningOp());
+  // Asking which is first would number the whole function after each move.
+  buffer->moveAfter(parent.getDefiningOp());
 }
 
 /// A buffer that lies nowhere yet, and is not meant for a state; else null.
