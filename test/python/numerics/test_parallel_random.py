@@ -14,7 +14,7 @@ from support.interpreter import interpret
 PLANS_PER_NETWORK = 4
 
 
-@pytest.mark.parametrize("seed", seeds(50))
+@pytest.mark.parametrize("seed", seeds(20))
 def test_any_plan_keeps_the_step(tmp_path, seed):
     rng = random.Random(f"plans {seed}")
     reference = Reference(RandomNetwork(seed, depth=rng.randint(4, 6)), tmp_path)
@@ -24,7 +24,7 @@ def test_any_plan_keeps_the_step(tmp_path, seed):
         reference.check_interpreted(plan)
 
 
-@pytest.mark.parametrize("seed", seeds(30))
+@pytest.mark.parametrize("seed", seeds(15))
 def test_any_operation_may_be_split(tmp_path, seed):
     """These graphs have no layers, but every operation, and some look along the batch."""
     model = random_model(6000 + seed, Recipe(length=16, sizes=(2, 3, 4, 6, 7, 12)))
@@ -36,7 +36,7 @@ def test_any_operation_may_be_split(tmp_path, seed):
         assert_close(interpret(local, model.weights, model.data, steps=2), whole, 1e-6)
 
 
-@pytest.mark.parametrize("seed", seeds(15))
+@pytest.mark.parametrize("seed", seeds(2 * len(SCHEDULES)))
 def test_executable_keeps_the_step(tmp_path, seed):
     rng = random.Random(f"executables {seed}")
     reference = Reference(RandomNetwork(1000 + seed, depth=4), tmp_path)

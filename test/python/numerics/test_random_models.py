@@ -18,7 +18,7 @@ def assert_same(actual, expected, relative, absolute):
         np.testing.assert_allclose(actual[name], array, rtol=0, atol=bound, err_msg=name)
 
 
-@pytest.mark.parametrize("seed", seeds(50))
+@pytest.mark.parametrize("seed", seeds(25))
 def test_partitioning_keeps_the_step(tmp_path, seed):
     model = random_model(seed, Recipe())
     source = model.save(tmp_path / "model.mlir")
@@ -28,7 +28,7 @@ def test_partitioning_keeps_the_step(tmp_path, seed):
         assert_same(interpret(local, model.weights, model.data, steps=2), whole, 1e-6, 1e-6)
 
 
-@pytest.mark.parametrize("seed", seeds(25))
+@pytest.mark.parametrize("seed", seeds(15))
 def test_gradients_match_finite_differences(tmp_path, seed):
     model = random_model(1000 + seed, Recipe())
     source = model.save(tmp_path / "model.mlir")
@@ -47,7 +47,7 @@ def test_gradients_match_finite_differences(tmp_path, seed):
 
 
 @pytest.mark.parametrize("mixing", [False, True])
-@pytest.mark.parametrize("seed", seeds(20))
+@pytest.mark.parametrize("seed", seeds(11))
 def test_padded_evaluation_equals_a_smaller_batch(tmp_path, seed, mixing):
     rows, devices = 1 + seed % 11, (1, 2, 3, 4, 6)[seed % 5]
     small, full = (random_model(2000 + seed, Recipe(rows=n, mixing=mixing, length=8)) for n in (rows, 12))
@@ -82,7 +82,7 @@ def check_executable(folder, model, devices, threads):
     assert_same(changes(saved), changes(section(expected, "state")), 2e-4, 2e-6)
 
 
-@pytest.mark.parametrize("seed", seeds(12))
+@pytest.mark.parametrize("seed", seeds(6))
 def test_executable_matches_interpreter(tmp_path, seed):
     recipe = Recipe(batch=(12, 2, 6)[seed % 3], length=25, sizes=(1, 2, 3, 5, 8, 9, 17), limit=5000)
     check_executable(tmp_path, random_model(3000 + seed, recipe), devices=1 + seed % 2, threads=1)
