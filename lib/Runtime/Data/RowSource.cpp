@@ -48,7 +48,7 @@ std::string RowSource::describeMisshape(const RowValues &values,
   if (values.shape.size() > 1 && count > 0) {
     Shape stored = values.shape;
     Shape wanted = type.rowShape;
-    if (type.padding && !wanted.empty())
+    if (!wanted.empty() && (type.padding || count < elementCount(wanted)))
       wanted[0] = count / elementsPerPlace(type);
     std::erase(stored, 1);
     std::erase(wanted, 1);

@@ -37,7 +37,7 @@ def reductions():
 def indexing():
     table = Table()
     indices = table.integers(600, low=0, high=500) // 7
-    add(table, "owners", lambda g, x, i: g.scatter_add(x, i, 500, 1), table.floats(3, 600, 8), indices)
+    add(table, "owners", lambda g, x, i: g.scatter_add(x, i, 500, 1), table.floats(2, 600, 56), indices)
     add(table, "rows", lambda g, x, i: g.gather(x, i, 0), table.floats(72, 24), indices)
     # More than the two pinned buffers hold together.
     rows = np.linspace(0, 1_299_999, 50).astype(np.int64)
@@ -116,7 +116,8 @@ def test_those_cases_reach_what_they_are_for(shapes):
         assert instruction in shapes["reductions"].ptx
     program = tools.run("epl-translate", shapes["indexing"].local, "--target=cuda", "--emit=exec")
     assert "index to i64" in program
-    assert re.search(r"arith.cmpi eq.*\n *scf.if", program), "a scatter should have owners"
+    passes = ("--cuda-tensor-passes", "--epl-bufferize", "--exec-fuse-nests", "--exec-schedule-kernels")
+    assert "owners = 4" in tools.run("epl-opt", shapes["indexing"].local, *passes)
 
 
 RECIPES = [

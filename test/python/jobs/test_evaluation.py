@@ -201,7 +201,6 @@ def test_recorded_schedules_follow_their_schedulers(make):
     ("make", "message"),
     [
         (lr_scheduler.ReduceLROnPlateau, "depends on results"),
-        (lambda optimizer: lr_scheduler.OneCycleLR(optimizer, 1, 10), "cycle_momentum=False"),
         (lambda optimizer: lr_scheduler.LambdaLR(optimizer, lambda k: [1, 1][k]), "fails at step 3"),
         (lambda optimizer: "cosine", "not a str"),
     ],

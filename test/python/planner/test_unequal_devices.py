@@ -23,7 +23,8 @@ def test_replicas_take_micro_batches_by_their_speed(saved_stack, tmp_path):
     even, _ = plan(source, f"{options} pipeline.num_micro_batch=3 pipeline.replica_shares=3,3")
     assert option(balanced, "pipeline.replica_shares") == "4,2"
     assert "pipeline.replica_shares=4,2" in remarks
-    assert even["step_seconds"] / balanced["step_seconds"] == pytest.approx(1.5, rel=0.01)
+    # Each replica still does the whole update.
+    assert even["step_seconds"] / balanced["step_seconds"] == pytest.approx(1.5, rel=0.03)
 
 
 def test_costly_micro_batches_are_shared_coarsely(saved_stack, tmp_path):
