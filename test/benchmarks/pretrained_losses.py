@@ -1,7 +1,6 @@
-"""Fine-tunes a pretrained bf16 model on two ranks under ZeRO, fully and with LoRA, beside PyTorch in f32."""
+"""Fine-tunes a pretrained bf16 model on two ranks under ZeRO, fully and with LoRA, beside PyTorch with f32 masters."""
 
 import argparse
-import copy
 import json
 import sys
 from pathlib import Path
@@ -9,15 +8,30 @@ from pathlib import Path
 import peft
 import torch
 import transformers
-from mixed_lengths import pytorch_epoch
 
 import epl
 
-TOLERANCE = 2e-2  # The model rounds its activations to bf16, and the reference does not.
+TOLERANCE = 2e-2  # Each rounds its activations to bf16 in other places.
 
 
-def adamw(model, rate):
-    return torch.optim.AdamW([each for each in model.parameters() if each.requires_grad], rate)
+def trained(model):
+    return [each for each in model.parameters() if each.requires_grad]
+
+
+def pytorch_losses(model, rate, batches):
+    """The model runs as it is, on the rounded values of the masters that the optimizer steps."""
+    weights, losses = trained(model.train()), []
+    masters = [each.detach().to(torch.float32, copy=True) for each in weights]
+    optimizer = torch.optim.AdamW(masters, rate)
+    for batch in batches:
+        loss = model(**batch).loss
+        losses.append(loss.item())
+        for master, gradient in zip(masters, torch.autograd.grad(loss, weights), strict=True):
+            master.grad = gradient.float()
+        optimizer.step()
+        for weight, master in zip(weights, masters, strict=True):
+            weight.detach().copy_(master)
+    return losses
 
 
 def main():
@@ -44,10 +58,9 @@ def main():
             model, rate = peft.get_peft_model(model, peft.LoraConfig(task_type="CAUSAL_LM")), 2e-3
         epl.init({"zero.level": "v2"})
         example = max(batches, key=lambda batch: batch["input_ids"].shape[1])
-        with epl.compile(model, example, adamw(model, rate), devices=2, cache=False) as trainer:
+        with epl.compile(model, example, torch.optim.AdamW(trained(model), rate), devices=2, cache=False) as trainer:
             records = trainer.train(batches * 2, progress=False)
-        twin = copy.deepcopy(model).float().train()
-        expected = pytorch_epoch(twin, adamw(twin, rate), batches * 2)
+        expected = pytorch_losses(model, rate, batches * 2)
         for batch, record, loss in zip(batches * 2, records, expected, strict=True):
             shapes = f"{tuple(batch['input_ids'].shape)} as {record['shapes']['input_ids']}"
             print(f"{mode} step {record['step']}, {shapes}: EPL {record['loss']:.4f}, PyTorch {loss:.4f}", flush=True)

@@ -6,6 +6,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 
 import torch
+import torch.fx.config
+from torch.fx._lazy_graph_module import _use_lazy_graph_module
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.nn.modules import module as modules
 
@@ -98,6 +100,9 @@ def _export(
             _with_global_hooks({name: type(table)() for name, table in hooks.items()}),
             torch.random.fork_rng(devices=[]),
             torch.enable_grad(),
+            # Nothing reads PyTorch's stack traces or the graph's Python code, which take a third of the time.
+            patched(torch.fx.config, "do_not_emit_stack_traces", True),
+            _use_lazy_graph_module(True),
             warnings.catch_warnings(),
         ):
             warnings.filterwarnings("ignore", category=FutureWarning, module="copyreg")

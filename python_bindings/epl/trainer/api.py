@@ -125,6 +125,7 @@ class Trainer:
             raise ConfigError("eval_every needs eval_data that can be read again, such as a DataLoader or a list")
         if not isinstance(callbacks, Sequence) or not all(map(callable, callbacks)):
             raise ConfigError(f"callbacks must be a list of functions that take a step's metrics, not {callbacks!r}")
+        self._variants.includes_evaluation |= eval_data is not None
         passes = 1 if epochs is None else epochs
         batches = self._position.batches(self._batcher("train"), data, self._job.step, steps, passes)
         shown = Progress("step", steps or (length_of(data) or 0) * passes, progress and is_first_process())

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..errors import CompileError, Error, ExportError, located
 from ..files import MODEL, WEIGHTS
-from ..graph.value import Text
+from ..graph.value import Text, needed_nodes
 from ..padding import Padding, pad_candidates
 from ..pytorch.export import Exporter, Graphs
 from .batches import Batch, data_error
@@ -44,6 +44,9 @@ class Variant:
     folder: str = ""  # Within the job's. The first variant has none, since it is the executable.
     own_constants: list[str] = field(default_factory=list)
     description: Record = field(default_factory=dict)  # As the ranks give it.
+
+    def serves(self, function: str) -> bool:
+        return function == "train" or "evaluate" in self.graphs.functions
 
     def masks_rows(self, function: str) -> bool:
         """Whether the compiler has made the function ignore rows of padding."""
@@ -86,6 +89,11 @@ class Variants:
         self._traced: dict[str, Graphs | None] = {}
         self._prover = Prover(exporter, example)
         self._prover.remember(self._first.shapes, self._first.graphs)
+        # Otherwise the compiler could put a tensor that training leaves alone into another stage.
+        self.includes_evaluation = not _state_of(self._first.graphs, "evaluate") <= _state_of(
+            self._first.graphs, "train"
+        )
+        """Whether new variants do. Tracing takes most of their time, so they start to only once that is needed."""
 
     def inputs_of(self, function: str) -> list[str]:
         """The columns that it reads. Starts the ranks."""
@@ -95,6 +103,7 @@ class Variants:
         return [each["name"] for each in self._first.description["functions"][function]["inputs"]]
 
     def fit(self, function: str, batch: Batch) -> Fitted:
+        self.includes_evaluation |= function != "train"
         columns = self._example.complete(batch.columns)
         variant, padding = self._choose(function, columns, batch.name)
         request = {"op": function, "variant": self._load(variant), "rows": batch.rows}
@@ -112,12 +121,13 @@ class Variants:
         shapes = shapes_of(columns)
         if function == "train" and not self._has_usual_ranks(shapes):
             raise data_error(f"{name} has {self._describe(shapes)}, and so another number of dimensions")
-        fitting = [each for each in self._all if _holds(each.shapes, shapes)]
+        serving = [each for each in self._all if each.serves(function)]
+        fitting = [each for each in serving if _holds(each.shapes, shapes)]
         for variant in sorted(fitting, key=lambda each: sum(map(math.prod, each.shapes.values()))):
             if padding := self._padding_for(function, columns, variant):
                 return variant, padding
         for target in self._targets(function, shapes):
-            if target == shapes or any(each.shapes == target for each in self._all):
+            if target == shapes or any(each.shapes == target for each in serving):
                 continue
             probed = self._probed(columns, target, self._first.masks_rows(function))
             if self._prover.is_hopeless(function, shapes_of(probed), target):
@@ -190,13 +200,14 @@ class Variants:
         if not self._has_usual_ranks(shapes):
             trained = {name: resized(each, [rows_of(shapes)]) for name, each in self._example.arrays.items()}
         with warnings.catch_warnings(action="ignore"):
-            graphs = self._exporter.trace(self._example.tensors(trained), self._example.tensors(evaluated))
+            tensors = self._example.tensors
+            graphs = self._exporter.trace(tensors(trained), tensors(evaluated) if self.includes_evaluation else None)
         if found := missing_positions(roots_of(graphs, function)):
             raise ExportError(located(found[0].location, f"its rows are longer than the model's {found[1]} positions"))
         return graphs
 
     def _try_to_trace(self, function: str, columns: Columns, shapes: Shapes) -> Graphs | None:
-        if (key := repr(shapes)) not in self._traced:
+        if (key := repr((shapes, self.includes_evaluation))) not in self._traced:
             try:
                 graphs = self._traced[key] = self._trace(function, columns, shapes)
                 self._prover.remember(shapes, graphs)
@@ -241,6 +252,11 @@ class Variants:
                 )
             variant.description, self._job.loaded[variant] = reply, reply["variant"]
         return self._job.loaded.get(variant, 0)
+
+
+def _state_of(graphs: Graphs, function: str) -> set[str]:
+    nodes = needed_nodes(graphs.functions[function])
+    return {node.attributes["parameter"].name for node in nodes if "parameter" in node.attributes}
 
 
 def _is_as_long(large: Shapes, small: Shapes) -> bool:
