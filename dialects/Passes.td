@@ -105,6 +105,16 @@ def InsertCollectives : EPL_Pass<"epl-insert-collectives"> {
   let summary = "Give each operand the layout that its operation needs";
 }
 
+def DivideSequences : EPL_Pass<"epl-divide-sequences"> {
+  let summary = "Divide each sequence along the context axis";
+  let description = [{
+    Operations follow the split of their operands, in runs that may be padded.
+    All-to-alls give attention whole sequences of a few heads, and other work
+    along the sequence those of a few channels. A gradient's sum over the
+    sequence joins that over the batch.
+  }];
+}
+
 def RouteRows : EPL_Pass<"epl-route-rows"> {
   let summary = "Sort the rows of grouped matmuls by group, and send them to their experts";
   let description = [{

@@ -3,6 +3,7 @@
 #include "Manifest.h"
 
 #include "epl/Codegen/Codegen.h"
+#include "epl/Dialect/EPL/Context.h"
 #include "epl/Dialect/EPL/Reporting.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -45,6 +46,8 @@ public:
     described.placement = integersOf(program, placementAttrName);
     if (int64_t devices = program.getMesh().getSize(expertAxis); devices > 1)
       described.expertDevices = devices;
+    if (int64_t devices = program.getMesh().getSize(contextAxis); devices > 1)
+      described.contextDevices = devices;
     for (size_t stage = 0; stage < program.getTensorParallelSizes().size();
          ++stage)
       described.stages.push_back(describeStage(program, stage));

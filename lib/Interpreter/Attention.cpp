@@ -38,7 +38,8 @@ struct Attention {
       : query(frame[op.getQuery()]), key(frame[op.getKey()]),
         value(frame[op.getValue()]), queryLength(query.shape()[2]),
         keyLength(key.shape()[2]), scale(op.getScale().convertToDouble()),
-        band(nn::bandOf(op)) {
+        band(nn::bandOf(op)), allQueries(nn::countAllQueries(op)),
+        hasBlocks(op->hasAttr(nn::allQueriesAttrName)) {
     if (op.getKeySegments()) {
       querySegments = &frame[op.getQuerySegments()];
       keySegments = &frame[op.getKeySegments()];
@@ -60,8 +61,14 @@ struct Attention {
     return q / queryLength / group * keyLength + j;
   }
 
+  /// In its whole sequence.
+  int64_t placeOf(int64_t q) const {
+    return q % queryLength +
+           (hasBlocks ? positions->integers[q / queryLength * 2 + 1] : 0);
+  }
+
   bool isVisible(int64_t q, int64_t j) const {
-    return band.contains(q % queryLength, j) &&
+    return band.contains(placeOf(q), j) &&
            (!keySegments ||
             querySegments->integers[q] ==
                 keySegments->integers[q / queryLength * keyLength + j]);
@@ -80,8 +87,8 @@ struct Attention {
   double keep(int64_t q, int64_t j) const {
     if (!positions)
       return 1;
-    uint64_t head = positions->integers[q / queryLength];
-    uint64_t position = (head * queryLength + q % queryLength) * keyLength + j;
+    uint64_t head = positions->integers[q / queryLength * (hasBlocks ? 2 : 1)];
+    uint64_t position = (head * allQueries + placeOf(q)) * keyLength + j;
     bool isKept =
         random::uniformAt(randomKey, position) >= static_cast<float>(rate);
     return isKept ? 1 / (1 - rate) : 0;
@@ -94,6 +101,8 @@ struct Attention {
   int64_t keyLength;
   double scale;
   nn::Band band;
+  int64_t allQueries;
+  bool hasBlocks;
   const Tensor *querySegments = nullptr;
   const Tensor *keySegments = nullptr;
   const Tensor *bias = nullptr;

@@ -2,6 +2,7 @@
 
 #include "Devices.h"
 
+#include "epl/Dialect/EPL/Context.h"
 #include "epl/Dialect/EPL/Time.h"
 
 using namespace mlir;
@@ -49,8 +50,12 @@ Devices::Devices(ModelOp model, int64_t stage, const RunValues &values) {
         microBatchCount = std::exchange(sizes.back(), 1);
       if (name == expertAxis)
         expertDevices = sizes.back();
+      if (name == contextAxis)
+        contextDevices = sizes.back();
       // These only number the replicas in another way.
-      if (name == ownerAxis || name == expertAxis || name == expertDataAxis)
+      if (llvm::is_contained({ownerAxis, expertAxis, expertDataAxis,
+                              contextAxis, contextDataAxis},
+                             name))
         sizes.back() = 1;
     }
   for (int64_t rank = 0; rank < product(sizes); ++rank)
@@ -68,6 +73,10 @@ int64_t Devices::axisSize(StringRef axis) const {
     return expertDevices;
   if (axis == expertDataAxis)
     return axisSize(dataAxis) / expertDevices;
+  if (axis == contextAxis)
+    return contextDevices;
+  if (axis == contextDataAxis)
+    return axisSize(dataAxis) / contextDevices;
   const auto *found = llvm::find(names, axis);
   return found == names.end() ? 1 : sizes[found - names.begin()];
 }
@@ -75,6 +84,8 @@ int64_t Devices::axisSize(StringRef axis) const {
 int64_t Devices::axisStride(StringRef axis) const {
   if (axis == expertAxis || axis == expertDataAxis)
     return axisStride(dataAxis) * (axis == expertAxis ? 1 : expertDevices);
+  if (axis == contextAxis || axis == contextDataAxis)
+    return axisStride(dataAxis) * (axis == contextAxis ? 1 : contextDevices);
   const auto *found = llvm::find(names, axis);
   return found == names.end() ? 1
                               : rowMajorStrides(sizes)[found - names.begin()];

@@ -75,7 +75,7 @@ private:
   llvm::SmallVector<llvm::StringRef> names;
   /// The devices along each axis, which along `micro` is one.
   llvm::SmallVector<int64_t> sizes;
-  int64_t microBatchCount = 1, expertDevices = 1;
+  int64_t microBatchCount = 1, expertDevices = 1, contextDevices = 1;
   std::deque<Frame> frames;
 };
 

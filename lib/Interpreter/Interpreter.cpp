@@ -1,6 +1,7 @@
 // Runs the stages of a step in turns, each until it must wait for another.
 
 #include "Stage.h"
+#include "epl/Dialect/EPL/Context.h"
 
 using namespace mlir;
 
@@ -47,7 +48,7 @@ LogicalResult checkFinished(const std::deque<Stage> &stages, const Step &step) {
 RankedTensorType getGlobalType(InputOp input) {
   auto model = input->getParentOfType<ModelOp>();
   bool isLocal = model.getForm() == Form::Local;
-  return scaled(input.getType(), 0, isLocal ? model.getAxisSize(dataAxis) : 1);
+  return scaled(input.getType(), 0, isLocal ? countBatchShards(model) : 1);
 }
 
 FailureOr<StepResult> runFunction(ModelOp model, Purpose purpose,

@@ -3,6 +3,7 @@
 #include "Stage.h"
 
 #include "Parameters.h"
+#include "epl/Dialect/EPL/Context.h"
 #include "epl/Dialect/EPL/Time.h"
 #include "epl/Support/Config.h"
 
@@ -132,7 +133,7 @@ LogicalResult Stage::record(Operation *op, NamedTensors &tensors,
 }
 
 LogicalResult Stage::run(InputOp op, int64_t rank) {
-  devices.shard(step.batch.at(op.getName().str()), dataAxis, rank, Cut(),
+  devices.shard(step.batch.at(op.getName().str()), contextDataAxis, rank, Cut(),
                 devices[rank].define(op));
   return success();
 }
@@ -140,7 +141,7 @@ LogicalResult Stage::run(InputOp op, int64_t rank) {
 LogicalResult Stage::run(OutputOp op, int64_t rank) {
   Tensor value = devices[rank][op.getValue()];
   if (!value.shape().empty())
-    value = devices.gather(op.getValue(), dataAxis, rank, Cut());
+    value = devices.gather(op.getValue(), contextDataAxis, rank, Cut());
   return record(op, step.result.outputs, "output", op.getName(), value, rank);
 }
 

@@ -61,9 +61,11 @@ public:
     map = llvm::cantFail(DeviceMap::of(map.grid, cluster, config));
     chooseBuckets();
     std::vector<double> stageSpeeds = speedsOfStages();
-    // Replicas that divide the experts meet in each micro-batch.
+    // Replicas that divide the experts, or a sequence, meet in each
+    // micro-batch.
     if (isOpen(config, "pipeline.replica_shares") &&
-        config.getInteger("expert.device_count") == 1)
+        config.getInteger("expert.device_count") == 1 &&
+        config.getInteger("context.device_count") == 1)
       shareBatch(stageSpeeds);
     if (isOpen(config, "pipeline.stage_speeds") &&
         config.getInteger("pipeline.num_stages") > 1 && !sizes.hasScopes)

@@ -42,6 +42,13 @@ Sizes sizesOf(ModelOp source) {
     auto grouped = dyn_cast<nn::GroupedMatmulOp>(op);
     if (grouped)
       countExperts(grouped, routes, sizes);
+    if (auto attention = dyn_cast<nn::AttentionOp>(op)) {
+      sizes.length =
+          std::max(sizes.length, nn::shapeOf(attention.getQuery())[2]);
+      // Keys are still repeated here, so this takes them for half as large.
+      sizes.attendedBytes +=
+          3 * static_cast<double>(nn::bytesOf(attention.getQuery()));
+    }
     sizes.flops +=
         static_cast<double>(cast<nn::MathOpInterface>(op).getFlops());
     auto narrowest = static_cast<double>(nn::bytesOf(op->getResult(0)));
@@ -128,8 +135,9 @@ struct Estimator {
     auto speeds = llvm::map_to_vector(map.devices, speedOf);
     double mean = std::reduce(speeds.begin(), speeds.end()) /
                   static_cast<double>(speeds.size());
-    bool isBalanced = stages > 1 || (replicas > 1 && micro > 2 &&
-                                     experts == 1 && candidate.zero <= "v0");
+    bool isBalanced =
+        stages > 1 || (replicas > 1 && micro > 2 && experts == 1 &&
+                       candidate.context == 1 && candidate.zero <= "v0");
     return speeds[0] / (isBalanced ? mean : *llvm::min_element(speeds));
   }
 
@@ -155,6 +163,11 @@ struct Estimator {
             map.ofReplicas(0, candidate.experts, 1)
                 .allToAllSeconds(narrowing * sizes.routedBytes / replicas /
                                  stages);
+
+    busy += (candidate.recomputation.empty() ? 2 : 3) * micro *
+            map.ofReplicas(0, candidate.context, 1)
+                .allToAllSeconds(narrowing * sizes.attendedBytes / replicas /
+                                 stages / split / micro);
 
     double bubble = candidate.strategy == "ZeroBubble"    ? 0.4
                     : candidate.strategy == "Interleaved" ? 0.6

@@ -24,6 +24,10 @@ struct Sizes {
   double expertBytes = 0, expertActivationBytes = 0, routedBytes = 0;
   /// The most devices that can divide every layer's experts; 0 without any.
   int64_t experts = 0;
+  /// Of attention: its longest sequence, and the queries, results, keys and
+  /// values that a divided context would exchange.
+  int64_t length = 0;
+  double attendedBytes = 0;
   int64_t layers = 0, operations = 0, batch = 0;
   bool hasScopes = false;
 };
@@ -35,6 +39,8 @@ struct Candidate {
   llvm::StringRef strategy, zero, recomputation;
   /// The replicas that divide the experts.
   int64_t experts = 1;
+  /// The replicas that divide each sequence.
+  int64_t context = 1;
   double seconds = 0, bytes = 0;
 };
 

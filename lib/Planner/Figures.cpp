@@ -2,6 +2,7 @@
 
 #include "Costs.h"
 #include "epl/Codegen/Codegen.h"
+#include "epl/Dialect/EPL/Context.h"
 #include "epl/Transforms/Dataflow.h"
 #include "epl/Transforms/Utils.h"
 
@@ -85,9 +86,10 @@ static LogicalResult countModel(ModelOp model, Figures &figures) {
   figures.batch = model.getBatchSize();
   figures.microBatches = model.getAxisSize(microAxis);
   figures.expertDevices = model.getAxisSize(expertAxis);
+  figures.contextDevices = model.getAxisSize(contextAxis);
   figures.element = factorType(figures.config, model.getContext());
   for (auto [index, stage] : llvm::enumerate(figures.stages)) {
-    stage.data = model.getAxisSize(dataAxis);
+    stage.data = countBatchShards(model);
     (model.getSplits() && model.getSplitsAttr()[index] ? stage.split
                                                        : stage.data) *=
         model.getAxisSize(splitAxis, index);
@@ -96,8 +98,9 @@ static LogicalResult countModel(ModelOp model, Figures &figures) {
           figures.pipelineSchedule[index].sections[run.section].flops;
     FunctionOp train = model.getFunction(Purpose::Train, index);
     stage.gradients = gradientBytes(train);
-    stage.modelFlops = matmulFlops(train, figures.microBatches) *
-                       static_cast<double>(stage.data * stage.split);
+    stage.modelFlops =
+        matmulFlops(train, figures.microBatches) *
+        static_cast<double>(stage.data * stage.split * figures.contextDevices);
   }
   return success();
 }

@@ -37,7 +37,7 @@ struct Figures {
   Config config;
   std::vector<StageFigures> stages;
   PipelineSchedule pipelineSchedule;
-  int64_t batch = 0, microBatches = 1, expertDevices = 1;
+  int64_t batch = 0, microBatches = 1, expertDevices = 1, contextDevices = 1;
   /// Of the matmuls' factors.
   mlir::Type element;
 

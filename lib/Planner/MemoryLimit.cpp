@@ -3,6 +3,7 @@
 #include "Estimate.h"
 #include "Options.h"
 #include "Units.h"
+#include "epl/Dialect/EPL/Context.h"
 #include "epl/Transforms/Passes.h"
 #include "epl/Transforms/Utils.h"
 
@@ -46,7 +47,7 @@ listRemedies(ModuleOp source, ModelOp model, const Config &config) {
 
   // Counts that divide a replica's rows, each at least twice the one before.
   constexpr size_t maxCounts = 6;
-  int64_t rows = model.getBatchSize() / replicas;
+  int64_t rows = model.getBatchSize() / countBatchShards(model);
   int64_t last = model.getAxisSize(microAxis);
   std::vector<std::string> &micro = remedies.emplace_back();
   for (int64_t count = last + 1;
@@ -59,6 +60,17 @@ listRemedies(ModuleOp source, ModelOp model, const Config &config) {
       last = count;
     }
   }
+
+  // On the same devices, micro-batches can then be less than a row for each.
+  std::vector<std::string> &context = remedies.emplace_back();
+  if (sizesOf(findModel(source)).length > 0 && sharesOf(config).empty() &&
+      !dependsOnMicroBatches(config))
+    for (int64_t count = 2 * model.getAxisSize(contextAxis);
+         replicas % count == 0; count *= 2)
+      context.push_back(
+          "context.device_count=" + std::to_string(count) +
+          " pipeline.num_micro_batch=" +
+          std::to_string(model.getBatchSize() / (replicas / count)));
 
   if (config.get("amp.level").empty())
     remedies.push_back({"amp.level=O1 amp.dtype=bf16"});

@@ -33,7 +33,8 @@ public:
     for (int64_t devices : deviceCounts())
       for (const Grid &grid : gridsOf(devices))
         if (auto taken = llvm::expectedToOptional(cluster.take(devices)))
-          addCandidates(DeviceMap(grid, std::move(*taken)));
+          for (int64_t context : contextCountsOf(grid))
+            addCandidates(DeviceMap(grid, *taken), context);
     std::ranges::stable_sort(open, {}, &Candidate::seconds);
 
     // A trial costs about as much as a compile, so large models get few.
@@ -104,8 +105,7 @@ private:
       for (int64_t stages :
            countsFor("pipeline.num_stages",
                      divisorsOf(devices, std::max<int64_t>(sizes.layers, 1))))
-        if (devices % split == 0 && devices / split % stages == 0 &&
-            sizes.batch % (devices / split / stages) == 0)
+        if (devices % split == 0 && devices / split % stages == 0)
           grids.push_back(
               {devices / split / stages, SmallVector<int64_t>(stages, split)});
     return grids;
@@ -121,14 +121,29 @@ private:
     return counts;
   }
 
-  void addCandidates(const DeviceMap &map) {
+  /// Those that leave replicas which divide the batch. A device with only a few
+  /// positions would do little but wait.
+  SmallVector<int64_t> contextCountsOf(const Grid &grid) const {
+    constexpr int64_t minPositions = 256;
+    int64_t most =
+        sizes.hasScopes ? 1 : std::max<int64_t>(sizes.length / minPositions, 1);
+    SmallVector<int64_t> counts =
+        countsFor("context.device_count", divisorsOf(grid.replicas, most));
+    llvm::erase_if(counts, [&](int64_t count) {
+      return grid.replicas % count != 0 ||
+             sizes.batch % (grid.replicas / count) != 0;
+    });
+    return counts;
+  }
+
+  void addCandidates(const DeviceMap &map, int64_t context) {
     const Grid &grid = map.grid;
     Type element = factorType(config, source.getContext());
     SmallVector<int64_t> expertCounts = expertCountsOf(grid);
     constexpr int64_t maxTried = 512;
-    for (int64_t micro :
-         countsFor("pipeline.num_micro_batch",
-                   divisorsOf(sizes.batch / grid.replicas, maxTried))) {
+    for (int64_t micro : countsFor(
+             "pipeline.num_micro_batch",
+             divisorsOf(sizes.batch / (grid.replicas / context), maxTried))) {
       ArrayRef<StringRef> strategies(allStrategies), levels(allLevels);
       bool isPipeline = grid.stages() > 1 && micro > 1;
       for (StringRef strategy :
@@ -145,7 +160,7 @@ private:
                wordsFor("gradient_checkpoint.type", {"", "auto"}))
             for (int64_t experts : expertCounts)
               estimate(open.emplace_back(grid, micro, strategy, zero,
-                                         recomputation, experts),
+                                         recomputation, experts, context),
                        sizes, map, element);
         }
       }
@@ -166,6 +181,8 @@ private:
       options +=
           llvm::formatv(" split.device_count={0} pipeline.num_stages={1}",
                         candidate.grid.widths[0], candidate.grid.stages());
+    if (candidate.context > 1)
+      options += " context.device_count=" + std::to_string(candidate.context);
     if (sizes.experts > 0)
       options += " expert.device_count=" + std::to_string(candidate.experts);
     // So that the printed options recompute the same amount without a probe.
@@ -178,9 +195,10 @@ private:
     return withOptions(config, options);
   }
 
-  using Mesh = std::tuple<int64_t, SmallVector<int64_t>, int64_t>;
+  using Mesh = std::tuple<int64_t, SmallVector<int64_t>, int64_t, int64_t>;
   static Mesh meshOf(const Candidate &candidate) {
-    return {candidate.grid.replicas, candidate.grid.widths, candidate.experts};
+    return {candidate.grid.replicas, candidate.grid.widths, candidate.experts,
+            candidate.context};
   }
 
   static bool fits(const Figures &figures) {
@@ -236,8 +254,8 @@ private:
     tried.push_back(std::move(*figures));
   }
 
-  /// A model that refuses some cut, micro-batches or divided experts refuses
-  /// more of the same too.
+  /// A model that refuses some cut, micro-batches, divided experts or sequences
+  /// refuses more of the same too.
   void dropAlike(const Candidate &refused) {
     auto chunksOf = [](const Candidate &candidate) {
       return candidate.grid.stages() *
@@ -248,7 +266,8 @@ private:
                           other.microBatches % refused.microBatches == 0;
       return chunksOf(other) >= chunksOf(refused) && dividesAlike &&
              other.grid.widths[0] >= refused.grid.widths[0] &&
-             (refused.experts == 1 || other.experts > 1);
+             (refused.experts == 1 || other.experts > 1) &&
+             other.context >= refused.context;
     });
   }
 

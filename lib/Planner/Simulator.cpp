@@ -2,6 +2,7 @@
 
 #include "Costs.h"
 #include "epl/Codegen/Codegen.h"
+#include "epl/Dialect/EPL/Context.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 #include <deque>
@@ -101,12 +102,15 @@ public:
     for (exec::FunctionOp function : program.getOps<exec::FunctionOp>())
       if (function.getPurpose() == exec::Purpose::Train)
         scripts[function.getStage()] = readScript(function, symbols);
-    int64_t experts = program.getMesh().getSize(expertAxis);
     for (int64_t stage = 0; stage < stages; ++stage) {
       acrossReplicas[dataAxis].push_back(map.alongData(stage));
-      acrossReplicas[expertAxis].push_back(map.ofReplicas(stage, experts, 1));
-      acrossReplicas[expertDataAxis].push_back(
-          map.ofReplicas(stage, map.grid.replicas / experts, experts));
+      for (auto [within, across] : {std::pair(expertAxis, expertDataAxis),
+                                    std::pair(contextAxis, contextDataAxis)}) {
+        int64_t size = program.getMesh().getSize(within);
+        acrossReplicas[within].push_back(map.ofReplicas(stage, size, 1));
+        acrossReplicas[across].push_back(
+            map.ofReplicas(stage, map.grid.replicas / size, size));
+      }
     }
 
     std::set<std::vector<double>> kinds;

@@ -123,6 +123,10 @@ private:
       }
     }
     out << "</table>\n";
+    if (figures.contextDevices > 1)
+      out << formatv("<p class=dim>Groups of {0} replicas take the same rows, "
+                     "and divide each sequence.</p>\n",
+                     figures.contextDevices);
     if (figures.expertDevices > 1)
       out << formatv(
           "<p class=dim>Groups of {0} replicas divide the experts.</p>\n",

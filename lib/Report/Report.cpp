@@ -38,6 +38,7 @@ static std::string asJson(const Figures &figures) {
   llvm::json::Value report = Object{
       {"mesh", Object{{"data", figures.most(&StageFigures::data)},
                       {"split", figures.most(&StageFigures::split)},
+                      {"context", figures.contextDevices},
                       {"expert", figures.expertDevices},
                       {"stages", std::ssize(figures.stages)},
                       {"micro_batches", figures.microBatches}}},
@@ -83,12 +84,15 @@ static void printStage(llvm::raw_ostream &out, const Figures &figures,
 static std::string asText(const Figures &figures) {
   std::string text;
   llvm::raw_string_ostream out(text);
-  out << llvm::formatv("Mesh: data {0}, split {1}, stages {2}, micro-batches "
-                       "{3}, for a batch of {4}\n",
-                       figures.most(&StageFigures::data),
-                       figures.most(&StageFigures::split),
-                       figures.stages.size(), figures.microBatches,
-                       figures.batch)
+  std::string context;
+  if (figures.contextDevices > 1)
+    context = llvm::formatv("context {0}, ", figures.contextDevices);
+  out << llvm::formatv(
+             "Mesh: data {0}, {5}split {1}, stages {2}, micro-batches "
+             "{3}, for a batch of {4}\n",
+             figures.most(&StageFigures::data),
+             figures.most(&StageFigures::split), figures.stages.size(),
+             figures.microBatches, figures.batch, context)
       << llvm::formatv("Simulated for {0}, a step takes {1} at {2:P0} MFU, "
                        "with devices {3:P0} idle\n",
                        describeDevices(*figures.map),

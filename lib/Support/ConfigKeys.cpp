@@ -15,6 +15,8 @@ llvm::ArrayRef<ConfigKey> configKeys() {
      "Split every stage of an unannotated model this many ways."},
     {"split.sequence_parallel", Flag, "false", {}, Honoured,
      "Divide the sequence between split layers."},
+    {"context.device_count", Count, "1", {}, Honoured,
+     "This many devices divide each sequence, attention included."},
     {"expert.device_count", Count, "1", {}, Honoured,
      "Groups of this many replicas divide the experts of a mixture among them."},
     {"pipeline.num_stages", Count, "1", {"-1"}, Honoured,

@@ -45,6 +45,10 @@ void buildPartitionPipeline(OpPassManager &passes, Config options) {
   // resolved in the opposite order, so a gradient is accumulated before it is
   // sent.
   for (StringRef axis : {dataAxis, splitAxis, microAxis, expertAxis}) {
+    // Attention's heads and rows are final by now, and the experts' rows not
+    // yet sorted.
+    if (axis == expertAxis)
+      passes.addPass(createDivideSequences());
     passes.addPass(createPropagateLayouts({axis.str()}));
     passes.addPass(createInsertCollectives());
     passes.addPass(createLocalize());

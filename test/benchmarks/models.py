@@ -114,6 +114,23 @@ def llama_70b(examples, length):
         return Job(Decoder(transformers.LlamaForCausalLM(config)), {"tokens": tokens}, clip_norm=1.0)
 
 
+def llama_8b(examples, length):
+    """Without any weights or data."""
+    config = transformers.LlamaConfig(
+        hidden_size=4096,
+        intermediate_size=14336,
+        num_hidden_layers=32,
+        num_attention_heads=32,
+        num_key_value_heads=8,
+        vocab_size=128256,
+        max_position_embeddings=length,
+        use_cache=False,
+    )
+    with torch.device("meta"):
+        tokens = torch.zeros(examples, length, dtype=torch.int64)
+        return Job(Decoder(transformers.LlamaForCausalLM(config)), {"tokens": tokens}, clip_norm=1.0)
+
+
 def mixtral_8x22b(examples, length):
     """Without any weights or data."""
     config = transformers.MixtralConfig(

@@ -13,7 +13,7 @@ import time
 from collections import defaultdict
 from contextlib import contextmanager, nullcontext
 
-from models import MODELS, llama_70b, make_job, mixtral_8x22b
+from models import MODELS, llama_8b, llama_70b, make_job, mixtral_8x22b
 from running import MIB, build, call, exported, report, step_seconds
 from speed import LAYOUTS
 
@@ -104,13 +104,18 @@ def large(_):
     plan_for_h100s(llama_70b(examples=1024, length=4096), devices=1024)
 
 
+def long(_):
+    """Llama 3 8B on sequences of 131,072 tokens, for 64 H100s."""
+    plan_for_h100s(llama_8b(examples=32, length=131072), devices=64)
+
+
 def mixture(_):
     """Mixtral 8x22B, for 256 H100s."""
     plan_for_h100s(mixtral_8x22b(examples=1024, length=4096), devices=256)
 
 
 def main():
-    parts = {part.__name__: part for part in (forecasts, unequal, large, mixture)}
+    parts = {part.__name__: part for part in (forecasts, unequal, large, long, mixture)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("part", choices=parts, help=" ".join(f"{name}: {part.__doc__}" for name, part in parts.items()))
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))

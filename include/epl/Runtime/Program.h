@@ -70,11 +70,19 @@ struct ConstantBlock {
   int64_t bytes;
 };
 
-/// `Expert` runs through a group of neighbouring replicas, and `ExpertData`
-/// from group to group.
-enum class Axis : uint8_t { Data, Split, Expert, ExpertData };
-inline constexpr std::array allAxes{Axis::Data, Axis::Split, Axis::Expert,
-                                    Axis::ExpertData};
+/// `Expert` and `Context` each run through a group of neighbouring replicas,
+/// and `ExpertData` and `ContextData` from group to group.
+enum class Axis : uint8_t {
+  Data,
+  Split,
+  Expert,
+  ExpertData,
+  Context,
+  ContextData
+};
+inline constexpr std::array allAxes{Axis::Data,    Axis::Split,
+                                    Axis::Expert,  Axis::ExpertData,
+                                    Axis::Context, Axis::ContextData};
 /// As the manifest has it.
 std::string_view nameOf(Axis axis);
 
@@ -161,7 +169,10 @@ struct Message {
   int64_t offset;
 };
 struct SendOp : Message {};
-struct ReceiveOp : Message {};
+struct ReceiveOp : Message {
+  /// Where the message may arrive early, to be copied from when it is due.
+  std::optional<int64_t> landing;
+};
 
 struct Instruction {
   std::variant<KernelOp, CallOp, ScalarOp, CheckIndicesOp, CollectiveOp, WaitOp,
@@ -239,6 +250,8 @@ struct Program {
   int replicas = 1;
   /// How many replicas divide the experts.
   int expertDevices = 1;
+  /// How many replicas take the same rows, and divide their sequences.
+  int contextDevices = 1;
   int64_t batchSize = 0;
   std::string cpu;
   std::vector<std::string> cpuFeatures;
@@ -256,6 +269,9 @@ struct Program {
   std::string basePrefix;
 
   int ranks() const { return rankAt({replicas, 0, 0}); }
+  /// Into how many runs of rows a batch is divided.
+  int batchShards() const { return replicas / contextDevices; }
+  int batchShardOf(Place place) const { return place.replica / contextDevices; }
   int rankAt(Place place) const;
   Place placeOf(int rank) const;
   /// The ranks that differ from `place` only along that axis, in its order.

@@ -251,6 +251,11 @@ struct Send : Message {
 
 struct Receive : Message {
   static constexpr std::string_view op = "receive";
+  std::optional<int64_t> landing;
+  void fields(auto &f) {
+    Message::fields(f);
+    f.optional("landing", landing);
+  }
 };
 
 struct Section {
@@ -264,9 +269,11 @@ using Action = std::variant<Kernel, Call, Scalar, CheckIndices, AllReduce,
 
 struct Instruction {
   Action action;
+  bool lastOnly = false;
   std::string location;
   void fields(auto &f) {
     f.oneOf("op", action);
+    f.optional("last_only", lastOnly);
     f.optional("location", location);
   }
 };
@@ -340,7 +347,7 @@ struct Gpu {
 /// The model's own attributes, such as its schedules, stand beside these keys.
 struct Program {
   int64_t replicas = 1, batchSize = 0;
-  std::optional<int64_t> expertDevices;
+  std::optional<int64_t> expertDevices, contextDevices;
   std::string cpu;
   std::vector<std::string> cpuFeatures;
   std::vector<double> learningRates;
@@ -351,6 +358,7 @@ struct Program {
     f("replicas", replicas);
     f("batch_size", batchSize);
     f.optional("expert_devices", expertDevices);
+    f.optional("context_devices", contextDevices);
     f.optional("cpu", cpu);
     f.optional("cpu_features", cpuFeatures);
     f.optional("learning_rates", learningRates);

@@ -113,7 +113,8 @@ bool inMicroBatch(Operation *op) {
 LogicalResult checkRunnable(ModelOp model) {
   for (StringRef axis : model.getMeshAttr().getAxes())
     if (!llvm::is_contained({dataAxis, splitAxis, microAxis, ownerAxis,
-                             expertAxis, expertDataAxis},
+                             expertAxis, expertDataAxis, contextAxis,
+                             contextDataAxis},
                             axis))
       return emitError(model.getLoc()) << "the runtime takes meshes with the "
                                           "axes data, split and micro, not '"

@@ -3,6 +3,7 @@
 
 #include "../Tensor/Patterns.h"
 #include "Lowering.h"
+#include "epl/Dialect/NN/AttentionBand.h"
 
 using namespace mlir;
 
@@ -36,6 +37,8 @@ static NamedAttrList optionsOf(Op op) {
     options.set("window_left", op.getWindowLeftAttr());
   if (op.getWindowRight())
     options.set("window_right", op.getWindowRightAttr());
+  if (Attribute all = op->getAttr(nn::allQueriesAttrName))
+    options.set("all_queries", all);
   return options;
 }
 
@@ -53,7 +56,7 @@ void Lowering::lowerAttention(Op op) {
   SmallVector<View> inputs, outputs;
   for (auto [number, input] : llvm::enumerate(op->getOperands())) {
     bool isRandom = input == op.getRandomKey() || input == op.getPositions();
-    if (isRandom && !draws)
+    if (isRandom && !draws && !op->hasAttr(nn::allQueriesAttrName))
       continue;
     // cuDNN's lse, output and output gradient lie as its forward pass has them.
     constexpr size_t firstOfForward = 3;

@@ -5,6 +5,7 @@
 
 #include "../Tensor/Images.h"
 #include "NestBuilder.h"
+#include "epl/Dialect/EPL/Context.h"
 #include "epl/Dialect/Fused/Ops.h"
 
 namespace epl::codegen {
@@ -168,6 +169,8 @@ inline int64_t axisNumber(llvm::StringRef axis) {
     return 1;
   if (axis == expertAxis || axis == expertDataAxis)
     return axis == expertAxis ? 4 : 5;
+  if (axis == contextAxis || axis == contextDataAxis)
+    return axis == contextAxis ? 6 : 7;
   return axis == microAxis ? 2 : 3;
 }
 /// Whether the last two dimensions are a matrix, by rows or by columns.

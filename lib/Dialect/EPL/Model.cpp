@@ -1,5 +1,6 @@
 // The model, its parameters and its functions.
 
+#include "epl/Dialect/EPL/Context.h"
 #include "epl/Dialect/EPL/Ops.h"
 
 #include "llvm/ADT/StringSet.h"
@@ -47,7 +48,7 @@ int64_t ModelOp::getBatchSize() {
   for (FunctionOp function : getOps<FunctionOp>())
     for (InputOp input : function.getOps<InputOp>())
       return input.getType().getDimSize(0) *
-             (getForm() == Form::Local ? getAxisSize(dataAxis) : 1);
+             (getForm() == Form::Local ? countBatchShards(*this) : 1);
   return 0;
 }
 
@@ -71,9 +72,12 @@ LogicalResult ModelOp::verify() {
           "needs for each stage a flag in 'splits' and a positive width, of "
           "which the largest is the mesh's split axis");
   }
-  if (int64_t grouped = getAxisSize(expertAxis) * getAxisSize(expertDataAxis);
-      grouped != 1 && grouped != getAxisSize(dataAxis))
-    return emitOpError("needs the axes expert and expert_data to divide data");
+  for (auto [within, across] : {std::pair(expertAxis, expertDataAxis),
+                                std::pair(contextAxis, contextDataAxis)})
+    if (int64_t grouped = getAxisSize(within) * getAxisSize(across);
+        grouped != 1 && grouped != getAxisSize(dataAxis))
+      return emitOpError() << "needs the axes " << within << " and " << across
+                           << " to divide data";
   // Everything in the body looks its stage up in the widths.
   for (Operation &op : getOps())
     if (auto stage = op.getAttrOfType<IntegerAttr>("stage"))

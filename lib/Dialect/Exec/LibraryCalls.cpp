@@ -83,7 +83,8 @@ LogicalResult PoolGradOp::verify() { return verifyWindowed(*this, 2); }
 
 template <typename Op>
 static size_t optionalInputsOf(Op op) {
-  return (op.getHasBias() ? 1 : 0) + (op.getDropout().isZero() ? 0 : 2) +
+  bool hasPositions = !op.getDropout().isZero() || op->hasAttr("all_queries");
+  return (op.getHasBias() ? 1 : 0) + (hasPositions ? 2 : 0) +
          (op.getHasSegments().value_or(false) ? 2 : 0);
 }
 

@@ -41,12 +41,19 @@ static LogicalResult verifyAttention(Op op, Value output) {
     llvm::append_range(expected, rest);
     return !tensor || succeeded(checkShape(op, what, tensor, expected));
   };
+  bool hasBlocks = op->hasAttr(allQueriesAttrName);
+  if (hasBlocks &&
+      (!op.getPositions() ||
+       !op->template hasAttrOfType<IntegerAttr>(allQueriesAttrName) ||
+       countAllQueries(op) < 1))
+    return op.emitOpError()
+           << "needs positions, and a positive '" << allQueriesAttrName << "'";
   if (!check("key", op.getKey(), {keys, query[3]}) ||
       !check("value", op.getValue(), {keys, width}) ||
       !check("result", output, {query[2], width}) ||
       !check("lse", op.getLse(), query[2]) ||
       !check("bias", op.getBias(), {query[2], keys}) ||
-      !check("positions", op.getPositions(), {}) ||
+      !check("positions", op.getPositions(), Shape(hasBlocks ? 1 : 0, 2)) ||
       !check("query segments", op.getQuerySegments(), query[2]) ||
       !check("key segments", op.getKeySegments(), keys) ||
       failed(verifyMask(op)))

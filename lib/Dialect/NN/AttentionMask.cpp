@@ -310,7 +310,7 @@ private:
 LogicalResult AttentionOp::canonicalize(AttentionOp op,
                                         PatternRewriter &rewriter) {
   // Once there is a gradient, the bias must stay for that anyway.
-  if (!op.getBias() ||
+  if (!op.getBias() || op->hasAttr(allQueriesAttrName) ||
       llvm::any_of(op.getLse().getUsers(), llvm::IsaPred<AttentionGradOp>))
     return failure();
   ScoreFormulas formulas(shapeOf(op.getBias()));

@@ -52,7 +52,9 @@ AttentionLibraryCall::AttentionLibraryCall(const Call &call, size_t fixedInputs,
   if (options.randomKey) {
     randomKey = inputs[*options.randomKey];
     positions = inputs[*options.randomKey + 1];
-    require(positions.shape == perHead({}), "positions must be [B, H]");
+    require(positions.shape == (options.hasBlocks ? perHead({2}) : perHead({})),
+            "positions must be [B, H], or [B, H, 2] for blocks");
+    allQueries = options.allQueries;
   }
   if (options.segments) {
     auto segmentsOf = [&](const View &view, int64_t count) {
@@ -91,12 +93,17 @@ AttentionLibraryCall::Task AttentionLibraryCall::plan(std::byte *arena,
     rule.querySegments = querySegments->row<int64_t>(arena, head, 0);
     rule.keySegments = keySegments->row<int64_t>(arena, head, 0);
   }
-  if (rule.dropout > 0) {
+  if (!positions.shape.empty()) {
     rule.randomKey = *at<uint64_t>(arena, randomKey.offset);
     int64_t place = head / heads * positions.strides[0] +
                     head % heads * positions.strides[1];
+    const int64_t *numbers = at<int64_t>(arena, positions.offset) + place;
+    int64_t first =
+        positions.shape.size() > 2 ? numbers[positions.strides[2]] : 0;
     rule.firstPosition =
-        at<uint64_t>(arena, positions.offset)[place] * queryCount * keyCount;
+        (static_cast<uint64_t>(numbers[0]) * allQueries + first) * keyCount;
+    rule.low += first;
+    rule.high += first;
   }
 
   // Parts take blocks in turn, which balances them under a causal mask.

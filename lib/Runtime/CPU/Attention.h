@@ -84,6 +84,7 @@ private:
   ScoreRule commonRule;
   std::optional<HeadTensor> bias, querySegments, keySegments;
   View randomKey, positions;
+  int64_t allQueries = 0;
   int64_t blockList = 0;
 };
 

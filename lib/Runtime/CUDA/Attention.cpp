@@ -35,6 +35,8 @@ AttentionCall::AttentionCall(Call &call, bool isGrad)
   rule.allKeys = static_cast<int32_t>(k.shape[rowDim]);
   rule.low = static_cast<int32_t>(options.low);
   rule.high = static_cast<int32_t>(options.high);
+  rule.wholeRows =
+      options.hasBlocks ? static_cast<int32_t>(options.allQueries) : 0;
   rule.scale = options.scale;
   rule.lse = rowsOf(lse);
   if (options.bias)

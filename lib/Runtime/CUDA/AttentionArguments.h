@@ -19,6 +19,9 @@ struct ScoreRule {
   int32_t heads, allRows, allKeys;
   /// Key j is visible to query i only where low <= j - i <= high.
   int32_t low, high;
+  /// Above 0, each head is a block of so many queries, and i counts from the
+  /// second of its `positions`.
+  int32_t wholeRows;
   float scale;
   /// Dropout drops a probability whose 24 random bits are below `dropBelow`,
   /// and multiplies the others by `keptGain`.

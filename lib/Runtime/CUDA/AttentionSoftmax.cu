@@ -24,15 +24,18 @@ struct ScoreRow {
     head = row / a.rows % rule.heads;
     batch = row / a.rows / rule.heads;
     keys = isReal ? a.keys : 0;
-    begin = greater(query + rule.low - a.firstKey, 0);
-    end = lesser(query + rule.high + 1 - a.firstKey, keys);
+    int32_t place = firstQueryOf(rule, batch, head) + query;
+    begin = greater(place + rule.low - a.firstKey, 0);
+    end = lesser(place + rule.high + 1 - a.firstKey, keys);
     bias = in<float>(rule.bias) + a.firstKey;
     segments = rowIn<int64_t>(rule.keySegments, batch, head, a.firstKey);
     if (rule.keySegments.data)
       segment = *in<int64_t>(rule.querySegments);
     if (rule.dropBelow > 0) {
       firstDraw =
-          (*in<int64_t>(rule.positions) * rule.allRows + query) * rule.allKeys +
+          (*rowIn<int64_t>(rule.positions, batch, head, 0) * rowsPerHead(rule) +
+           place) *
+              rule.allKeys +
           a.firstKey;
       key = *rule.key;
     }

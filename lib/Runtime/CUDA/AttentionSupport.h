@@ -28,6 +28,19 @@ DEVICE T *rowIn(const Rows &rows, int32_t batch, int32_t head, int32_t row) {
          head * rows.headStride + row * rows.rowStride;
 }
 
+/// The number of a head's first query in its whole sequence.
+DEVICE int32_t firstQueryOf(const ScoreRule &rule, int32_t batch,
+                            int32_t head) {
+  return rule.wholeRows == 0 ? 0
+                             : static_cast<int32_t>(*rowIn<int64_t>(
+                                   rule.positions, batch, head, 1));
+}
+
+/// The rows that dropout numbers for each head.
+DEVICE int32_t rowsPerHead(const ScoreRule &rule) {
+  return rule.wholeRows == 0 ? rule.allRows : rule.wholeRows;
+}
+
 /// The same as `uniformAt(key, position) < rate`, without a conversion.
 DEVICE bool isDropped(const ScoreRule &rule, uint64_t key, uint64_t position) {
   return random::bitsAt(key, position) >> 8 < rule.dropBelow;

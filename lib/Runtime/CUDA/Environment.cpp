@@ -41,7 +41,7 @@ void prepareEnvironment(const Program &program) {
   setenv("NCCL_RUNTIME_CONNECT", "0", /*replace=*/0);
 
   bool isPipeline = program.stages.size() > 1;
-  if (isPipeline || program.expertDevices > 1 ||
+  if (isPipeline || program.expertDevices > 1 || program.contextDevices > 1 ||
       (program.replicas > 1 && program.stages.front().tensorParallelSize > 1)) {
     requireAtLeast("NCCL_LAUNCH_ORDER_IMPLICIT", 1, "1",
                    "since several communicators could deadlock without it");

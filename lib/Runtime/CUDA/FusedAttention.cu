@@ -28,7 +28,9 @@ class Mask {
 public:
   using Scores = typename Own::Scores;
 
-  DEVICE explicit Mask(const Own &warp) : warp(warp), rule(warp.rule) {
+  DEVICE explicit Mask(const Own &warp)
+      : warp(warp), rule(warp.rule),
+        firstQuery(firstQueryOf(rule, warp.batch, warp.head)) {
     int32_t firstOwn = pinned(warp.firstOwn);
     int32_t lastOwn = lesser(firstOwn + fusedRows, warp.ownCount) - 1;
     span = {greater(firstOwn + low(), 0),
@@ -59,8 +61,8 @@ public:
     int32_t own = warp.ownRow(0), other = tileStart + warp.column(0, 0);
     uint64_t key = *rule.key, keys = static_cast<uint32_t>(rule.allKeys);
     uint64_t row =
-        *warp.template rowOf<int64_t>(rule.positions, 0) * rule.allRows +
-        (Own::ownsKeys ? other : own);
+        *warp.template rowOf<int64_t>(rule.positions, 0) * rowsPerHead(rule) +
+        firstQuery + (Own::ownsKeys ? other : own);
     uint64_t first = row * keys + (Own::ownsKeys ? own : other);
     uint64_t down = Own::ownsKeys ? 1 : keys, across = Own::ownsKeys ? keys : 1;
     ROLLED (j, Own::tileRows / 8) {
@@ -86,8 +88,12 @@ public:
 
 private:
   /// The band, as the other side's row minus the own row.
-  DEVICE int32_t low() const { return Own::ownsKeys ? -rule.high : rule.low; }
-  DEVICE int32_t high() const { return Own::ownsKeys ? -rule.low : rule.high; }
+  DEVICE int32_t low() const {
+    return Own::ownsKeys ? -rule.high - firstQuery : rule.low + firstQuery;
+  }
+  DEVICE int32_t high() const {
+    return Own::ownsKeys ? -rule.low - firstQuery : rule.high + firstQuery;
+  }
   DEVICE int32_t beginFor(int32_t own) const {
     return greater(span.begin, own + low());
   }
@@ -186,6 +192,7 @@ private:
 
   const Own &warp;
   const ScoreRule &rule;
+  int32_t firstQuery;
 };
 
 /// Each row keeps its largest score so far, and rescales its sums as that

@@ -90,7 +90,8 @@ ProcessGroups::ProcessGroups(Gpu &gpu, const Program &program, Network &host,
   connections =
       std::make_unique<Network>(host.place(), std::move(data), std::move(split),
                                 connectStages(), /*oversubscribed=*/false);
-  for (Axis axis : {Axis::Expert, Axis::ExpertData})
+  for (Axis axis :
+       {Axis::Expert, Axis::ExpertData, Axis::Context, Axis::ContextData})
     connections->connect(axis, connectAxis(axis));
 }
 

@@ -33,10 +33,11 @@ public:
     arguments.rows = std::min(height, a.rule.allRows - arguments.firstRow);
     arguments.rowCount = batch * heads * arguments.rows;
     // At least one key, since the block must write its rows even if all are
-    // hidden.
+    // hidden. Only the GPU knows where a block of a longer sequence begins.
     int32_t begin =
         std::clamp(arguments.firstRow + a.rule.low, 0, a.rule.allKeys - 1);
-    int32_t end = std::clamp(arguments.firstRow + arguments.rows + a.rule.high,
+    int32_t end = std::clamp(arguments.firstRow + arguments.rows + a.rule.high +
+                                 a.rule.wholeRows,
                              begin + 1, a.rule.allKeys);
     arguments.firstKey = begin / attention::scorePitch * attention::scorePitch;
     arguments.keys = end - arguments.firstKey;

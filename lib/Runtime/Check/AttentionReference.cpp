@@ -58,9 +58,11 @@ public:
         4 / (std::abs(options.scale) * std::sqrt(q.view.shape[3])));
     if (options.randomKey) {
       trial.inputs.at(*options.randomKey).rule = [](int64_t) { return 7e12; };
-      trial.inputs.at(*options.randomKey + 1).rule = [](int64_t place) {
-        return static_cast<double>(3 * place + 1);
-      };
+      trial.inputs.at(*options.randomKey + 1).rule =
+          [limit = options.hasBlocks ? options.allQueries
+                                     : INT64_MAX](int64_t place) {
+            return static_cast<double>((3 * place + 1) % limit);
+          };
     }
     for (size_t i = 0; options.segments && i < 2; ++i) {
       Operand &segments = trial.inputs.at(*options.segments + i);
@@ -168,8 +170,20 @@ public:
   }
 
 private:
+  int64_t positionOf(const Row &query, int64_t column) const {
+    Shape index{query[0], query[1]};
+    if (options.hasBlocks)
+      index.push_back(column);
+    return static_cast<int64_t>(trial.inputs[*options.randomKey + 1].at(index));
+  }
+
+  /// In its whole sequence.
+  int64_t placeOf(const Row &query) const {
+    return query[2] + (options.hasBlocks ? positionOf(query, 1) : 0);
+  }
+
   bool isVisible(const Row &query, int64_t j) const {
-    if (j - query[2] < options.low || j - query[2] > options.high)
+    if (j - placeOf(query) < options.low || j - placeOf(query) > options.high)
       return false;
     return !options.segments ||
            trial.inputs[*options.segments].at(query) ==
@@ -180,10 +194,9 @@ private:
     if (!options.randomKey)
       return 1;
     auto key = static_cast<uint64_t>(trial.inputs[*options.randomKey].at({}));
-    auto head = static_cast<uint64_t>(
-        trial.inputs[*options.randomKey + 1].at({query[0], query[1]}));
-    float draw =
-        random::uniformAt(key, (head * queryCount + query[2]) * keyCount + j);
+    auto head = static_cast<uint64_t>(positionOf(query, 0));
+    float draw = random::uniformAt(
+        key, (head * options.allQueries + placeOf(query)) * keyCount + j);
     return draw >= options.dropout ? 1 / (1.0 - options.dropout) : 0;
   }
 

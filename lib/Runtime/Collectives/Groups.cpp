@@ -14,7 +14,8 @@ namespace epl::runtime {
 namespace {
 
 constexpr int everyoneTag = -1;
-/// The experts' axes do without shared memory, which containers have little of.
+/// The axes that group replicas do without shared memory, which containers have
+/// little of.
 constexpr size_t stagedAxes = 2;
 
 std::unique_ptr<Communicator> connect(const Topology &topology,
@@ -84,6 +85,9 @@ Network connectGroups(const Program &program, const Topology &topology,
                   std::move(messenger), topology.isOversubscribed);
   if (program.expertDevices > 1)
     for (Axis axis : {Axis::Expert, Axis::ExpertData})
+      network.connect(axis, along(axis));
+  if (program.contextDevices > 1)
+    for (Axis axis : {Axis::Context, Axis::ContextData})
       network.connect(axis, along(axis));
   network.join(
       {createRingCommunicator(messages, everyoneTag, all, topology.rank),

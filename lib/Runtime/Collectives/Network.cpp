@@ -18,14 +18,16 @@ Network::Network(Place place, std::unique_ptr<Communicator> data,
                  std::unique_ptr<Communicator> split,
                  std::unique_ptr<Messenger> messenger, bool oversubscribed)
     : ownPlace(place),
-      groups{std::move(data), std::move(split), createSoloCommunicator(),
-             createSoloCommunicator()},
+      groups{std::move(data),          std::move(split),
+             createSoloCommunicator(), createSoloCommunicator(),
+             createSoloCommunicator(), createSoloCommunicator()},
       messages(std::move(messenger)), backoff(oversubscribed) {}
 
 // Gradients go last: they are large, and needed only at the end.
 bool Network::advance() {
-  return along(Axis::Split).advance() || along(Axis::Expert).advance() ||
-         (messages && messages->advance()) || along(Axis::Data).advance() ||
+  return along(Axis::Split).advance() || along(Axis::Context).advance() ||
+         along(Axis::Expert).advance() || (messages && messages->advance()) ||
+         along(Axis::ContextData).advance() || along(Axis::Data).advance() ||
          along(Axis::ExpertData).advance();
 }
 

@@ -55,7 +55,7 @@ public:
   std::string describe(int rank) const;
 
   Communicator &along(Axis axis) { return *groups[static_cast<size_t>(axis)]; }
-  /// Until then, the rank is alone on the axes of the experts.
+  /// Until then, the rank is alone on the axes that group replicas.
   void connect(Axis axis, std::unique_ptr<Communicator> group) {
     groups[static_cast<size_t>(axis)] = std::move(group);
   }

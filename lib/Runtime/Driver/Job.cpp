@@ -139,8 +139,8 @@ Task::Task(const Program &program, const Options &options, std::string function,
 
 std::unique_ptr<BatchFeed> Task::openFeed(Place place, FeedPlan plan) {
   plan.batchSize = program.batchSize;
-  plan.replicas = program.replicas;
-  plan.replica = place.replica;
+  plan.replicas = program.batchShards();
+  plan.replica = program.batchShardOf(place);
   plan.columnCount = inputs.size() + keptColumns;
   for (const Tensor &input :
        program.stages[place.stage].functions.at(function).inputs)

@@ -111,7 +111,8 @@ std::span<const Output> Runner::outputs() const {
 }
 
 std::span<const std::byte> Runner::gather(const Output &output) {
-  Communicator &replicas = session.network.along(Axis::Data);
+  Communicator &replicas = session.network.along(
+      session.job.program.contextDevices > 1 ? Axis::ContextData : Axis::Data);
   int64_t bytes = output.bytes();
   gathered.resize(bytes * replicas.size());
   std::span own = std::span(gathered).subspan(bytes * replicas.rank(), bytes);

@@ -122,12 +122,14 @@ uint64_t Executor::bitsOf(const ScalarUse &use) const {
     break;
   }
   int replica = network.place().replica;
-  std::array<int64_t, 6> places{replica,
+  std::array<int64_t, 8> places{replica,
                                 network.place().position,
                                 use.microBatch,
                                 replica,
                                 replica % program.expertDevices,
-                                replica / program.expertDevices};
+                                replica / program.expertDevices,
+                                replica % program.contextDevices,
+                                replica / program.contextDevices};
   // The replicas take runs of all micro-batches, whoever's rows those are.
   if (std::span shares = function.shares; !shares.empty()) {
     int64_t each = std::reduce(shares.begin(), shares.end()) / program.replicas;

@@ -51,7 +51,7 @@ StateTensor parseState(const schema::State &entry, const Program &program,
 
 void checkRows(const Tensor &tensor, const Program &program) {
   if (tensor.shape.empty() ||
-      tensor.shape.front() * program.replicas != program.batchSize)
+      tensor.shape.front() * program.batchShards() != program.batchSize)
     fail(quote(tensor.name), " does not have one replica's rows of the batch");
 }
 
@@ -127,9 +127,14 @@ Program parseManifest(const ProgramImage &image) {
   Program program;
   program.replicas = static_cast<int>(entry.replicas);
   program.batchSize = entry.batchSize;
+  program.contextDevices = static_cast<int>(entry.contextDevices.value_or(1));
+  if (program.contextDevices < 1 ||
+      program.replicas % program.contextDevices != 0)
+    fail(program.replicas, " replicas form no groups of ",
+         program.contextDevices);
   if (program.replicas < 1 || program.batchSize < 1 ||
-      program.batchSize % program.replicas != 0)
-    fail(program.replicas, " replicas cannot divide a batch of ",
+      program.batchSize % program.batchShards() != 0)
+    fail(program.batchShards(), " replicas cannot divide a batch of ",
          program.batchSize);
   program.expertDevices = static_cast<int>(entry.expertDevices.value_or(1));
   if (program.expertDevices < 1 ||

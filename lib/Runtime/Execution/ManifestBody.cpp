@@ -124,7 +124,7 @@ private:
     bool isRate = kind == ScalarOp::Kind::LearningRate;
     if (isRate && (index < 0 || index >= std::ssize(program.learningRates)))
       fail("there is no parameter group ", index);
-    if (kind == ScalarOp::Kind::Rank && (index < 0 || index > 5))
+    if (kind == ScalarOp::Kind::Rank && (index < 0 || index > 7))
       fail("there is no axis ", index);
     return {kind, index, checked(entry.offset, isRate ? 4 : 8)};
   }
@@ -158,9 +158,10 @@ private:
   }
 
   int64_t countRanks(Axis axis) const {
-    std::array sizes{program.replicas, stage.tensorParallelSize,
-                     program.expertDevices,
-                     program.replicas / program.expertDevices};
+    std::array sizes{
+        program.replicas,       stage.tensorParallelSize,
+        program.expertDevices,  program.replicas / program.expertDevices,
+        program.contextDevices, program.batchShards()};
     return sizes[static_cast<size_t>(axis)];
   }
 
@@ -183,7 +184,8 @@ private:
                                int64_t source) {
     using enum CollectiveOp::Kind;
     auto axis =
-        parseEnum<Axis>(entry.axis, {"data", "split", "expert", "expert_data"});
+        parseEnum<Axis>(entry.axis, {"data", "split", "expert", "expert_data",
+                                     "context", "context_data"});
     CollectiveOp op{kind, startEvent(entry.event, axis), axis};
     op.type = type;
     op.count = count;

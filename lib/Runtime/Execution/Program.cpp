@@ -24,7 +24,8 @@ int StateTensor::flatShardOf(int replica) const {
 }
 
 std::string_view nameOf(Axis axis) {
-  constexpr std::array names{"data", "split", "expert", "expert_data"};
+  constexpr std::array names{"data",        "split",   "expert",
+                             "expert_data", "context", "context_data"};
   return names[static_cast<size_t>(axis)];
 }
 
@@ -34,7 +35,8 @@ std::vector<int> Program::ranksAlong(Axis axis, Place place) const {
     for (coordinate = first; std::ssize(members) < count; coordinate += step)
       members.push_back(rankAt(place));
   };
-  int inGroup = place.replica % expertDevices;
+  int group = axis >= Axis::Context ? contextDevices : expertDevices;
+  int inGroup = place.replica % group;
   switch (axis) {
   case Axis::Data:
     add(place.replica, 0, replicas, 1);
@@ -43,10 +45,12 @@ std::vector<int> Program::ranksAlong(Axis axis, Place place) const {
     add(place.position, 0, stages[place.stage].tensorParallelSize, 1);
     break;
   case Axis::Expert:
-    add(place.replica, place.replica - inGroup, expertDevices, 1);
+  case Axis::Context:
+    add(place.replica, place.replica - inGroup, group, 1);
     break;
   case Axis::ExpertData:
-    add(place.replica, inGroup, replicas / expertDevices, expertDevices);
+  case Axis::ContextData:
+    add(place.replica, inGroup, replicas / group, group);
     break;
   }
   return members;

@@ -140,7 +140,7 @@ void Channel::receiveBatch(const Program &program, const std::string &function,
   std::vector<Tensor> inputs = program.inputsOf(function);
   std::vector<int64_t> starts{0};
   for (const Tensor &input : inputs)
-    starts.push_back(starts.back() + input.bytes() * program.replicas);
+    starts.push_back(starts.back() + input.bytes() * program.batchShards());
   bool isLeader = network.rank() == 0;
   if (isLeader && std::ssize(payload) != starts.back())
     fail("--socket gave ", payload.size(), " bytes for a batch of ",
@@ -163,7 +163,8 @@ void Channel::receiveBatch(const Program &program, const std::string &function,
         continue;
       }
       std::span rows = std::span(payload).subspan(
-          starts[column] + place.replica * input.bytes(), input.bytes());
+          starts[column] + program.batchShardOf(place) * input.bytes(),
+          input.bytes());
       if (rank == 0)
         own.assign(rows.begin(), rows.end());
       else

@@ -33,7 +33,7 @@ json describe(const Program &program) {
       microBatches = std::max(microBatches, entry.microBatch + 1);
   }
   return {{"ranks", program.ranks()},
-          {"replicas", program.replicas},
+          {"replicas", program.batchShards()},
           {"micro_batches", microBatches},
           {"batch_size", program.batchSize},
           {"functions", functions}};

@@ -128,6 +128,7 @@ bool Variants::canAdd(const Program &program,
                       const std::set<std::string> &ownConstants) const {
   const Program &first = members.front().compiled;
   return program.replicas == first.replicas &&
+         program.contextDevices == first.contextDevices &&
          program.placement == first.placement &&
          std::ranges::equal(first.stages, program.stages,
                             [&](const Stage &a, const Stage &b) {

@@ -6,6 +6,7 @@
 #include "Fp8Scaling.h"
 #include "Hooks.h"
 #include "LossScale.h"
+#include "epl/Dialect/EPL/Context.h"
 #include "epl/Transforms/Passes.h"
 #include "epl/Transforms/Utils.h"
 
@@ -122,7 +123,7 @@ static LogicalResult differentiate(ModelOp model) {
   Hooks hooks(train);
   FailureOr<SmallVector<WeightGradient>> gradients = appendBackward(
       train, [&](ReadOp read) { return groups->contains(read.getParameter()); },
-      sums ? static_cast<double>(model.getAxisSize(dataAxis) *
+      sums ? static_cast<double>(countBatchShards(model) *
                                  model.getAxisSize(microAxis))
            : 1,
       scaling ? scaling->scale() : Value(), hooks, fp8);

@@ -1,4 +1,5 @@
 #include "AxisPlan.h"
+#include "epl/Dialect/EPL/Context.h"
 
 using namespace mlir;
 
@@ -167,7 +168,7 @@ void AxisPlan::propagate(int64_t dim, function_ref<bool(InputOp)> takes,
     auto input = dyn_cast<InputOp>(op);
     if (input && (!takes || takes(input)))
       setPlacement(input, Placement::split(dim, groups));
-    else if (isa<OutputOp>(op) && axis == dataAxis &&
+    else if (isa<OutputOp>(op) && isBatchAxis(axis) &&
              nn::rankOf(op.getOperand(0)) > 0)
       setPlacement(&op, Placement::split(0));
     else if (!isPort(&op))
@@ -210,7 +211,7 @@ void AxisPlan::passPartialSums(Operation *op) {
     if (!operand.hasOneUse() || excluded.contains(op))
       return;
     // The expert axis will change this sum, and so needs it to itself.
-    if (axis == dataAxis && operand.getDefiningOp<nn::GroupedOuterOp>() &&
+    if (isBatchAxis(axis) && operand.getDefiningOp<nn::GroupedOuterOp>() &&
         axisSizeAt(op, expertAxis) > 1)
       return;
     operands.push_back(index);
@@ -220,7 +221,7 @@ void AxisPlan::passPartialSums(Operation *op) {
   // micro-batches is better sent once.
   auto math = dyn_cast<nn::MathOpInterface>(op);
   bool linear = math ? math.isLinearIn(operands)
-                     : isa<TransferOp>(op) && axis == dataAxis;
+                     : isa<TransferOp>(op) && isBatchAxis(axis);
   if (!linear || bytes < nn::bytesOf(op->getResult(0)))
     return;
   for (unsigned index : operands)

@@ -5,6 +5,7 @@
 // and gives a whole result, and --epl-route-rows makes that true.
 
 #include "AxisPlan.h"
+#include "epl/Dialect/EPL/Context.h"
 #include "epl/Transforms/Dataflow.h"
 
 using namespace mlir;
@@ -28,9 +29,11 @@ OpSet findVarying(FunctionOp function) {
       function,
       [&](Operation *op) {
         auto value = dyn_cast<RunValueOp>(op);
-        return isa<InputOp>(op) || isOver(op, dataAxis) ||
-               (value && value.getKind() == RunValue::Rank &&
-                axes[value.getIndex()] == dataAxis);
+        StringAttr axis = value && value.getKind() == RunValue::Rank
+                              ? axes[value.getIndex()]
+                              : op->getAttrOfType<StringAttr>("axis");
+        return isa<InputOp>(op) ||
+               (axis && (isBatchAxis(axis) || axis == contextAxis));
       },
       [](Operation *op) {
         return !isSameInAllReplicas(op) &&

@@ -1,6 +1,7 @@
 // Changes every shape to that of one device, along the axis that has layouts.
 
 #include "Parts.h"
+#include "epl/Dialect/EPL/Context.h"
 #include "epl/Transforms/Passes.h"
 #include "epl/Transforms/Utils.h"
 
@@ -155,7 +156,7 @@ static LogicalResult localize(ModelOp model) {
       if (op.hasAttr(needsAttrName))
         return lacks(&op, "epl-insert-collectives");
       if (isa<InputOp>(op) && model.getForm() != Form::Local &&
-          model.getAxisSize(dataAxis) > 1 && !op.hasAttr(layoutsAttrName))
+          countBatchShards(model) > 1 && !op.hasAttr(layoutsAttrName))
         return lacks(&op, "epl-propagate-layouts");
       for (Value result : op.getResults())
         axes.insert_range(layoutOf(result).getAxes());

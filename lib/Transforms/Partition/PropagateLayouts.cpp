@@ -1,6 +1,7 @@
 // Records on each operation the layouts that it gives and needs.
 
 #include "AxisPlan.h"
+#include "epl/Dialect/EPL/Context.h"
 #include "epl/Transforms/Dataflow.h"
 #include "epl/Transforms/Passes.h"
 #include "epl/Transforms/Utils.h"
@@ -17,7 +18,7 @@ static void explain(Operation *op, const AxisPlan &plan) {
   Placement placement = plan.placementOf(op->getResult(0));
   if (placement.isReplicated() || plan.axis == microAxis)
     return;
-  bool followsBatch = plan.axis == dataAxis ||
+  bool followsBatch = isBatchAxis(plan.axis) ||
                       (plan.axis == splitAxis && !placeOf(op).getSplit());
   std::string note =
       placement.isSplit()
@@ -97,6 +98,8 @@ static LogicalResult propagateLayouts(ModelOp model, StringRef axis) {
   Config config;
   if (failed(readConfig(model, config)))
     return failure();
+  if (axis == dataAxis)
+    axis = batchAxisOf(model);
   if (model.getAxisSize(axis) == 1)
     return success();
 
@@ -108,11 +111,12 @@ static LogicalResult propagateLayouts(ModelOp model, StringRef axis) {
     if (!function)
       continue;
     AxisPlan plan(function, axis);
-    if (axis == dataAxis) {
+    if (isBatchAxis(axis)) {
       plan.propagate(0);
       // With unequal shares, the replicas cannot meet within a micro-batch.
+      // Divided sequences would leave the table to be summed anyway.
       if (!config.getFlag("communication.sparse_as_dense") &&
-          sharesOf(config).empty())
+          sharesOf(config).empty() && axis == dataAxis)
         sendRowsOfTables(plan, config);
       plan.settle();
     } else if (axis == splitAxis) {

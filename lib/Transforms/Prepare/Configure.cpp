@@ -2,6 +2,7 @@
 
 #include "../Marks.h"
 #include "Scopes.h"
+#include "epl/Dialect/NN/AttentionBand.h"
 #include "epl/Transforms/Passes.h"
 #include "epl/Transforms/Utils.h"
 
@@ -95,6 +96,7 @@ static LogicalResult checkSource(ModelOp model) {
     if (isa<OptimizationBarrierOp, ToHostOp, ToDeviceOp, ExchangeRowsOp>(op) ||
         op->hasAttr("sorted") || op->hasAttr(byExpertAttrName) ||
         op->hasAttr("unsharded_shape") || op->hasAttr("host") ||
+        op->hasAttr(nn::allQueriesAttrName) ||
         (isa<FunctionOp>(op) &&
          llvm::is_contained({Purpose::Check, Purpose::Calibrate},
                             cast<FunctionOp>(op).getPurpose())))

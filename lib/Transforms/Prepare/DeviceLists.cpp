@@ -1,5 +1,6 @@
 // Checks the config's lists that have an entry for each stage, replica or rank.
 
+#include "epl/Dialect/EPL/Context.h"
 #include "epl/Transforms/Utils.h"
 
 using namespace mlir;
@@ -14,6 +15,11 @@ static LogicalResult checkShares(ModelOp model, const Config &config) {
   std::vector<int64_t> shares = sharesOf(config);
   if (shares.empty())
     return success();
+  if (int64_t devices = model.getAxisSize(contextAxis); devices > 1)
+    return emitError(model.getLoc())
+           << "under context.device_count=" << devices
+           << " replicas share their micro-batches, so they cannot take "
+              "unequal numbers of them; leave out pipeline.replica_shares";
   int64_t replicas = model.getAxisSize(dataAxis),
           each = model.getAxisSize(microAxis);
   if (!areWhole(config, "pipeline.replica_shares") ||

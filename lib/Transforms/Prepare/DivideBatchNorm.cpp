@@ -1,5 +1,6 @@
 // Settles over which rows each batch norm of the training step measures.
 
+#include "epl/Dialect/EPL/Context.h"
 #include "epl/Transforms/Passes.h"
 #include "epl/Transforms/Utils.h"
 
@@ -43,8 +44,7 @@ static LogicalResult divideBatchNorm(ModelOp model) {
   if (config.get(key) != "local")
     return checkWholeBatch(train, model.getAxisSize(microAxis));
   bool colocated = config.getFlag("cluster.colocate_split_and_replicate");
-  int64_t runs = model.getAxisSize(dataAxis) *
-                 countRunsOfRows(model, colocated) *
+  int64_t runs = countBatchShards(model) * countRunsOfRows(model, colocated) *
                  model.getAxisSize(microAxis);
   for (nn::BatchNormOp norm : train.getOps<nn::BatchNormOp>()) {
     ArrayRef<int64_t> shape = nn::shapeOf(norm.getInput());

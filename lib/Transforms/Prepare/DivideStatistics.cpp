@@ -5,6 +5,7 @@
 // micro-batches then divide. A run's sums are scaled up to the whole batch's.
 
 #include "../Partition/AxisPlan.h"
+#include "epl/Dialect/EPL/Context.h"
 #include "epl/Dialect/NN/MathBuilder.h"
 #include "epl/Transforms/Dataflow.h"
 #include "epl/Transforms/Passes.h"
@@ -254,8 +255,7 @@ LogicalResult divideStatistics(ModelOp model) {
   if (failed(readConfig(model, config)))
     return failure();
   bool colocated = config.getFlag("cluster.colocate_split_and_replicate");
-  int64_t runs = model.getAxisSize(dataAxis) *
-                 countRunsOfRows(model, colocated) *
+  int64_t runs = countBatchShards(model) * countRunsOfRows(model, colocated) *
                  model.getAxisSize(microAxis);
   if (config.get("batch_statistics") != "local" || runs == 1)
     return success();

@@ -1,5 +1,6 @@
 #include "Scopes.h"
 
+#include "epl/Dialect/EPL/Context.h"
 #include "epl/Transforms/Utils.h"
 #include "llvm/ADT/StringExtras.h"
 
@@ -133,20 +134,43 @@ static LogicalResult checkBatch(ModelOp model, int64_t replicas,
   return error;
 }
 
+/// One replica's `stages` take `replica` devices, the context axis included.
+static LogicalResult reportMisfit(ModelOp model, int64_t devices,
+                                  StringRef stages, int64_t replica,
+                                  int64_t context) {
+  InFlightDiagnostic error = emitError(model.getLoc());
+  error << "devices=" << devices << " does not fit " << stages;
+  if (context > 1)
+    error << " times context.device_count=" << context;
+  error << "; use a multiple of " << replica;
+  SmallVector<int64_t> counts;
+  for (int64_t count = 1; context > 1 && count <= devices; ++count)
+    if (devices % (replica / context * count) == 0)
+      counts.push_back(count);
+  if (!counts.empty())
+    error << ", or any of context.device_count=" << counts;
+  return error;
+}
+
 static void setMesh(ModelOp model, ArrayRef<Stage> stages, int64_t replicas,
-                    int64_t microBatches) {
+                    int64_t microBatches, int64_t context) {
   Builder b(model);
   auto widths = llvm::map_to_vector(stages, [](Stage s) { return s.width; });
   auto splits = llvm::map_to_vector(stages, [](Stage s) { return s.splits; });
   int64_t widest = *llvm::max_element(widths);
   SmallVector<StringAttr> axes{b.getStringAttr(dataAxis)};
-  SmallVector<int64_t> sizes{replicas};
+  SmallVector<int64_t> sizes{replicas * context};
   for (auto [axis, size] :
        {std::pair(splitAxis, widest), std::pair(microAxis, microBatches)}) {
     if (size > 1) {
       axes.push_back(b.getStringAttr(axis));
       sizes.push_back(size);
     }
+  }
+  if (context > 1) {
+    axes.append(
+        {b.getStringAttr(contextAxis), b.getStringAttr(contextDataAxis)});
+    sizes.append({context, replicas});
   }
   model.setMeshAttr(MeshAttr::get(model.getContext(), axes, sizes));
   bool staged = stages.size() > 1 || widest > 1;
@@ -172,6 +196,8 @@ LogicalResult arrangeDevices(ModelOp model, const Config &config) {
     names.push_back((stage.splits ? "split(" : "replicate(") +
                     std::to_string(stage.width) + ")");
   }
+  int64_t context = config.getInteger("context.device_count");
+  replica *= std::min(context, maxDevices + 1);
   int64_t devices =
       config.get("devices").empty() ? replica : config.getInteger("devices");
   if (std::max({devices, replica, within}) > maxDevices ||
@@ -180,9 +206,8 @@ LogicalResult arrangeDevices(ModelOp model, const Config &config) {
            << "a job takes at most " << maxDevices << " devices and "
            << maxMicroBatches << " micro-batches";
   if (devices % replica != 0)
-    return emitError(model.getLoc())
-           << "devices=" << devices << " does not fit "
-           << llvm::join(names, " + ") << "; use a multiple of " << replica;
+    return reportMisfit(model, devices, llvm::join(names, " + "), replica,
+                        context);
   int64_t replicas = devices / replica;
   if (failed(checkBatch(model, replicas, replica, within, microBatches)))
     return failure();
@@ -193,7 +218,7 @@ LogicalResult arrangeDevices(ModelOp model, const Config &config) {
     replicas *= within;
     stages.assign(stages.size(), Stage());
   }
-  setMesh(model, stages, replicas, microBatches);
+  setMesh(model, stages, replicas, microBatches, context);
   for (FunctionOp function : model.getOps<FunctionOp>())
     dissolveScopes(function, stages.front(),
                    model.getTensorParallelSizes().has_value(), !colocated);

@@ -3,7 +3,7 @@
 import itertools
 import random
 
-from numerics.networks.plans import SCHEDULES, Plan
+from numerics.networks.plans import SCHEDULES, Plan, replicas_as_context
 
 MESH = {"data": [1, 2, 3], "split": [1, 2], "stages": [1, 2], "micro": [1, 2], "schedule": SCHEDULES}
 # With "experts", all replicas are one group.
@@ -24,12 +24,14 @@ OPTIONS = {
     "sequence": ["", "split.sequence_parallel=true"],
     "limit": ["", "cluster.memory_limit=100000000"],
 }
-AXES = MESH | MODEL | OPTIONS
+# With "context", the replicas divide the sequence instead of the batch.
+AXES = MESH | MODEL | OPTIONS | {"context": [False, True]}
 
 
 def plan_of(row):
     options = " ".join(filter(None, (row[name] for name in MODEL | OPTIONS if name != "sequence"))).format(**row)
-    return Plan(**{name: row[name] for name in MESH}, sequence_parallel=bool(row["sequence"]), more=options)
+    plan = Plan(**{name: row[name] for name in MESH}, sequence_parallel=bool(row["sequence"]), more=options)
+    return replicas_as_context(plan) if row["context"] else plan
 
 
 def is_idle(row, axis):
@@ -37,6 +39,7 @@ def is_idle(row, axis):
     needs = {
         "zero": row["data"] > 1,
         "experts": row["data"] > 1,
+        "context": row["data"] > 1,
         "compress": row["data"] > 1,
         "traffic": row["data"] * row["split"] * row["stages"] > 1,
         "schedule": row["stages"] > 1 and row["micro"] > 1,

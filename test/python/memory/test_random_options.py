@@ -6,7 +6,7 @@ import random
 import pytest
 from numerics.fuzz import Recipe, random_model, seeds
 from numerics.networks.layers import RandomNetwork
-from numerics.networks.plans import random_plan
+from numerics.networks.plans import random_plan, replicas_as_context
 from numerics.networks.reference import Reference, assert_close
 
 from memory.choices import random_options
@@ -15,8 +15,10 @@ from support import tools
 from support.interpreter import interpret
 
 
-def draw_plan(rng, batch, rounds, max_devices=64):
-    plan = random_plan(rng, batch, max_devices)
+def draw_plan(rng, network, rounds, max_devices=64):
+    plan = random_plan(rng, network.batch, max_devices)
+    if not network.convolves and rng.random() < 0.5:
+        plan = replicas_as_context(plan)
     # The first steps of a dynamic scale may overflow, which the reference does not.
     options = random_options(rng, rounds).replace("amp.level=O1", "amp.loss_scale=64 amp.level=O1")
     plan = dataclasses.replace(plan, more=options)
@@ -29,7 +31,7 @@ def test_any_options_keep_the_step(tmp_path, seed):
     rng = random.Random(f"options {seed}")
     reference = Reference(RandomNetwork(2000 + seed, depth=rng.randint(4, 6)), tmp_path)
     for rounds in (False, False, True):
-        check_interpreted(reference, draw_plan(rng, reference.network.batch, rounds))
+        check_interpreted(reference, draw_plan(rng, reference.network, rounds))
 
 
 @pytest.mark.parametrize("seed", seeds(15))
@@ -47,4 +49,4 @@ def test_any_operation_may_be_recomputed_and_sharded(tmp_path, seed):
 def test_executable_keeps_the_step(tmp_path, seed):
     rng = random.Random(f"executables {seed}")
     reference = Reference(RandomNetwork(3000 + seed, depth=4), tmp_path)
-    check_executable(reference, draw_plan(rng, reference.network.batch, rounds=seed % 2 == 1, max_devices=6))
+    check_executable(reference, draw_plan(rng, reference.network, rounds=seed % 2 == 1, max_devices=6))

@@ -6,7 +6,7 @@ import pytest
 
 from numerics.fuzz import Recipe, random_model, seeds
 from numerics.networks.layers import RandomNetwork
-from numerics.networks.plans import SCHEDULES, Plan, random_plan
+from numerics.networks.plans import SCHEDULES, Plan, random_plan, with_context
 from numerics.networks.reference import Reference, assert_close
 from support import tools
 from support.interpreter import interpret
@@ -18,8 +18,11 @@ PLANS_PER_NETWORK = 4
 def test_any_plan_keeps_the_step(tmp_path, seed):
     rng = random.Random(f"plans {seed}")
     reference = Reference(RandomNetwork(seed, depth=rng.randint(4, 6)), tmp_path)
-    for _ in range(PLANS_PER_NETWORK):
-        plan = random_plan(rng, reference.network.batch)
+    for number in range(PLANS_PER_NETWORK):
+        if number == 0 and not reference.network.convolves:
+            plan = with_context(rng, random_plan(rng, reference.network.batch, max_devices=16))
+        else:
+            plan = random_plan(rng, reference.network.batch)
         print(plan)
         reference.check_interpreted(plan)
 

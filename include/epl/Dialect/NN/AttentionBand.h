@@ -25,10 +25,21 @@ struct Band {
   int64_t low, high;
 };
 
+/// On attention whose heads are blocks of sequences of this many queries. Its
+/// `positions` are then [B, H, 2]: the number of the whole head, and that of
+/// the block's first query. The band and dropout count queries from there.
+inline constexpr llvm::StringLiteral allQueriesAttrName = "all_queries";
+
+/// Those of a whole sequence.
+inline int64_t countAllQueries(mlir::Operation *attention) {
+  auto all = attention->getAttrOfType<mlir::IntegerAttr>(allQueriesAttrName);
+  return all ? all.getInt() : shapeOf(attention->getOperand(0))[2];
+}
+
 /// Takes an AttentionOp or an AttentionGradOp.
 template <typename Op>
 Band bandOf(Op op) {
-  Band band = Band::whole(shapeOf(op.getQuery())[2], shapeOf(op.getKey())[2]);
+  Band band = Band::whole(countAllQueries(op), shapeOf(op.getKey())[2]);
   if (mlir::IntegerAttr left = op.getWindowLeftAttr())
     band.low = std::max(band.low, -left.getInt());
   if (mlir::IntegerAttr right = op.getWindowRightAttr())

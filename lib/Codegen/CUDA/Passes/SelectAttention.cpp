@@ -40,7 +40,8 @@ struct Problem {
     nn::Band band = nn::bandOf(op), whole = nn::Band::whole(queries, keys);
     bool isCausal = band == nn::Band{whole.low, 0} && queries == keys;
     isPlain = (band == whole || isCausal) && !op.getBias() &&
-              !op.getKeySegments() && op.getScale().convertToDouble() > 0 &&
+              !op->hasAttr(nn::allQueriesAttrName) && !op.getKeySegments() &&
+              op.getScale().convertToDouble() > 0 &&
               (!op.getDropout() || op.getDropout()->isZero());
   }
 
@@ -128,8 +129,13 @@ Choice chooseUnfused(const Problem &p) {
   constexpr int64_t minRows = 16, maxRows = 256, maxScores = 32 << 20;
   int64_t keyHeads = p.batch * p.heads / p.group;
   int64_t perRow = keyHeads * roundUp(p.keys, attention::scorePitch);
+  // Where few queries meet many keys, the scores must not dwarf the rest.
+  constexpr int64_t scoresPerQueryElement = 8;
+  int64_t scores = std::clamp(scoresPerQueryElement * p.batch * p.heads *
+                                  p.queries * p.keyWidth,
+                              maxScores / 64, maxScores);
   int64_t rows = std::min(
-      std::clamp(maxScores / perRow / minRows * minRows, minRows, maxRows),
+      std::clamp(scores / perRow / minRows * minRows, minRows, maxRows),
       p.queries);
   int64_t bytes =
       piece(perRow * rows * 4) + piece(perRow * rows * p.elementBytes);

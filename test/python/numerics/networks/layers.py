@@ -15,6 +15,8 @@ class RandomNetwork(Network):
     def __init__(self, seed, depth):
         self.rng = rng = random.Random(seed)
         super().__init__(rng.choice([12, 24]), seed, clip_norm=rng.choice([None, 0.25, 100.0]))
+        # Whether it has a dense convolution, whose sequence no devices can divide.
+        self.convolves = False
         self.time = rng.choice([3, 4, 6])
         self.mask = self.indices("mask", 3, self.time, dtype=rng.choice([np.int32, np.int64]))
         self.history, self.losses = [self.stem()], []
@@ -98,6 +100,7 @@ class RandomNetwork(Network):
         return x + self.linear(self.reshape(y, (*x.shape[:2], heads * size)), x.shape[2])
 
     def convolution_block(self, x):
+        self.convolves = True
         channels = self.rng.choice(INNER_WIDTHS[:5])
         y = self.activate(self.convolve(self.transpose(x, [0, 2, 1]), channels, self.rng.randint(1, 3)))
         if self.chance(0.3):

@@ -2,7 +2,7 @@
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 SCHEDULES = ("PreferBackward", "PreferForward", "PreferBackwardOptimizer", "Interleaved", "ZeroBubble")
 
@@ -10,6 +10,7 @@ SCHEDULES = ("PreferBackward", "PreferForward", "PreferBackwardOptimizer", "Inte
 @dataclass(frozen=True)
 class Plan:
     data: int = 1
+    context: int = 1
     split: int = 1
     stages: int = 1
     micro: int = 1
@@ -24,7 +25,7 @@ class Plan:
     @property
     def rounds(self):
         """Whether anything is held or sent in 16 bits."""
-        sends_halves = "communication.fp16=true" in self.more and self.data > 1
+        sends_halves = "communication.fp16=true" in self.more and self.data * self.context > 1
         return "amp.level" in self.more or sends_halves or ("dtype=bf16" in self.more and self.devices > 1)
 
     @property
@@ -35,7 +36,7 @@ class Plan:
 
     @property
     def devices(self):
-        return self.data * sum(self.widths)
+        return self.data * self.context * sum(self.widths)
 
     @property
     def options(self):
@@ -44,11 +45,22 @@ class Plan:
             keys["cluster.colocate_split_and_replicate"] = self.colocate
         else:
             keys |= {"split.device_count": self.split, "pipeline.num_stages": self.stages}
+        keys["context.device_count"] = self.context
         keys["split.sequence_parallel"] = self.sequence_parallel
         return " ".join([*(f"{key}={value}" for key, value in keys.items()), self.more]).strip()
 
     def __str__(self):
         return " ".join([*self.scopes, self.options])
+
+
+def with_context(rng, plan):
+    """Each device of the plan becomes several, which divide the sequence."""
+    return replace(plan, context=rng.choice([2, 2, 3, 4]))
+
+
+def replicas_as_context(plan):
+    """The same devices, of which the replicas divide the sequence instead of the batch."""
+    return replace(plan, data=1, context=plan.data)
 
 
 def random_plan(rng, batch, max_devices=64):
