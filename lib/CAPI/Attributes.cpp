@@ -50,6 +50,7 @@ EplAttribute eplAttributeEnum(EplModule module, EplText enumeration,
           .Case("Purpose", number(symbolizePurpose(text)))
           .Case("Reduction", number(nn::symbolizeReduction(text)))
           .Case("Role", number(symbolizeRole(text)))
+          .Case("RunValue", number(symbolizeRunValue(text)))
           .Default(std::nullopt);
   if (!found)
     return module->fail("no enumeration '" + unwrap(enumeration) +

@@ -76,7 +76,7 @@ epl.model version 1 {
 
 epl.model version 1 {
   epl.parameter @w : tensor<4xf32> init constant(1.0)
-  epl.optimizer sgd {}
+  epl.optimizer sgd {} for [@w]
   epl.update {
     %g = epl.read_gradient @w : tensor<4xf32>
     // expected-error @+1 {{the update writes 'w', which is neither optimizer state nor in a custom group}}

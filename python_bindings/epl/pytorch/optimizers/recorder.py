@@ -156,7 +156,7 @@ class Recorder(TorchFunctionMode):
             return getattr(self._number_of(args[0]), name)()
 
         if name == "__setitem__" and getattr(args[1], "dtype", None) == torch.bool and isinstance(args[2], Real):
-            mask = args[1].reshape(*args[1].shape, *[1] * (args[0].dim() - args[1].dim()))
+            mask = args[1].reshape([*args[1].shape, *[1] * (args[0].dim() - args[1].dim())])
             return self._call(Tensor.copy_, [args[0], self._call(torch.where, [mask, args[2], args[0]], {})], {})
 
         args, kwargs = list(args), dict(kwargs)
