@@ -91,8 +91,6 @@ LogicalResult ShardOp::verify() {
 LogicalResult ReduceScatterOp::verify() {
   if (nn::elementTypeOf(getInput()).isInteger(1))
     return emitOpError("cannot sum booleans");
-  if (nn::elementTypeOf(getInput()).isBF16())
-    return emitOpError("cannot sum bf16");
   return verifyReshard(*this, getResult(), getInput());
 }
 

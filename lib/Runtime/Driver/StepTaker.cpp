@@ -20,12 +20,46 @@ StepTaker::StepTaker(Session &session, TrainingPoint &point, bool isSaved)
 void StepTaker::watchState() {
   finiteCheck.emplace(session.job.program.stages[session.network.place().stage],
                       *session.device);
+  hasScales = false;
+}
+
+bool StepTaker::lacksScales() {
+  if (std::exchange(hasScales, true))
+    return false;
+  float least = 0;
+  for (const StateTensor &tensor :
+       session.job.program.stages[session.network.place().stage].state) {
+    if (!tensor.name.starts_with("amp.fp8."))
+      continue;
+    // A history begins with its newest maximum, and starts out negative.
+    float newest = 0;
+    session.device->read(tensor.offset,
+                         std::as_writable_bytes(std::span(&newest, 1)));
+    least = std::min(least, newest);
+  }
+  return session.network.largest(least < 0 ? 1 : 0) > 0;
 }
 
 void StepTaker::take(const Task &task, Runner &runner,
                      MetricAccumulator &accumulator, const Batch &batch,
                      std::span<const double> rates, Log &log,
                      Stopwatch &stopwatch) {
+  const auto &functions = task.program.stages.front().functions;
+  if (!functions.contains("calibrate") || !lacksScales())
+    return run(task, runner, accumulator, batch, rates, log, stopwatch);
+  Runner inBF16(session, task, "calibrate");
+  accumulator.switchTo(inBF16, {});
+  run(task, inBF16, accumulator, batch, rates, log, stopwatch);
+  accumulator.switchTo(runner, {});
+  if (functions.contains("setup"))
+    Executor(task.program, "setup", *session.device, session.network)
+        .run({}, nullptr);
+}
+
+void StepTaker::run(const Task &task, Runner &runner,
+                    MetricAccumulator &accumulator, const Batch &batch,
+                    std::span<const double> rates, Log &log,
+                    Stopwatch &stopwatch) {
   ++point.step;
   std::optional<GradientCheck> check;
   if (point.step == firstStep &&

@@ -34,6 +34,11 @@ public:
 private:
   template <typename... Parts>
   [[noreturn]] void failAsNotFinite(const Parts &...parts) const;
+  /// Whether fp8 has yet to measure some tensor, on any rank.
+  bool lacksScales();
+  void run(const Task &task, Runner &runner, MetricAccumulator &accumulator,
+           const Batch &batch, std::span<const double> rates, Log &log,
+           Stopwatch &stopwatch);
   void checkFinite(const MetricAccumulator &accumulator);
   void tolerateNanLoss();
   void countSkipped(bool isSkipped);
@@ -44,6 +49,7 @@ private:
   std::optional<FiniteCheck> finiteCheck;
   int64_t checkedStep;
   std::optional<int64_t> savedStep;
+  bool hasScales = false;
   int skippedInARow = 0;
   int nanLossesInARow = 0;
 };

@@ -5,12 +5,14 @@ import random
 
 from numerics.networks.plans import SCHEDULES, Plan, replicas_as_context
 
+FP8 = "amp.level=O1 amp.dtype=fp8"
 MESH = {"data": [1, 2, 3], "split": [1, 2], "stages": [1, 2], "micro": [1, 2], "schedule": SCHEDULES}
 # With "experts", all replicas are one group.
 MODEL = {"experts": ["", "expert.device_count={data}"], "statistics": ["", "batch_statistics=local"]}
 OPTIONS = {
     "zero": ["", "zero.level=v0", "zero.level=v1", "zero.level=v2"],
-    "amp": ["", "amp.level=O1", "amp.level=O1 amp.loss_scale=128", "amp.level=O1 amp.dtype=bf16"],
+    # fp8 stands for bf16 too, in which it runs all but the large layers.
+    "amp": ["", "amp.level=O1", "amp.level=O1 amp.loss_scale=128", FP8],
     "recompute": ["", "gradient_checkpoint.type=auto", "gradient_checkpoint.type=collection"],
     "last recomputing": ["", "gradient_checkpoint.end_taskgraph=0"],
     "check": ["", "gradient_checkpoint.check_gradients=true"],

@@ -12,7 +12,7 @@ ROWS = choices.covering_rows()
 RECOMPUTE = "gradient_checkpoint.type=auto"
 
 
-def language_model():
+def language_model(wide=False):
     """It has a tied table, an untied one, experts, a weight of one number, and tensors smaller than any mesh."""
     g = Network(batch=12, clip_norm=1.0)
     time, width = 4, 8
@@ -26,6 +26,8 @@ def language_model():
         x += g.dropout(g.linear(y, width), 0.25, 100 + layer)
         y = g.dropout(g.unary("gelu", g.linear(g.normalize(x), 16)), 0.25, 200 + layer)
         x = g.unary("checkpoint", x + g.linear(y, width))
+    if wide:
+        x += g.linear(g.dense(g.dense(x, 256), 256), width)
     x += g.mixture(g.normalize(x), g.softmax(g.linear(x, 6), 2), g.indices("experts", 6, time, 2), 4)
     gate = g.broadcast(g.reshape(g.unary("sigmoid", g.linear(x, 1)), (12, time)), x.shape, [0, 1])
     x = g.normalize(x) * gate * g.broadcast(g.new_weight(mean=1, fan_in=100), x.shape)
@@ -38,15 +40,23 @@ def reference(tmp_path_factory):
     return Reference(language_model(), tmp_path_factory.mktemp("pairs"))
 
 
+@pytest.fixture(scope="module")
+def reference_in_fp8(tmp_path_factory):
+    """Of one device, with a layer that is wide enough."""
+    reference = Reference(language_model(wide=True), tmp_path_factory.mktemp("fp8"))
+    reference.training = reference.run(reference.compile(Plan(more=choices.FP8)))
+    return reference
+
+
 def test_the_rows_hold_every_pair():
     assert set().union(*map(choices.pairs_of, ROWS)) == choices.all_pairs()
 
 
 @pytest.mark.parametrize("row", range(len(ROWS)))
-def test_pairs(reference, row):
+def test_pairs(request, row):
     plan = choices.plan_of(ROWS[row])
     print(plan)
-    check_executable(reference, plan)
+    check_executable(request.getfixturevalue("reference_in_fp8" if choices.FP8 in plan.more else "reference"), plan)
 
 
 @pytest.mark.parametrize(
