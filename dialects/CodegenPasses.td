@@ -85,8 +85,16 @@ def FuseNests : Codegen_Pass<"exec-fuse-nests"> {
   let summary = "Group the nests that share data into fusions, one for each kernel";
 }
 
+def DelayWeightGradients : Codegen_Pass<"exec-delay-weight-gradients"> {
+  let summary = "Compute a weight's gradient while a collective of the split is on its way";
+}
+
 def ShareMemory : Codegen_Pass<"exec-share-memory"> {
   let summary = "Make buffers private to a fusion, and let results overwrite their operands";
+}
+
+def HoistGradientSums : Codegen_Pass<"exec-hoist-gradient-sums"> {
+  let summary = "Start the replicas' sums of gradients during the last micro-batch";
 }
 
 def ScheduleKernels : Codegen_Pass<"exec-schedule-kernels"> {

@@ -161,7 +161,8 @@ private:
             {tensorOf(output.getMemory()), output.getName().str(),
              /*perExample=*/output.getMemory().getType().getRank() > 0});
       } else if (std::optional<schema::Action> action = actionOf(&step)) {
-        function.instructions.push_back({std::move(*action)});
+        function.instructions.push_back(
+            {std::move(*action), step.hasAttr(lastOnlyAttrName)});
         if (auto line = step.getLoc()->findInstanceOf<FileLineColLoc>())
           function.instructions.back().location =
               (line.getFilename().strref() + ":" + Twine(line.getLine())).str();
@@ -277,8 +278,12 @@ private:
           return schema::Copy{moveOf(op, sourceBytes(op)), numberOf(op)};
         })
         .Case([&](exec::SendOp op) { return schema::Send{messageOf(op)}; })
-        .Case(
-            [&](exec::ReceiveOp op) { return schema::Receive{messageOf(op)}; })
+        .Case([&](exec::ReceiveOp op) {
+          schema::Receive receive{messageOf(op)};
+          if (auto landing = op->getAttrOfType<IntegerAttr>(landingAttrName))
+            receive.landing = landing.getInt();
+          return receive;
+        })
         .Case([](exec::SectionOp) { return schema::Section{}; })
         .Case([&](exec::WaitOp op) {
           return schema::Wait{numberOf(op.getEvent())};

@@ -30,6 +30,8 @@ std::vector<codegen::Lifetime> codegen::lifetimesOf(exec::FunctionOp function) {
   int64_t time = 0, end = llvm::range_size(function.getOps()) + 1;
   SmallVector<int64_t> sections;
   DenseSet<Value> sent;
+  // By buffer: whether the last micro-batch alone uses it first, and last.
+  DenseMap<Value, std::pair<bool, bool>> lastOnly;
   for (Operation &op : function.getOps()) {
     ++time;
     if (isa<exec::SectionOp>(op))
@@ -40,10 +42,14 @@ std::vector<codegen::Lifetime> codegen::lifetimesOf(exec::FunctionOp function) {
       continue;
     Operation *user =
         isa<exec::WaitOp>(op) ? op.getOperand(0).getDefiningOp() : &op;
-    for (Value memory : user->getOperands())
+    bool isLastOnly = op.hasAttr(lastOnlyAttrName);
+    for (Value memory : user->getOperands()) {
       use(memory, isa<exec::InputOp>(op)    ? 0
                   : isa<exec::OutputOp>(op) ? end
                                             : time);
+      lastOnly.try_emplace(exec::rootOf(memory), isLastOnly, false)
+          .first->second.second = isLastOnly;
+    }
   }
   for (auto &[buffer, lifetime] : lifetimes) {
     auto sectionAt = [&](int64_t when) {
@@ -52,11 +58,16 @@ std::vector<codegen::Lifetime> codegen::lifetimesOf(exec::FunctionOp function) {
     };
     int64_t born = sectionAt(lifetime.first), dies = sectionAt(lifetime.last);
     int64_t update = std::ssize(sections) - 1;
+    auto [startsLate, endsLate] = lastOnly.lookup(buffer);
+    if (endsLate && (!startsLate || born != dies))
+      dies = update;
     bool repeats = born > 0 && dies < update;
     lifetime.inFrame = repeats && (born != dies || sent.contains(buffer));
     // The sections between the first and the last run again and again.
     if (!repeats && born != dies) {
-      lifetime.first = std::min(lifetime.first, sections[1]);
+      // After a section's last run, only those that follow it run.
+      if (!startsLate)
+        lifetime.first = std::min(lifetime.first, sections[1]);
       lifetime.last = std::max(lifetime.last, sections.back());
     }
     if (sent.contains(buffer))
@@ -106,9 +117,28 @@ static int64_t placeBuffers(MutableArrayRef<codegen::Lifetime> lifetimes,
   return end;
 }
 
+/// Gives each micro-batch's messages a place to arrive in while the stage still
+/// works on another. Returns the end of the memory used.
+static int64_t placeLandings(exec::FunctionOp function, int64_t base) {
+  size_t sections = llvm::range_size(function.getOps<exec::SectionOp>()),
+         begun = 0;
+  for (Operation &op : function.getOps()) {
+    begun += isa<exec::SectionOp>(op) ? 1 : 0;
+    if (!isa<exec::ReceiveOp>(op) || begun < 2 || begun == sections)
+      continue;
+    op.setDiscardableAttr(codegen::landingAttrName,
+                          Builder(&op).getI64IntegerAttr(base));
+    base += alignedBytes(&op, op.getOperand(0).getType());
+  }
+  return base;
+}
+
 /// The slots come last. Returns the end of the memory used.
 static int64_t placeFunction(exec::FunctionOp function, bool onHost,
                              int64_t base) {
+  // A CPU moves the bytes itself, so it would gain nothing.
+  if (!onHost && codegen::targetOf(function).traits.isGpu)
+    base = placeLandings(function, base);
   std::vector<codegen::Lifetime> all = codegen::lifetimesOf(function);
   std::erase_if(all, [&](codegen::Lifetime each) {
     return exec::isOnHost(each.buffer.getType()) != onHost;

@@ -149,7 +149,9 @@ static void countFunction(exec::FunctionOp function, int64_t microBatches,
          begun = 0;
   for (Operation &op : function.getOps()) {
     begun += isa<exec::SectionOp>(op) ? 1 : 0;
-    int64_t times = begun > 1 && begun < sections ? microBatches : 1;
+    bool repeats =
+        begun > 1 && begun < sections && !op.hasAttr(codegen::lastOnlyAttrName);
+    int64_t times = repeats ? microBatches : 1;
     Work work;
     if (auto launch = dyn_cast<exec::LaunchOp>(op)) {
       stage.launches += times;

@@ -17,12 +17,14 @@ struct Instruction {
   Work work;
   /// Live here: outside the frame, and in the running micro-batch's slot.
   int64_t bytes = 0, frameBytes = 0;
+  bool isLastOnly = false;
 };
 
 /// A stage's instructions, by section.
 struct Script {
   std::vector<std::vector<Instruction>> sections;
   ArrayRef<int64_t> schedule;
+  int64_t lastMicroBatch = 0;
 };
 
 Script readScript(exec::FunctionOp function, SymbolTable &symbols) {
@@ -45,12 +47,16 @@ Script readScript(exec::FunctionOp function, SymbolTable &symbols) {
 
   static constexpr std::array<int64_t, 3> once{};
   Script script{{}, function.getSchedule().value_or(once)};
+  for (size_t at = 1; at < script.schedule.size(); at += 3)
+    script.lastMicroBatch =
+        std::max(script.lastMicroBatch, script.schedule[at]);
   Instruction next{nullptr, {}, lasting + changes[0][0], changes[0][1]};
   for (auto [index, op] : llvm::enumerate(function.getOps())) {
     next = {&op,
             {},
             next.bytes + changes[index + 1][0],
-            next.frameBytes + changes[index + 1][1]};
+            next.frameBytes + changes[index + 1][1],
+            op.hasAttr(codegen::lastOnlyAttrName)};
     if (script.sections.empty() || isa<exec::SectionOp>(op))
       script.sections.emplace_back();
     if (auto launch = dyn_cast<exec::LaunchOp>(op))
@@ -170,6 +176,10 @@ private:
       return true;
     }
     const Instruction &next = section[actor.position];
+    if (next.isLastOnly && entry[1] != script.lastMicroBatch) {
+      ++actor.position;
+      return true;
+    }
     double before = actor.clock;
     if (!execute(index, next))
       return false;

@@ -14,7 +14,7 @@ from collections import defaultdict
 from contextlib import contextmanager, nullcontext
 
 from models import MODELS, llama_8b, llama_70b, make_job, mixtral_8x22b
-from running import MIB, build, call, exported, report, step_seconds
+from running import MIB, build, call, exported, parallelize, report, step_seconds
 from speed import LAYOUTS
 
 STEPS = {"bert": 2, "gpt2": 2, "convnet": 30}
@@ -114,8 +114,20 @@ def mixture(_):
     plan_for_h100s(mixtral_8x22b(examples=1024, length=4096), devices=256)
 
 
+def hidden(_):
+    """The communication that nothing hides, for Llama 70B on 64 H100s."""
+    common = "devices=64 cluster.spec=h100x8 amp.level=O1 amp.dtype=bf16 auto.auto_parallel=true"
+    with exported(llama_70b(examples=128, length=8192)) as folder:
+        for traffic in ("f32", "bf16"):
+            parallelize(folder, f"{common} communication.dtype={traffic}")
+            plan = report(folder, "--target=cuda")
+            share = max(stage["exposed_communication_seconds"] for stage in plan["stages"]) / plan["step_seconds"]
+            print(f"simulated: {plan['step_seconds']:.1f} s a step, {share:.1%} exposed, MFU {plan['mfu']:.0%}")
+            print(f"  with {plan['options']}", flush=True)
+
+
 def main():
-    parts = {part.__name__: part for part in (forecasts, unequal, large, long, mixture)}
+    parts = {part.__name__: part for part in (forecasts, unequal, large, long, mixture, hidden)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("part", choices=parts, help=" ".join(f"{name}: {part.__doc__}" for name, part in parts.items()))
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))

@@ -19,6 +19,12 @@ mlir::FailureOr<exec::ProgramOp> lowerToProgram(mlir::ModuleOp module);
 /// On an exec.buffer: it holds gradients, copies or updates of weights.
 inline constexpr llvm::StringLiteral ofWeightsAttrName = "exec.of_weights";
 
+/// On a step of a section that repeats: only the last micro-batch runs it.
+inline constexpr llvm::StringLiteral lastOnlyAttrName = "exec.last_only";
+
+/// On an exec.receive: the offset of memory where its message can arrive early.
+inline constexpr llvm::StringLiteral landingAttrName = "exec.landing";
+
 /// When a buffer is in use, counted in operations.
 struct Lifetime {
   exec::BufferOp buffer;

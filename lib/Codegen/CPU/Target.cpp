@@ -50,6 +50,8 @@ struct CpuTarget : Target {
   void addKernelPasses(OpPassManager &passes) const override {
     passes.addPass(createFuseNests());
     passes.addPass(createShareMemory());
+    // Last, so that the steps it marks have their memory and their kernels.
+    passes.addPass(createHoistGradientSums());
     passes.addPass(createScheduleKernels());
     passes.addPass(createEmitKernels());
   }

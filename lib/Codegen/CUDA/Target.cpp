@@ -94,7 +94,11 @@ struct CudaTarget : Target {
     // Before fusion, so that each copy joins its weight's update.
     passes.addPass(createCacheWeightCopies());
     passes.addPass(createFuseNests());
+    // Before anything overwrites the operands that it keeps for longer.
+    passes.addPass(createDelayWeightGradients());
     passes.addPass(createShareMemory());
+    // Last, so that the steps it marks have their memory and their kernels.
+    passes.addPass(createHoistGradientSums());
     // Needs to know what takes shared memory.
     passes.addPass(createScheduleKernels());
     passes.addPass(createEmitKernels());

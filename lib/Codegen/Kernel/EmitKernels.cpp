@@ -111,8 +111,10 @@ public:
     Launch &launch = launches[signatureOf(fusion)];
     if (!launch.kernel)
       launch = emit(kernel, arguments);
-    b.create<exec::LaunchOp>(loc, launch.kernel.getValue(), launch.tasks,
-                             operands);
+    auto made = b.create<exec::LaunchOp>(loc, launch.kernel.getValue(),
+                                         launch.tasks, operands);
+    if (Attribute mark = fusion->getDiscardableAttr(lastOnlyAttrName))
+      made->setDiscardableAttr(lastOnlyAttrName, mark);
     fusion.erase();
   }
 

@@ -80,17 +80,17 @@ Executor::Executor(const Program &program, const std::string &name,
       exchanger(program, device, this->network), launches(function.slotCount),
       occupants(function.slotCount), tickets(function.eventCount) {
   for (const ScheduleEntry &entry : function.schedule)
-    if (runs(entry))
+    if (runs(entry.microBatch))
       prepare(entry);
   scalars.resize(scalarUses.size());
   steps = &device.addQueue(function, scalars.size(), replays);
   if (hasStreams)
-    plannedSends = std::move(planSends(program, name)[network.place().stage]);
+    planned = std::move(planMessages(program, name)[network.place().stage]);
 }
 
-bool Executor::runs(const ScheduleEntry &entry) const {
+bool Executor::runs(int64_t microBatch) const {
   return function.shares.empty() ||
-         entry.microBatch < function.shares[network.place().replica];
+         microBatch < function.shares[network.place().replica];
 }
 
 void Executor::prepare(const ScheduleEntry &entry) {
@@ -160,25 +160,27 @@ void Executor::finish() {
 
 void Executor::issue() {
   position = 0;
-  nextScalar = nextSend = 0;
+  nextScalar = nextPlanned = 0;
   if (profile != nullptr)
     profile->beginRun(steps->timer());
   for (const ScheduleEntry &entry : function.schedule) {
-    if (!runs(entry)) {
+    if (!runs(entry.microBatch)) {
       position += static_cast<int64_t>(entry.end - entry.begin);
-      startPlannedSends(position - 1);
       continue;
     }
+    startPlanned(/*keepsFrame=*/true);
     if (std::exchange(occupants[entry.slot], entry.microBatch) !=
         entry.microBatch)
       finishSends(entry.slot);
     runEntry(entry);
   }
+  startPlanned(/*keepsFrame=*/false);
   finishSends(std::nullopt);
 }
 
 void Executor::runEntry(const ScheduleEntry &entry) {
   for (size_t i = entry.begin; i < entry.end; ++i, ++position) {
+    startPlanned(/*keepsFrame=*/false);
     if (Launch *launch = launches[entry.slot][i].get()) {
       // Only these take long enough to keep another rank waiting.
       if (!hasStreams && (runningCollectives > 0 || !sends.empty())) {
@@ -189,7 +191,6 @@ void Executor::runEntry(const ScheduleEntry &entry) {
       launch->run();
     } else {
       execute(function.instructions[i], entry);
-      startPlannedSends(position);
     }
     if (profile != nullptr)
       profile->chargeInstruction(i, entry.microBatch);
@@ -270,25 +271,40 @@ void Executor::startSend(const SendOp &op, int64_t slot) {
   }
 }
 
-void Executor::startPlannedSends(int64_t upTo) {
-  for (; nextSend < plannedSends.size() &&
-         plannedSends[nextSend].position <= upTo;
-       ++nextSend)
-    if (const PlannedSend &send = plannedSends[nextSend]; runs(*send.entry))
-      startSend(*send.op, send.entry->slot);
-}
-
-void Executor::receive(const ReceiveOp &op, int64_t slot) {
+void Executor::startReceive(const ReceiveOp &op, int64_t slot) {
   const Place &place = network.place();
   int giver = program.rankAt(
       {place.replica, op.stage,
        place.position % program.stages[op.stage].tensorParallelSize});
-  Messenger &messenger = network.messenger();
-  Ticket ticket = messenger.startReceive(
-      giver, op.tag, std::span(address(op.offset, slot), op.bytes));
-  // Started after the wait, they would wait for this message too.
-  startPlannedSends(position);
-  wait(messenger, ticket);
+  receives[{op.stage, op.tag}] = network.messenger().startReceive(
+      giver, op.tag,
+      std::span(address(op.landing.value_or(op.offset), slot), op.bytes));
+}
+
+void Executor::startPlanned(bool keepsFrame) {
+  for (; nextPlanned < planned.size() &&
+         planned[nextPlanned].position <= position;
+       ++nextPlanned) {
+    const PlannedMessage &next = planned[nextPlanned];
+    if (!runs(next.microBatch))
+      continue;
+    const auto *receive = std::get_if<ReceiveOp>(&next.instruction->op);
+    if (receive == nullptr)
+      startSend(std::get<SendOp>(next.instruction->op), next.slot);
+    else if (receive->landing || !keepsFrame)
+      startReceive(*receive, next.slot);
+    else
+      return;
+  }
+}
+
+void Executor::receive(const ReceiveOp &op, int64_t slot) {
+  if (!hasStreams)
+    startReceive(op, slot);
+  wait(network.messenger(), receives.at({op.stage, op.tag}));
+  if (op.landing)
+    device.streamWait(device.startCopy(
+        *op.landing, function.frame.relocate(op.offset, slot), op.bytes));
 }
 
 void Executor::finishSends(std::optional<int64_t> slot) {

@@ -60,7 +60,7 @@ private:
   };
 
   /// With unequal shares, a replica leaves some micro-batches out.
-  bool runs(const ScheduleEntry &entry) const;
+  bool runs(int64_t microBatch) const;
   void prepare(const ScheduleEntry &entry);
   uint64_t bitsOf(const ScalarUse &use) const;
   void issue();
@@ -68,8 +68,10 @@ private:
   void execute(const Instruction &instruction, const ScheduleEntry &entry);
   Ticket startCollective(const CollectiveOp &op, int64_t slot);
   void startSend(const SendOp &op, int64_t slot);
-  /// Those planned for up to that position.
-  void startPlannedSends(int64_t upTo);
+  void startReceive(const ReceiveOp &op, int64_t slot);
+  /// Launches the messages that are due at this position. With `keepsFrame`, it
+  /// stops at one that might be received into the frame.
+  void startPlanned(bool keepsFrame);
   void receive(const ReceiveOp &op, int64_t slot);
   /// Those from one slot, or all of them.
   void finishSends(std::optional<int64_t> slot);
@@ -94,14 +96,16 @@ private:
   /// In the order in which a run stores them.
   std::vector<ScalarUse> scalarUses;
   std::vector<uint64_t> scalars;
-  /// Only with streams; otherwise a send starts where it stands.
-  std::vector<PlannedSend> plannedSends;
+  /// Only with streams; otherwise a message starts where it stands.
+  std::vector<PlannedMessage> planned;
+  /// By stage and tag, the latest receive.
+  std::map<std::pair<int, int>, Ticket> receives;
 
   // Of the run that is under way.
   StepValues values;
   Profile *profile = nullptr;
   int64_t position = 0;
-  size_t nextScalar = 0, nextSend = 0;
+  size_t nextScalar = 0, nextPlanned = 0;
   int runningCollectives = 0;
   std::vector<RunningSend> sends;
 };

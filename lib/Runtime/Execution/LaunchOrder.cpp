@@ -1,147 +1,176 @@
-// Replays all stages with one transfer at a time, a message counting once for
-// both its ends. That sequence is the launch order. The compiler's deadlock
-// verifier makes the same replay, so this one reaches the end too.
+// Replays all stages on one clock. Both ends launch a message at the first
+// moment when it has been sent and has somewhere to go, so the replay's own
+// sequence is the launch order. The compiler's deadlock verifier makes a replay
+// in which no message is early, so this one reaches the end too.
 
 #include "Execution/LaunchOrder.h"
 
 #include "Support/Messages.h"
 
+#include <nlohmann/json.hpp>
+
 #include <algorithm>
+#include <set>
 #include <utility>
 
 namespace epl::runtime {
 namespace {
 
+/// Roughly, as the bytes that a GPU could move meanwhile. An error here costs
+/// overlap, never correctness.
+double durationOf(const Instruction &instruction) {
+  constexpr double launch = 1e7, flopsPerByte = 200;
+  if (const auto *kernel = std::get_if<KernelOp>(&instruction.op))
+    return launch + static_cast<double>(kernel->bytes);
+  if (const auto *call = std::get_if<CallOp>(&instruction.op))
+    return launch + call->attributes->value("flops", 0.0) / flopsPerByte;
+  return 0;
+}
+
+/// The sending stage and the tag.
+using Channel = std::pair<int, int>;
+
 class StageReplay {
 public:
   explicit StageReplay(const Function &function)
       : function(function), entry(function.schedule.begin()),
-        occupants(function.slotCount) {}
+        occupants(function.slotCount) {
+    for (const Instruction &instruction : function.instructions) {
+      durations.push_back(durationOf(instruction));
+      if (const auto *receive = std::get_if<ReceiveOp>(&instruction.op))
+        receives[{receive->stage, receive->tag}] = &instruction;
+    }
+  }
 
-  /// Moves to the next collective or receive, past sends, which become ready.
-  /// Null at the end, or where it waits for a send.
-  const Instruction *nextTransfer() {
+  bool canStep() {
+    const Instruction *next = nextInstruction();
+    if (next == nullptr)
+      return false;
+    const auto *receive = std::get_if<ReceiveOp>(&next->op);
+    return receive == nullptr ||
+           coming.contains({receive->stage, receive->tag});
+  }
+
+  /// Starts the next instruction at that time.
+  void step(double now) {
+    size_t index = entry->begin + done++;
+    const Instruction &next = function.instructions[index];
+    if (std::holds_alternative<SendOp>(next.op))
+      ready.push_back({&next, entry->microBatch, entry->slot, 0});
+    else if (const auto *receive = std::get_if<ReceiveOp>(&next.op))
+      coming.erase({receive->stage, receive->tag});
+    ++position;
+    clock = now + durations[index];
+  }
+
+  /// Launches those of its sends that the receivers can take.
+  void launchSends(int own, std::vector<StageReplay> &stages) {
+    for (auto each = ready.begin(); each != ready.end();) {
+      const auto &send = std::get<SendOp>(each->instruction->op);
+      if (!stages[send.stage].tryReceive({own, send.tag}, each->microBatch)) {
+        ++each;
+        continue;
+      }
+      plan.emplace_back(*each).position = position;
+      each = ready.erase(each);
+    }
+  }
+
+  bool hasEnded() const {
+    return entry == function.schedule.end() && ready.empty() && coming.empty();
+  }
+
+  /// When its latest instruction ends.
+  double clock = 0;
+  std::vector<PlannedMessage> plan;
+
+private:
+  /// Null at the end, or where a slot's sends have yet to be launched.
+  const Instruction *nextInstruction() {
     for (; entry != function.schedule.end(); ++entry, done = 0) {
       if (occupants[entry->slot] != entry->microBatch && slotHasSends())
         return nullptr;
       occupants[entry->slot] = entry->microBatch;
-      for (; entry->begin + done < entry->end; ++done, ++position) {
-        const Instruction &next = function.instructions[entry->begin + done];
-        if (const auto *send = std::get_if<SendOp>(&next.op))
-          ready.push_back({send, &*entry, position});
-        else if (std::holds_alternative<ReceiveOp>(next.op) ||
-                 std::holds_alternative<ExchangeRowsOp>(next.op) ||
-                 std::holds_alternative<CollectiveOp>(next.op))
-          return &next;
-      }
+      if (entry->begin + done < entry->end)
+        return &function.instructions[entry->begin + done];
     }
     return nullptr;
   }
 
-  bool hasEnded() const {
-    return entry == function.schedule.end() && ready.empty();
-  }
-
-  const PlannedSend *findSend(int stage, int tag) const {
-    auto found = std::ranges::find_if(ready, [&](const PlannedSend &send) {
-      return send.op->stage == stage && send.op->tag == tag;
-    });
-    return found == ready.end() ? nullptr : &*found;
-  }
-
-  /// By how many instructions the oldest ready send would be held up, if this
-  /// send, or else the next transfer, were launched now.
-  int64_t delayBy(const PlannedSend *send = nullptr) const {
-    if (ready.empty())
-      return 0;
-    return (send != nullptr ? send->position : position) -
-           ready.front().position;
-  }
-
-  void launchTransfer() {
-    lastLaunch = position++;
-    ++done;
-  }
-
-  void launchSend(const PlannedSend *send) {
-    lastLaunch = std::max(lastLaunch, send->position);
-    plan.push_back({send->op, send->entry, lastLaunch});
-    ready.erase(ready.begin() + (send - ready.data()));
-  }
-
-  std::vector<PlannedSend> takePlan() { return std::move(plan); }
-
-private:
   bool slotHasSends() const {
-    return std::ranges::any_of(ready, [&](const PlannedSend &send) {
-      return send.entry->slot == entry->slot &&
-             function.frame.contains(send.op->offset);
+    return std::ranges::any_of(ready, [&](const PlannedMessage &send) {
+      return send.slot == entry->slot &&
+             function.frame.contains(
+                 std::get<SendOp>(send.instruction->op).offset);
     });
+  }
+
+  bool tryReceive(Channel channel, int64_t microBatch) {
+    auto found = receives.find(channel);
+    if (found == receives.end() || coming.contains(channel))
+      return false;
+    const Instruction *receive = found->second;
+    bool isDue = nextInstruction() == receive;
+    if (!isDue && !std::get<ReceiveOp>(receive->op).landing)
+      return false;
+    coming.insert(channel);
+    plan.push_back({receive, microBatch, isDue ? entry->slot : 0, position});
+    return true;
   }
 
   const Function &function;
+  std::vector<double> durations;
+  std::map<Channel, const Instruction *> receives;
   std::vector<ScheduleEntry>::const_iterator entry;
   /// Instructions of that entry.
   size_t done = 0;
-  int64_t position = 0, lastLaunch = 0;
+  int64_t position = 0;
   /// By slot, the micro-batch that was there last.
   std::vector<int64_t> occupants;
-  /// `ready` has the positions that the program gives.
-  std::vector<PlannedSend> ready, plan;
+  /// Sends that are not launched yet.
+  std::vector<PlannedMessage> ready;
+  /// Receives that are launched, and that the program has not reached.
+  std::set<Channel> coming;
 };
-
-struct Transfer {
-  int64_t delay;
-  StageReplay *stage;
-  /// Null for a collective.
-  StageReplay *sender = nullptr;
-  const PlannedSend *send = nullptr;
-};
-
-/// Of the transfers that could come next, the one that holds sends up least.
-std::optional<Transfer> chooseTransfer(std::vector<StageReplay> &stages) {
-  for (StageReplay &stage : stages)
-    stage.nextTransfer();
-  std::optional<Transfer> best;
-  for (int number = 0; number < std::ssize(stages); ++number) {
-    StageReplay &stage = stages[number];
-    const Instruction *next = stage.nextTransfer();
-    if (next == nullptr)
-      continue;
-    Transfer transfer{stage.delayBy(), &stage};
-    if (const auto *receive = std::get_if<ReceiveOp>(&next->op)) {
-      transfer.sender = &stages[receive->stage];
-      transfer.send = transfer.sender->findSend(number, receive->tag);
-      if (transfer.send == nullptr)
-        continue;
-      transfer.delay =
-          std::max(transfer.delay, transfer.sender->delayBy(transfer.send));
-    }
-    if (!best || transfer.delay < best->delay)
-      best = transfer;
-  }
-  return best;
-}
 
 } // namespace
 
-std::vector<std::vector<PlannedSend>> planSends(const Program &program,
-                                                const std::string &function) {
+std::vector<std::vector<PlannedMessage>>
+planMessages(const Program &program, const std::string &function) {
   std::vector<StageReplay> stages;
   stages.reserve(program.stages.size());
   for (const Stage &stage : program.stages)
     stages.emplace_back(stage.functions.at(function));
-  while (std::optional<Transfer> transfer = chooseTransfer(stages)) {
-    transfer->stage->launchTransfer();
-    if (transfer->sender != nullptr)
-      transfer->sender->launchSend(transfer->send);
+  auto countLaunches = [&] {
+    size_t count = 0;
+    for (const StageReplay &stage : stages)
+      count += stage.plan.size();
+    return count;
+  };
+
+  double now = 0;
+  for (bool moved = true; moved;) {
+    size_t launched = countLaunches();
+    for (int number = 0; number < std::ssize(stages); ++number)
+      stages[number].launchSends(number, stages);
+    StageReplay *earliest = nullptr;
+    for (StageReplay &stage : stages)
+      if (stage.canStep() &&
+          (earliest == nullptr || stage.clock < earliest->clock))
+        earliest = &stage;
+    if (earliest != nullptr) {
+      now = std::max(now, earliest->clock);
+      earliest->step(now);
+    }
+    moved = earliest != nullptr || countLaunches() > launched;
   }
-  std::vector<std::vector<PlannedSend>> plans;
+
+  std::vector<std::vector<PlannedMessage>> plans;
   for (StageReplay &stage : stages) {
     if (!stage.hasEnded())
       fail("stage ", plans.size(), " would never end ", quote(function),
            ": its messages have no order that all ranks could keep");
-    plans.push_back(stage.takePlan());
+    plans.push_back(std::move(stage.plan));
   }
   return plans;
 }

@@ -19,15 +19,16 @@ public:
       std::visit(
           [&]<typename Record>(const Record &record) {
             if constexpr (std::is_same_v<Record, schema::Section>) {
-              checkNothingRuns();
+              checkNothingRuns(/*isEnd=*/false);
               sectionStarts.push_back(function.instructions.size());
             } else {
+              lastOnly.push_back(instruction.lastOnly);
               function.instructions.push_back(
                   {parseOp(record), instruction.location});
             }
           },
           instruction.action);
-    checkNothingRuns();
+    checkNothingRuns(/*isEnd=*/true);
     sectionStarts.push_back(function.instructions.size());
     if (entry.schedule)
       parseSchedule(*entry.schedule, sectionStarts);
@@ -39,10 +40,23 @@ public:
   }
 
 private:
-  void checkNothingRuns() const {
-    if (!runningEvents.empty())
-      fail("nothing waits for event ", runningEvents.begin()->first,
-           " within its section");
+  /// What starts only once may run on into a later section.
+  void checkNothingRuns(bool isEnd) const {
+    for (const auto &[event, wait] : runningEvents)
+      if (isEnd || !startsOnce[wait.event])
+        fail("nothing waits for event ", event, " within its section");
+  }
+
+  /// Adds the parts of a section's run that every micro-batch has.
+  void addUsualParts(ScheduleEntry run) {
+    for (size_t i = run.begin; i < run.end; ++i) {
+      if (!lastOnly[i])
+        continue;
+      if (i > run.begin)
+        function.schedule.push_back({run.begin, i, run.microBatch, run.slot});
+      run.begin = i + 1;
+    }
+    function.schedule.push_back(run);
   }
 
   /// `starts` ends with the end of the last section.
@@ -52,13 +66,20 @@ private:
       fail("an instruction comes before the first section");
     if (table.size() % 3 != 0)
       fail("the schedule is not a list of triples");
+    int64_t lastMicroBatch = 0;
+    for (size_t i = 1; i < table.size(); i += 3)
+      lastMicroBatch = std::max(lastMicroBatch, table[i]);
     for (size_t i = 0; i < table.size(); i += 3) {
       int64_t section = table[i];
       int64_t slot = table[i + 2];
       if (section < 0 || section + 1 >= std::ssize(starts) || slot < 0)
         fail("the schedule cannot run section ", section, " in slot ", slot);
-      function.schedule.push_back(
-          {starts[section], starts[section + 1], table[i + 1], slot});
+      ScheduleEntry run{starts[section], starts[section + 1], table[i + 1],
+                        slot};
+      if (run.microBatch == lastMicroBatch)
+        function.schedule.push_back(run);
+      else
+        addUsualParts(run);
       function.slotCount = std::max(function.slotCount, slot + 1);
     }
   }
@@ -141,6 +162,7 @@ private:
   size_t startEvent(int64_t event, std::optional<Axis> axis) {
     if (!runningEvents.emplace(event, WaitOp{function.eventCount, axis}).second)
       fail("event ", event, " is started twice");
+    startsOnce.push_back(lastOnly.back());
     return function.eventCount++;
   }
 
@@ -234,6 +256,8 @@ private:
   }
 
   ReceiveOp parseOp(const schema::Receive &entry) const {
+    if (entry.landing)
+      return {parseMessage(entry), checked(*entry.landing, entry.bytes)};
     return {parseMessage(entry)};
   }
 
@@ -242,6 +266,8 @@ private:
   const Stage &stage;
   Function function;
   std::map<int64_t, WaitOp> runningEvents;
+  /// By instruction, and by event: whether only the last micro-batch has it.
+  std::vector<bool> lastOnly, startsOnce;
 };
 
 } // namespace

@@ -39,6 +39,9 @@ void listOffsets(Instruction &instruction, std::vector<int64_t *> &offsets) {
             offsets.push_back(&op.source);
           if constexpr (requires { op.counts; })
             offsets.push_back(&op.counts);
+          if constexpr (requires { op.landing; })
+            if (op.landing)
+              offsets.push_back(&*op.landing);
         }
       },
       instruction.op);

@@ -1,4 +1,4 @@
-// The order in which GPUs launch a pipeline's sends.
+// The order in which GPUs launch a pipeline's messages.
 
 #include "Execution/LaunchOrder.h"
 #include "Helpers.h"
@@ -10,6 +10,9 @@ Instruction send(int stage, int tag) { return {SendOp{{stage, tag, 8, 0}}}; }
 Instruction receive(int stage, int tag) {
   return {ReceiveOp{{stage, tag, 8, 0}}};
 }
+Instruction earlyReceive(int stage, int tag) {
+  return {ReceiveOp{{stage, tag, 8, 0}, 64}};
+}
 Instruction work() { return {KernelOp{}}; }
 Instruction collective() { return {CollectiveOp{}}; }
 
@@ -17,37 +20,62 @@ Function once(const std::vector<Instruction> &instructions) {
   return {.instructions = instructions, .schedule = {{0, instructions.size()}}};
 }
 
-/// For each stage, the tags of its sends and where it launches them.
+/// For each stage, its sends and receives as "s" or "r", the tag, and where it
+/// launches them.
 std::vector<std::string> planOf(const std::vector<Function> &functions) {
   Program program;
   for (const Function &function : functions)
     program.stages.push_back({.functions = {{"train", function}}});
   std::vector<std::string> texts;
-  for (const std::vector<PlannedSend> &plan : planSends(program, "train")) {
+  for (const auto &plan : planMessages(program, "train")) {
     texts.emplace_back();
-    for (const PlannedSend &each : plan)
-      texts.back() += std::to_string(each.op->tag) + "@" +
-                      std::to_string(each.position) + " ";
+    for (const PlannedMessage &each : plan) {
+      const auto *op = &each.instruction->op;
+      const auto *sent = std::get_if<SendOp>(op);
+      texts.back() += sent != nullptr
+                          ? "s" + std::to_string(sent->tag)
+                          : "r" + std::to_string(std::get<ReceiveOp>(*op).tag);
+      texts.back() += "@" + std::to_string(each.position) + " ";
+    }
   }
   return texts;
 }
 
-TEST(LaunchOrder, SendsStayWhereTheyAreIfBothEndsAgree) {
+TEST(LaunchOrder, MessagesStayWhereTheyAreIfBothEndsAgree) {
   EXPECT_THAT(planOf({once({send(1, 0), collective(), work(), send(1, 1)}),
-                      once({collective(), receive(0, 0), receive(0, 1)})}),
-              ElementsAre("0@0 1@3 ", ""));
+                      once({receive(0, 0), collective(), receive(0, 1)})}),
+              ElementsAre("s0@1 s1@4 ", "r0@0 r1@2 "));
 }
 
-TEST(LaunchOrder, OfTwoSendsThatCrossTheOneNearerToItsReceiveGivesWay) {
+TEST(LaunchOrder, OfTwoSendsThatCrossOneGivesWay) {
   EXPECT_THAT(planOf({once({send(1, 0), work(), work(), receive(1, 1)}),
                       once({send(0, 1), receive(0, 0)})}),
-              ElementsAre("0@0 ", "1@1 "));
+              ElementsAre("s0@2 r1@3 ", "r0@1 s1@2 "));
 }
 
 TEST(LaunchOrder, SendsFollowTheOrderOfTheirReceives) {
   EXPECT_THAT(planOf({once({send(1, 0), work(), send(1, 1)}),
                       once({receive(0, 1), receive(0, 0)})}),
-              ElementsAre("1@2 0@2 ", ""));
+              ElementsAre("s1@3 s0@3 ", "r1@0 r0@1 "));
+}
+
+TEST(LaunchOrder, AReceiveWithALandingStartsWhenItsMessageIsSent) {
+  Function sender = once({work(), send(1, 0)});
+  EXPECT_THAT(planOf({sender, once({work(), work(), work(), receive(0, 0)})}),
+              ElementsAre("s0@2 ", "r0@3 "));
+  EXPECT_THAT(
+      planOf({sender, once({work(), work(), work(), earlyReceive(0, 0)})}),
+      ElementsAre("s0@2 ", "r0@1 "));
+}
+
+TEST(LaunchOrder, ALandingTakesOneMessageAtATime) {
+  Function sender{.instructions = {send(1, 0)},
+                  .schedule = {{0, 1, 0, 0}, {0, 1, 1, 1}},
+                  .slotCount = 2};
+  Function receiver{.instructions = {work(), earlyReceive(0, 0), work()},
+                    .schedule = {{0, 3, 0, 0}, {0, 3, 1, 0}}};
+  EXPECT_THAT(planOf({sender, receiver}),
+              ElementsAre("s0@1 s0@2 ", "r0@0 r0@2 "));
 }
 
 TEST(LaunchOrder, NoSendIsDelayedPastTheReuseOfItsSlot) {
@@ -57,7 +85,8 @@ TEST(LaunchOrder, NoSendIsDelayedPastTheReuseOfItsSlot) {
                   .frame = {0, 8},
                   .slotCount = 2};
   Function receiver = once({receive(0, 1), receive(0, 0)});
-  EXPECT_THAT(planOf({sender, receiver}), ElementsAre("1@1 0@1 ", ""));
+  EXPECT_THAT(planOf({sender, receiver}),
+              ElementsAre("s1@2 s0@2 ", "r1@0 r0@1 "));
   sender.schedule.back().slot = 0;
   EXPECT_THAT(errorOf([&] { planOf({sender, receiver}); }),
               HasSubstr("stage 0 would never end 'train'"));

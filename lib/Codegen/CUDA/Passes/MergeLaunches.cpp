@@ -224,6 +224,7 @@ private:
         next.level = earlier.level + 1;
 
     bool isSmall = next.launch && next.kernel->threads > 0 &&
+                   !op->hasAttr(lastOnlyAttrName) &&
                    next.kernel->threads <= usualThreads &&
                    next.kernel->cost.bytes <= maxSmallBytes;
     if (!isSmall)
