@@ -201,6 +201,22 @@ void AxisPlan::followOperands(Operation *op) {
 }
 
 // Only where that makes the all-reduce no larger and does not repeat it.
+/// The fewest bytes that are left to sum if a partial value passes through up
+/// to `depth` linear operations first. A token's rows from its experts shrink
+/// in both of their uses: as they are combined, and in the router's gradient.
+static int64_t bytesToSum(const AxisPlan &plan, Value partial, int depth) {
+  int64_t own = nn::bytesOf(partial), later = 0;
+  for (OpOperand &use : partial.getUses()) {
+    auto math = dyn_cast<nn::MathOpInterface>(use.getOwner());
+    if (depth == 0 || !math || plan.shardingOf(math) ||
+        !math.isLinearIn(use.getOperandNumber()) ||
+        nn::bytesOf(math->getResult(0)) > own)
+      return own;
+    later += bytesToSum(plan, math->getResult(0), depth - 1);
+  }
+  return std::min(own, later);
+}
+
 void AxisPlan::passPartialSums(Operation *op) {
   Placement partial = Placement::partial(Combiner::Sum);
   SmallVector<unsigned> operands;
@@ -208,7 +224,10 @@ void AxisPlan::passPartialSums(Operation *op) {
   for (auto [index, operand] : llvm::enumerate(op->getOperands())) {
     if (placementOf(operand) != partial)
       continue;
-    if (!operand.hasOneUse() || excluded.contains(op))
+    bool paysLater = operand.hasOneUse() ||
+                     (axis == splitAxis &&
+                      bytesToSum(*this, operand, 2) < nn::bytesOf(operand));
+    if (!paysLater || excluded.contains(op))
       return;
     // The expert axis will change this sum, and so needs it to itself.
     if (isBatchAxis(axis) && operand.getDefiningOp<nn::GroupedOuterOp>() &&
