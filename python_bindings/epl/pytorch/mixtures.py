@@ -106,6 +106,12 @@ def _longcat(self: Any, hidden_states: Tensor, top_k_index: Tensor, top_k_weight
     return _combine(rows, top_k_weights).to(hidden_states.dtype)
 
 
+def _phi_weight(scores: Tensor, weight: Tensor, chosen: Tensor, gates: Tensor, factor: Tensor) -> Tensor:
+    """SparseMixer's estimator: the weight is scaled, but keeps the gradient of its softmax."""
+    moving = scores.gather(-1, chosen) - (gates.detach() * scores).sum(-1, keepdim=True)
+    return weight.detach() * (factor + (moving - moving.detach()))
+
+
 def _step(self: Any, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:
     rows, groups = _spread(hidden_states, top_k_index)
     rows = self._apply_gate(grouped_linear(rows, self.gate_up_proj, groups))
@@ -136,6 +142,11 @@ _OWN_LOOPS: dict[tuple[str, str, str], Callable[..., Any]] = {
 }
 
 
+def _class_of(model_type: str, name: str) -> Any:
+    """None unless the model has been imported."""
+    return getattr(sys.modules.get(f"transformers.models.{model_type}.modeling_{model_type}"), name, None)
+
+
 def _can_replace(method: Any, replacement: Callable[..., Any]) -> bool:
     """Not a method that the user has put in its place, nor one of a release whose arguments differ."""
     if not getattr(method, "__module__", "").startswith("transformers."):
@@ -148,11 +159,11 @@ def grouping_experts() -> Iterator[None]:
     """An implementation that the user has registered is traced as it is."""
     with ExitStack() as stack:
         for (model_type, class_name, name), replacement in _OWN_LOOPS.items():
-            owner = getattr(
-                sys.modules.get(f"transformers.models.{model_type}.modeling_{model_type}"), class_name, None
-            )
+            owner = _class_of(model_type, class_name)
             if _can_replace(getattr(owner, name, None), replacement):
                 stack.enter_context(patched(owner, name, replacement))
+        if (estimator := _class_of("phimoe", "PhimoeMultiplier")) is not None:
+            stack.enter_context(patched(estimator, "apply", _phi_weight))
 
         registry = getattr(sys.modules.get("transformers.integrations.moe"), "ALL_EXPERTS_FUNCTIONS", None)
         if registry is not None:

@@ -1,6 +1,7 @@
 """Walks a captured graph and gives the outputs and writes of one `epl.function`."""
 
 import operator
+import re
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -112,7 +113,8 @@ class _Walker:
             self._used.update(each.root() for each in leaves((args, kwargs), Variable) if _has_gradient(each))
         try:
             if is_data_dependent(examples):
-                raise Unsupported(DATA_DEPENDENT)
+                picks_rows = re.match(r"aten\.(nonzero|where|index\.)", str(op))
+                raise Unsupported(DATA_DEPENDENT + (", or for experts epl.grouped_linear" if picks_rows else ""))
             if not isinstance(op, OpOverload):
                 raise Unsupported
             self._dispatcher.grad_enabled = self._call.grad_enabled

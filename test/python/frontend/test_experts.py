@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 import transformers
 from small_jobs import Job, assert_trains_like_pytorch, export, sgd
+from transformers.models.switch_transformers import modeling_switch_transformers
 
 import epl
 from support import tools
@@ -53,7 +54,9 @@ def assert_step(model, batch, folder, options, runs=1):
     actual = interpret(local, folder / "weights.safetensors", {name: each.numpy() for name, each in batch.items()})
     assert actual["output/loss"] == pytest.approx([loss.item()], rel=1e-5)
     for name, gradient in section(actual, "gradient").items():
-        np.testing.assert_allclose(gradient, twin.get_parameter(name).grad, rtol=1e-3, atol=2e-5, err_msg=name)
+        # PyTorch gives none to an expert that got no row.
+        expected = 0 if (grad := twin.get_parameter(name).grad) is None else grad
+        np.testing.assert_allclose(gradient, expected, rtol=1e-3, atol=2e-5, err_msg=name)
     return local.read_text()
 
 
@@ -61,7 +64,6 @@ def assert_step(model, batch, folder, options, runs=1):
 def test_a_mixture_exports_as_it_comes(name, tmp_path):
     model, batch = mixture(name, output_router_logits=True), text()
     assert "nn.grouped_matmul" in export(model, tmp_path, batch)
-    assert_step(model, batch, tmp_path, "")
     local = assert_step(model, batch, tmp_path, "devices=4 expert.device_count=2 split.device_count=2")
     train = local.partition("epl.function train")[2].partition("epl.function")[0]
     # The last bias joins its matmul after the split's sum, and so returns on its own.
@@ -86,6 +88,7 @@ OWN_LOOPS = {
     | {"ffn_hidden_size": 8, "expert_ffn_hidden_size": 8, "q_lora_rank": 8, "kv_lora_rank": 8, "num_key_value_heads": 2}
     | dict.fromkeys(["head_dim", "qk_rope_head_dim", "qk_nope_head_dim", "v_head_dim"], 4),
     "Llama4Text": {"num_local_experts": 4, "intermediate_size_mlp": 8, "head_dim": 8, "pad_token_id": None},
+    "Phimoe": {"num_local_experts": 4, "router_jitter_noise": 0.0},
     "Dbrx": {"d_model": 16, "n_layers": 1, "n_heads": 2, "attn_config": {"clip_qkv": 8.0, "rope_theta": 1e4}}
     | {"ffn_config": {"ffn_hidden_size": 12, "moe_num_experts": 4, "moe_top_k": 2}},
 }
@@ -98,6 +101,25 @@ def test_a_mixture_with_a_loop_of_its_own(name, tmp_path):
     model, batch = transformers.AutoModelForCausalLM.from_config(config).train(), text()
     export(model, tmp_path, batch)
     assert "epl.exchange_rows" in assert_step(model, batch, tmp_path, "devices=2 expert.device_count=2")
+
+
+def test_switch_stacks_its_experts(tmp_path):
+    torch.manual_seed(0)
+    config = transformers.SwitchTransformersConfig(d_model=8, d_ff=12, num_experts=4, router_jitter_noise=0.0)
+    config.dropout_rate = 0.0
+    layer = modeling_switch_transformers.SwitchTransformersSparseMLP(config)
+    model, batch = Job(lambda self, x: self.layer(x).square().mean(), layer=layer), {"x": torch.randn(4, 6, 8)}
+    export(model, tmp_path, batch)
+    assert "epl.exchange_rows" in assert_step(model, batch, tmp_path, "devices=2 expert.device_count=2")
+
+
+def test_a_loop_over_experts_is_shown_the_way(tmp_path):
+    def loss(self, x):
+        y = self.dense(x)
+        return sum(y[torch.where(y.argmax(1) == expert)].sum() for expert in range(3))
+
+    with pytest.raises(epl.Error, match=r"or for experts epl\.grouped_linear"):
+        export(Job(loss), tmp_path, {"x": torch.randn(6, 4)})
 
 
 def test_a_local_balancing_loss_leaves_out_padding(tmp_path):

@@ -2,7 +2,7 @@
 
 import pytest
 from memory.comparison import check_executable
-from numerics.networks.mixtures import RandomMixture
+from numerics.networks.mixtures import RandomMixture, small_mixture
 from numerics.networks.plans import Plan
 from numerics.networks.reference import Reference
 
@@ -26,3 +26,8 @@ def test_mixtures_keep_the_step(tmp_path, monkeypatch, routing, plan, order):
     if plan.devices == 1:
         lines = tools.run(executable, "check").splitlines()
         assert {"grouped_matmul", "sort"} <= {line.split()[1] for line in lines if line.startswith("ok")}
+
+
+def test_kernels_of_many_blocks_reach_the_last_real_row(tmp_path):
+    plan = Plan(data=2, split=2, micro=2, more="expert.device_count=2 gradient_checkpoint.type=auto")
+    check_executable(Reference(small_mixture(batch=128, used=7), tmp_path), plan)

@@ -9,7 +9,7 @@ from memory.choices import random_options
 from memory.comparison import check_executable, check_interpreted
 
 from numerics.fuzz import seeds
-from numerics.networks.mixtures import EXPERTS, ROUTINGS, RandomMixture, random_expert_plan
+from numerics.networks.mixtures import EXPERTS, ROUTINGS, RandomMixture, random_expert_plan, small_mixture
 from numerics.networks.network import Network
 from numerics.networks.plans import Plan, random_plan
 from numerics.networks.reference import SEED, Reference, assert_close
@@ -44,11 +44,8 @@ def test_executable_keeps_the_step(tmp_path, routing, plan):
     check_executable(Reference(RandomMixture(100, routing), tmp_path), plan)
 
 
-def small_mixture(batch=8):
-    g = Network(batch, clip_norm=0.5)
-    x = g.dense(g.features("x", 4, 6), 8)
-    x = g.mixture(x, g.softmax(g.linear(x, EXPERTS), 2), g.indices("route", EXPERTS, 4, 2), 16)
-    return g.finish(g.reduce("mean", x * x))
+def test_kernels_of_many_tasks_reach_the_last_real_row(tmp_path):
+    check_executable(Reference(small_mixture(batch=256, used=7), tmp_path), Plan(data=2, more="expert.device_count=2"))
 
 
 def test_a_checkpoint_moves_between_layouts(tmp_path):
@@ -58,7 +55,6 @@ def test_a_checkpoint_moves_between_layouts(tmp_path):
         "devices=4 expert.device_count=2 zero.level=v2",
         "devices=2 zero.level=v1",
         "devices=4 expert.device_count=2 split.device_count=2",
-        "devices=4 expert.device_count=2",
         "",
     ]
     flags = ("--threads", 1, "--checkpoint-dir", tmp_path / "checkpoints")

@@ -4,6 +4,7 @@ import dataclasses
 import math
 
 from numerics.networks.layers import INNER_WIDTHS, RandomNetwork
+from numerics.networks.network import Network
 from numerics.networks.plans import random_plan
 
 EXPERTS = 12
@@ -31,6 +32,14 @@ class RandomMixture(RandomNetwork):
         return x + self.mixture(self.prepare(x), scores, chosen, inner, bias=self.chance(), reuse=self.chance(0.3))
 
     feed_forward = experts
+
+
+def small_mixture(batch=8, used=EXPERTS):
+    """Its rows go to the first `used` experts."""
+    g = Network(batch, clip_norm=0.5)
+    x = g.dense(g.features("x", 4, 6), 8)
+    x = g.mixture(x, g.softmax(g.linear(x, EXPERTS), 2), g.indices("route", used, 4, 2), 16)
+    return g.finish(g.reduce("mean", x * x))
 
 
 def random_expert_plan(rng, batch, more="", max_devices=64):
