@@ -2,6 +2,7 @@
 
 import json
 import re
+import resource
 import statistics
 import subprocess
 import sys
@@ -34,6 +35,12 @@ def exported(job):
         if not any(column.is_meta for column in job.batch.values()):
             save_file(job.batch, Path(folder, "batch.safetensors"))
         yield Path(folder)
+
+
+def children_seconds():
+    """The CPU time of the commands so far."""
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
 
 
 def parallelize(folder, options):
