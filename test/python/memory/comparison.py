@@ -17,8 +17,8 @@ def assert_moved_alike(start, actual, expected, tolerance):
         assert error <= tolerance * (np.linalg.norm(move) + 0.1 * typical * np.sqrt(move.size)), name
 
 
-def assert_same_training(reference, plan, losses, state):
-    loss_tolerance, move_tolerance = (2e-2, 0.12) if plan.rounds else (2e-5, 1e-3)
+def assert_same_training(reference, plan, losses, state, rounding=0.12):
+    loss_tolerance, move_tolerance = (2e-2, rounding) if plan.rounds else (2e-5, 1e-3)
     np.testing.assert_allclose(losses, reference.training["output/loss"], rtol=loss_tolerance)
     assert_moved_alike(reference.network.model.weights, state, section(reference.training, "state"), move_tolerance)
 
@@ -34,8 +34,8 @@ def check_interpreted(reference, plan):
     return local
 
 
-def check_executable(reference, plan):
+def check_executable(reference, plan, **tolerance):
     executable = tools.translate(reference.compile(plan), reference.folder / "model")
     log, saved = tools.train(executable, reference.weights, reference.data, STEPS, SEED, ("--threads", 1))
-    assert_same_training(reference, plan, [record["loss"] for record in log], saved)
+    assert_same_training(reference, plan, [record["loss"] for record in log], saved, **tolerance)
     return executable

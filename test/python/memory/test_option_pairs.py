@@ -41,11 +41,8 @@ def reference(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def reference_in_fp8(tmp_path_factory):
-    """Of one device, with a layer that is wide enough."""
-    reference = Reference(language_model(wide=True), tmp_path_factory.mktemp("fp8"))
-    reference.training = reference.run(reference.compile(Plan(more=choices.FP8)))
-    return reference
+def wide_reference(tmp_path_factory):
+    return Reference(language_model(wide=True), tmp_path_factory.mktemp("wide"))
 
 
 def test_the_rows_hold_every_pair():
@@ -56,7 +53,11 @@ def test_the_rows_hold_every_pair():
 def test_pairs(request, row):
     plan = choices.plan_of(ROWS[row])
     print(plan)
-    check_executable(request.getfixturevalue("reference_in_fp8" if choices.FP8 in plan.more else "reference"), plan)
+    if choices.FP8 in plan.more:
+        # On one device, e5m2 alone costs a small bias a tenth of its movement.
+        check_executable(request.getfixturevalue("wide_reference"), plan, rounding=0.25)
+    else:
+        check_executable(request.getfixturevalue("reference"), plan)
 
 
 @pytest.mark.parametrize(
