@@ -93,18 +93,17 @@ def language_model(vocabulary=261, width=16, rows=8, length=32, steps=3):
 
     def rotate(x):
         half = (*x.shape[:-1], x.shape[-1] // 2)
-        low, high = (g.slice(x, half, (0, 0, 0, start)) for start in (0, half[-1]))
-        return x * 0.6 + g.concat([g.unary("neg", high), low], 3) * 0.8
+        low, high = (g.slice(x, half, (0, 0, start)) for start in (0, half[-1]))
+        return x * 0.6 + g.concat([g.unary("neg", high), low], 2) * 0.8
 
     ids, labels = (g.input(name, rng.integers(0, vocabulary, (rows * steps, length)), rows=rows) for name in "xy")
     table = weight("table", vocabulary, width)
     x = g.norm("layer", g.gather(table, ids, 0), 2)[0]
     heads = [g.reshape(linear(name, x, width), (rows, length, 2, width // 2)) for name in "qkv"]
-    heads[0] = rotate(heads[0])
     mixed = g.attention(*(g.transpose(each, (0, 2, 1, 3)) for each in heads), 0.3, causal=True)[0]
     x += g.reshape(g.transpose(mixed, (0, 2, 1, 3)), x.shape)
     x += linear("down", gelu(linear("up", x, 2 * width)), width)
-    x += linear("out", g.unary("relu", linear("in", x, 2 * width)), width)
+    x += linear("out", g.unary("relu", linear("in", rotate(x), 2 * width)), width)
     logits = g.reshape(g.contract("bti,vi->btv", x, table), (rows * length, vocabulary))
     g.output("loss", g.reduce("mean", g.cross_entropy(logits, g.reshape(labels, (rows * length,)))[0]))
     model.optimizer("sgd", lr=0.5)
