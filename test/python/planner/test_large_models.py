@@ -28,7 +28,7 @@ def llama(tmp_path_factory):
 def test_a_split_divides_heads_and_hidden_units_not_the_residual_stream(llama, split, replicas):
     plan(llama, f"devices={split * replicas} split.device_count={split}")
     text = llama.with_name("parallel.mlir").read_text()
-    divided = set(re.findall(r"epl\.parameter @\S+\.(\w+)\.weight : \S+ shard \[(\d)", text))
+    divided = set(re.findall(r"epl\.parameter @\S+\.(\w+)\.weight : .* shard \[(\d)", text))
     by_outputs = {(name, "0") for name in ("q_proj", "k_proj", "v_proj", "gate_proj", "up_proj")}
     assert {each for each in divided if "proj" in each[0]} == by_outputs | {("o_proj", "1"), ("down_proj", "1")}
     assert "all_to_all" not in text

@@ -5,9 +5,9 @@ import pytest
 from planner.clusters import device, host, plan, save
 
 BATCH, LAYERS, WIDTH = 64, 8, 32
-PRODUCT_SECONDS = 2 * BATCH * WIDTH * WIDTH / 1e9
+MATMUL_SECONDS = 2 * BATCH * WIDTH * WIDTH / 1e9
 # The first layer needs no gradient for its input.
-STEP_SECONDS = (3 * LAYERS - 1) * PRODUCT_SECONDS
+STEP_SECONDS = (3 * LAYERS - 1) * MATMUL_SECONDS
 GRADIENT_BYTES = 4 * LAYERS * (WIDTH + 1) * WIDTH
 
 
@@ -16,10 +16,11 @@ def source(saved_stack):
     return saved_stack(batch=BATCH, layers=LAYERS, width=WIDTH)
 
 
-def test_a_step_takes_its_products_time(source, tmp_path):
+def test_a_step_takes_its_matmuls_time(source, tmp_path):
     report, _ = plan(source, f"devices=2 {save(tmp_path, host(device(count=2)))}")
-    assert report["step_seconds"] == pytest.approx(STEP_SECONDS / 2, rel=1e-3)
-    assert report["mfu"] == pytest.approx(1, rel=1e-3)
+    # The rest is the latency of a GPU's memory, in the kernels between the matmuls.
+    assert report["step_seconds"] == pytest.approx(STEP_SECONDS / 2, rel=1e-2)
+    assert report["mfu"] * report["step_seconds"] == pytest.approx(STEP_SECONDS / 2, rel=1e-3)
 
 
 def test_recomputation_takes_time_but_is_no_use(source, tmp_path):
@@ -36,7 +37,7 @@ def test_a_pipeline_has_its_bubble(source, tmp_path):
     spec = save(tmp_path, host(device(count=2)))
     report, _ = plan(source, f"{spec} pipeline.num_stages=2 pipeline.num_micro_batch=4 pipeline.strategy=PreferForward")
     # The last stage's four turns, after one forward and before one backward pass of the first.
-    assert report["step_seconds"] == pytest.approx((12 + 11 / 4) * PRODUCT_SECONDS, rel=1e-2)
+    assert report["step_seconds"] == pytest.approx((12 + 11 / 4) * MATMUL_SECONDS, rel=2e-2)
     for stage in report["stages"]:
         parts = stage["compute_seconds"] + stage["exposed_communication_seconds"] + stage["idle_seconds"]
         assert parts == pytest.approx(report["step_seconds"])

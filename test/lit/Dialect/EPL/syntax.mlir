@@ -60,4 +60,27 @@ module {
       %6 = epl.to_device %5 : tensor<8x4xf32>
     }
   }
+  epl.model version 1 {
+    epl.parameter @w : tensor<4xf32>
+    epl.optimizer custom {lr = 5.000000e-01 : f64}
+    epl.update {
+      %0 = epl.read_gradient @w : tensor<4xf32>
+      epl.write @w, %0 : tensor<4xf32>
+    }
+    epl.function train {
+      %0 = epl.input "x" : tensor<4xf32>
+      %1 = nn.reduce sum %0 axes [0] : tensor<4xf32> -> tensor<f32>
+      epl.output "loss" %1 : tensor<f32>
+    }
+  }
+  epl.model version 1 form local mesh <data = 2, expert = 2> {
+    epl.function train {
+      %0 = epl.input "x" : tensor<4x3xf32>
+      %1 = epl.input "counts" : tensor<4x2xi64>
+      %2 = nn.slice %1 starts [0, 0] steps [1, 1] : tensor<4x2xi64> -> tensor<2x2xi64>
+      %3 = epl.exchange_rows over "expert" %0 by %2 : (tensor<4x3xf32>, tensor<2x2xi64>) -> tensor<8x3xf32>
+      %4 = nn.reduce sum %3 axes [0, 1] : tensor<8x3xf32> -> tensor<f32>
+      epl.output "loss" %4 : tensor<f32>
+    }
+  }
 }

@@ -84,4 +84,16 @@ module {
       exec.attention_grad {causal = true, dropout = 0.000000e+00 : f64, has_bias = false, scale = 1.000000e+00 : f64} ins(%1, %1, %1, %1, %1, %1 : memref<1x2x4xf32, strided<[8, 1, 2]>>, memref<1x2x4xf32, strided<[8, 1, 2]>>, memref<1x2x4xf32, strided<[8, 1, 2]>>, memref<1x2x4xf32, strided<[8, 1, 2]>>, memref<1x2x4xf32, strided<[8, 1, 2]>>, memref<1x2x4xf32, strided<[8, 1, 2]>>) outs(%1, %1, %1 : memref<1x2x4xf32, strided<[8, 1, 2]>>, memref<1x2x4xf32, strided<[8, 1, 2]>>, memref<1x2x4xf32, strided<[8, 1, 2]>>)
     }
   }
+  exec.program mesh <data = 2, expert = 2> widths [1] batch 4 learning_rates [] {
+    exec.function train {
+      %0 = exec.buffer : memref<4x4xf32>
+      %1 = exec.buffer : memref<8x4xf32>
+      %2 = exec.buffer : memref<2x4x4xf32>
+      %3 = exec.buffer : memref<2xi64>
+      %4 = exec.buffer : memref<2x2xi64>
+      exec.sort {descending = true} ins(%4 : memref<2x2xi64>) outs(%4, %4 : memref<2x2xi64>, memref<2x2xi64>)
+      exec.exchange_rows over "expert" %0 by %4 into %1 row_bytes 16 known : memref<4x4xf32>, memref<2x2xi64>, memref<8x4xf32>
+      exec.grouped_matmul ins(%0, %2, %3 : memref<4x4xf32>, memref<2x4x4xf32>, memref<2xi64>) outs(%0 : memref<4x4xf32>)
+    }
+  }
 }

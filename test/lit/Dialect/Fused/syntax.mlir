@@ -8,4 +8,9 @@ module {
     %1 = fused.scatter_rows(%arg2) at(%arg3) : (tensor<2x3x4xf32>, tensor<2x3xi32>) -> tensor<9x4xf32>
     return
   }
+  func.func @fp8(%arg0: tensor<16x16xf32>, %arg1: tensor<f32>) {
+    %0 = fused.encode f8E5M2 %arg0, %arg0 : (tensor<16x16xf32>, tensor<16x16xf32>) -> tensor<16x16xi8>
+    %1 = fused.fp8_matmul "bi,oi->bo" %0, %0 scales %arg1, %arg1 : (tensor<16x16xi8>, tensor<16x16xi8>, tensor<f32>, tensor<f32>) -> tensor<16x16xbf16>
+    return
+  }
 }

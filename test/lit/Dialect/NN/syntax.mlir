@@ -71,4 +71,11 @@ module {
     %58 = nn.atan %arg0 : tensor<2x4xf32>
     return
   }
+  func.func @experts(%arg0: tensor<4x3xf32>, %arg1: tensor<2x3x3xf32>, %arg2: tensor<4xi64>) {
+    %0 = nn.grouped_matmul %arg0, %arg1 by %arg2 transposed : (tensor<4x3xf32>, tensor<2x3x3xf32>, tensor<4xi64>) -> tensor<4x3xf32>
+    %1 = nn.grouped_outer %arg0, %arg0 by %arg2 : (tensor<4x3xf32>, tensor<4x3xf32>, tensor<4xi64>) -> tensor<2x3x3xf32>
+    %order, %places = nn.argsort %arg0 descending : tensor<4x3xf32> -> tensor<4x3xi64>
+    %2 = nn.quantize f8E4M3FN %arg0, %arg0 : tensor<4x3xf32>
+    return
+  }
 }
