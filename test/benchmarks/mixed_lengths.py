@@ -2,8 +2,10 @@
 
 import argparse
 import copy
+import os
 import sys
 import time
+from pathlib import Path
 
 import torch
 import transformers
@@ -11,7 +13,16 @@ from torch.utils.data import DataLoader
 
 import epl
 
+sys.path.insert(0, str(Path(__file__).parents[1] / "python"))
+from jobs.tagger import family
+
 VOCAB, ROWS = 8192, 8
+
+
+def cpu_seconds():
+    """Of this process, the ranks, and the tools that have ended."""
+    fields = [Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in family("self")]
+    return sum(int(ticks) for each in fields for ticks in each[11:15]) / os.sysconf("SC_CLK_TCK")
 
 
 def collate(rows):
@@ -37,7 +48,9 @@ def main():
     parser.add_argument("--width", type=int, default=256)
     parser.add_argument("--longest", type=int, default=200)
     parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--cpu-time", action="store_true", help="for a machine that is shared; use --threads 1")
     options = parser.parse_args()
+    clock = cpu_seconds if options.cpu_time else time.perf_counter
     torch.manual_seed(0)
     torch.set_num_threads(options.threads)
     # As in corpora of instructions, most rows are short and a few are long.
@@ -64,9 +77,9 @@ def main():
         seconds, losses = {name: [] for name in epochs}, {name: [] for name in epochs}
         for _ in range(2):
             for name, epoch in epochs.items():
-                start = time.perf_counter()
+                start = clock()
                 losses[name] += epoch()
-                seconds[name].append(time.perf_counter() - start)
+                seconds[name].append(clock() - start)
         shapes = [each["shapes"]["input_ids"] for each in trainer.history[: len(loader)]]
 
     padding = 1 - sum(batch["input_ids"].numel() for batch in loader) / sum(rows * length for rows, length in shapes)
