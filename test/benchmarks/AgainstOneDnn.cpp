@@ -82,9 +82,9 @@ void raceMatmul(const char *name, BlockShape shape, bool leftTransposed,
   auto matrix = [&](const View &view) {
     return Operand(view).matrix(memory.data(), {}, 0);
   };
-  race(std::string("blocked matmul, ") + name + " " + std::to_string(shape.rows) +
-           " x " + std::to_string(shape.depth) + " x " +
-           std::to_string(shape.columns),
+  race(std::string("blocked matmul, ") + name + " " +
+           std::to_string(shape.rows) + " x " + std::to_string(shape.depth) +
+           " x " + std::to_string(shape.columns),
        memory.runner(prepareCpuLibraryCall("matmul", {a, b}, {c},
                                            nlohmann::json::object())),
        [&] { sgemm(shape, matrix(a), matrix(b), matrix(c)); });

@@ -121,11 +121,11 @@ LogicalResult OnnxCommand::run(const std::string &input,
                          .batchSize = ifGiven(batchSize),
                          .dimensions = {dimensions.begin(), dimensions.end()},
                          .frozen = {frozen.begin(), frozen.end()},
-                         .trainingMode = trainingMode, .modelFileName = sys::path::filename(output).str()});
+                         .trainingMode = trainingMode,
+                         .modelFileName = sys::path::filename(output).str()});
   if (failed(model))
     return failure();
-  if (weights.empty() &&
-      holdsOtherWeights(weightsPath, *model)) {
+  if (weights.empty() && holdsOtherWeights(weightsPath, *model)) {
     WithColor::error() << "'" << weightsPath << "' holds other weights than "
                        << "those imported for '" << output << "'; move it, or "
                        << "name the file to write with --weights-output\n";

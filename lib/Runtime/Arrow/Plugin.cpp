@@ -1,6 +1,6 @@
 // Reads Parquet and Arrow files, a few rows at a time.
 
-#include "Arrow/Plugin.h"
+#include "Data/ArrowPlugin.h"
 
 #include <arrow/array.h>
 #include <arrow/extension_type.h>

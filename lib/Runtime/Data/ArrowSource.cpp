@@ -1,7 +1,7 @@
 // Parquet and Arrow files as tables. Apache Arrow brings a hundred libraries,
 // so it is loaded only for a job that has such a file.
 
-#include "Arrow/Plugin.h"
+#include "Data/ArrowPlugin.h"
 #include "Data/DecodedSource.h"
 #include "Support/Messages.h"
 

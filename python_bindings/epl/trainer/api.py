@@ -55,8 +55,8 @@ def _check_count(name: str, count: object, least: int = 0) -> None:
 
 def _joined(parts: Sequence[Array]) -> torch.Tensor:
     """Shorter rows end in zeros."""
-    longest = np.max([part.shape for part in parts], 0)
-    filled = [np.pad(part, [(0, 0), *((0, more) for more in (longest - part.shape)[1:])]) for part in parts]
+    longest: list[int] = np.max([part.shape[1:] for part in parts], 0).tolist()
+    filled = [np.pad(part, [(0, 0), *((0, a - b) for a, b in zip(longest, part.shape[1:]))]) for part in parts]
     return torch.from_numpy(np.concatenate(filled))
 
 

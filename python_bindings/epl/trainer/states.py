@@ -56,7 +56,7 @@ def checked_optimizer_state(
     updates: Updates, state: object, shapes: Mapping[str, Sequence[int]], step: int
 ) -> tuple[dict[str, torch.Tensor], int]:
     """The ranks' tensors, of which `shapes` has all, and the step count. That stays `step` if the state has none."""
-    states = state if isinstance(state, Sequence) else [state]
+    states: Sequence[Any] = state if isinstance(state, Sequence) else [state]
     are_states = all(isinstance(each, Mapping) and {"state", "param_groups"} <= each.keys() for each in states)
     if not are_states or len(states) != len(updates.optimizers):
         raise _refusal(f"it must be the state_dict() of each of the {len(updates.optimizers)} optimizers")

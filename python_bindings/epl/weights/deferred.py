@@ -27,9 +27,9 @@ class Initializer:
 
     def scaled(self, factor: float) -> "Initializer":
         """The factor is positive."""
-        numbers = (factor * each for each in (self.a, self.b, self.lowest, self.highest))
+        a, b, lowest, highest = (factor * each for each in (self.a, self.b, self.lowest, self.highest))
         fills = [(first, count, factor * value) for first, count, value in self.fills]
-        return Initializer(self.kind, *numbers, fills=fills)  # type: ignore[misc]
+        return Initializer(self.kind, a, b, lowest, highest, fills)
 
     def sample(self, flat: torch.Tensor) -> None:
         if self.kind == "constant":
@@ -93,7 +93,7 @@ def _number(argument: object) -> float | None:
 
 def _initializer_of(func: OpOverload, args: tuple[Any, ...]) -> Initializer | None:
     if func in (aten.normal_.default, aten.uniform_.default):
-        a, b = (*args[1:], *(0.0, 1.0)[len(args) - 1 :])
+        a, b = [*args[1:], *[0.0, 1.0][len(args) - 1 :]]
         return Initializer("normal" if func is aten.normal_.default else "uniform", float(a), float(b))
     if func is aten.zero_.default:
         return Initializer("constant", 0.0)

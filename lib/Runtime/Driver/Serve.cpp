@@ -1,4 +1,4 @@
-#include "Serve/Serve.h"
+#include "Driver/Serve.h"
 
 #include "Driver/Rates.h"
 #include "Driver/Settings.h"

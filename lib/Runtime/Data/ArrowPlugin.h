@@ -1,8 +1,8 @@
 // The interface of the plug-in that links Apache Arrow. It travels inside each
 // executable, so both sides always come from one build.
 
-#ifndef EPL_RUNTIME_ARROW_PLUGIN_H
-#define EPL_RUNTIME_ARROW_PLUGIN_H
+#ifndef EPL_RUNTIME_DATA_ARROWPLUGIN_H
+#define EPL_RUNTIME_DATA_ARROWPLUGIN_H
 
 #include "Data/RowValues.h"
 
@@ -28,4 +28,4 @@ eplScanArrowFile(const ArrowScan &scan, std::string &damage);
 
 } // namespace epl::runtime
 
-#endif // EPL_RUNTIME_ARROW_PLUGIN_H
+#endif // EPL_RUNTIME_DATA_ARROWPLUGIN_H

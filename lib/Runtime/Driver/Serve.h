@@ -1,7 +1,7 @@
 // The command serve: ranks that stay up, and do what Python's trainer asks.
 
-#ifndef EPL_RUNTIME_SERVE_SERVE_H
-#define EPL_RUNTIME_SERVE_SERVE_H
+#ifndef EPL_RUNTIME_DRIVER_SERVE_H
+#define EPL_RUNTIME_DRIVER_SERVE_H
 
 #include "Driver/Job.h"
 
@@ -14,4 +14,4 @@ int serve(Program &program, Job &job, Network &network, bool hasTrainer);
 
 } // namespace epl::runtime
 
-#endif // EPL_RUNTIME_SERVE_SERVE_H
+#endif // EPL_RUNTIME_DRIVER_SERVE_H
