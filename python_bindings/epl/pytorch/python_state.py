@@ -9,6 +9,7 @@ import os
 import random
 import sys
 import sysconfig
+import threading
 import time
 import types
 from collections import deque
@@ -124,6 +125,8 @@ class Watch:
         self._saved: dict[int, tuple[str, Any, dict[Any, Any]]] = {}
         self._caches: dict[Any, int] = {}
         self._started: set[types.CodeType] = set()
+        # Monitoring sees every thread, such as a progress bar's, which reads the clock.
+        self._thread = threading.get_ident()
         for name, module in model.named_modules():
             self._save(f"{name}." if name else "self.", vars(module), _DEPTH)
 
@@ -155,6 +158,8 @@ class Watch:
         frame = sys._getframe(1)
         if is_library(code.co_filename) or is_generated(frame) or code.co_name == "<module>":
             return sys.monitoring.DISABLE
+        if threading.get_ident() != self._thread:
+            return None
         if code not in self._started and not getattr(frame.f_globals.get("__spec__"), "_initializing", False):
             self._started.add(code)
             if any(each.opname == "STORE_GLOBAL" for each in dis.get_instructions(code)):
@@ -179,6 +184,8 @@ class Watch:
         file = code.co_filename
         if file.startswith(_UNWATCHED) or (file.startswith(_STANDARD) and "site-packages" not in file):
             return sys.monitoring.DISABLE
+        if threading.get_ident() != self._thread:
+            return None
         owner = function.__self__ if isinstance(function, types.MethodType | types.BuiltinMethodType) else first
         if issubclass(type(owner), _GENERATORS):
             if not any(draw.generator is owner for draw in self.draws):
