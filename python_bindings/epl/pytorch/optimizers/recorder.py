@@ -39,7 +39,7 @@ _FROM_NUMBERS = ("tensor", "as_tensor", "scalar_tensor", "new_tensor")
 _OF_REAL_TENSORS = ("requires_grad", "is_leaf")
 
 
-class _PreciseSteps(Steps):
+class _PreciseSteps(Steps):  # type: ignore[no-untyped-call]
     """An optimizer's products keep their own type, whatever `amp.level` says."""
 
     def __torch_dispatch__(self, func: Any, types: object, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
@@ -159,7 +159,10 @@ class Recorder(TorchFunctionMode):
             mask = args[1].reshape([*args[1].shape, *[1] * (args[0].dim() - args[1].dim())])
             return self._call(Tensor.copy_, [args[0], self._call(torch.where, [mask, args[2], args[0]], {})], {})
 
-        args, kwargs = list(args), dict(kwargs)
+        return self._call_with_numbers(func, name, list(args), dict(kwargs))
+
+    def _call_with_numbers(self, func: Callable[..., Any], name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        """Hands PyTorch a tensor wherever it would insist on a plain number."""
         factors = _FACTORS.get(name.removesuffix("_"), {})
         if len(factors) == 1 and len(args) == (4 if "value" in factors else 3):
             # The old order of arguments, as in `add_(alpha, other)`.

@@ -113,7 +113,8 @@ def map_leaves(
                 made[key] = visit(each, (*path, label(key)))
             return made
         if not isinstance(held, torch.Tensor) and _has_attributes_to_follow(held):
-            made = copies[id(held)] = type(held).__new__(type(held))
+            kind: Any = type(held)
+            made = copies[id(held)] = kind.__new__(kind)
             vars(made).update(visit_attributes(vars(held), path))
             return made
         return change(path, set(held) if isinstance(held, set) else held)

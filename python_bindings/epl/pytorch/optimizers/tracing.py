@@ -217,7 +217,8 @@ class TracedUpdate:
             counts = _is_numeric(leaf) and (path in self._changing or path[-1] == "step")
             if isinstance(path[0], Weight) or not (isinstance(leaf, Varying) or counts):
                 continue
-            value, taken = self._expressions.share(_value_of(leaf)), self._changing.get(path, leaf)
+            value = self._expressions.share(_value_of(leaf))
+            taken: Varying | Fixed = self._changing.get(path) or leaf
             kind = value.type._replace(element=max(value.element, _value_of(taken).element, key=_WIDTHS.index))
             is_number = leaf.is_number and taken.is_number
             before = earlier.get(path)
@@ -282,9 +283,10 @@ class TracedUpdate:
         return [slot for slot in slots if slot.name in used], ordered
 
     def _explore(self, attributes: Attributes, slots: list[Slot], repeats: bool) -> Outcome:
-        self._expressions.owners_of_parameters = {entry.name: entry.name for entry in self._state.entries()} | {
-            slot.name: owner_of(slot.paths[0]) if len(slot.paths) == 1 else None for slot in slots
-        }
+        owners: dict[str, str | None] = {entry.name: entry.name for entry in self._state.entries()}
+        for slot in slots:
+            owners[slot.name] = owner_of(slot.paths[0]) if len(slot.paths) == 1 else None
+        self._expressions.owners_of_parameters = owners
         return explore(partial(self._trace, attributes, slots), self._merge, self._expressions, repeats)
 
     def _merge(self, condition: Value, on_true: Outcome, on_false: Outcome) -> Outcome:

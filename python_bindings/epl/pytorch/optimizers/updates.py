@@ -89,8 +89,8 @@ class Updates:
         """A stand-in for a built-in optimizer, with its state."""
         by_weight: dict[str, dict[str, torch.Tensor]] = defaultdict(dict)
         for name, tensor in saved.items() if steps else ():
-            weight, _, key = name.removeprefix(PREFIX).rpartition(".")
-            by_weight[weight][key] = tensor
+            owner, _, key = name.removeprefix(PREFIX).rpartition(".")
+            by_weight[owner][key] = tensor
         stand_in = copy.copy(optimizer)
         vars(stand_in).update(vars(optimizer), state={})
         for group in (each for each in self.groups if each.optimizer is optimizer):
