@@ -249,6 +249,12 @@ private:
                other.microBatches == candidate.microBatches &&
                other.recomputation > candidate.recomputation;
       });
+      // So can a wider context, unless it spares the recomputation.
+      std::erase_if(open, [&](const Candidate &other) {
+        return other.grid.widths == candidate.grid.widths &&
+               other.context > candidate.context &&
+               other.recomputation >= candidate.recomputation;
+      });
     }
     figures->forecast.ranks.clear();
     tried.push_back(std::move(*figures));
