@@ -44,7 +44,7 @@ public:
   void read(const StoredForm &form, const Shape &whole, int64_t first,
             int64_t count, ElementType type, std::byte *target) const;
 
-  WeightSet(WeightSet &&) = default;
+  WeightSet(WeightSet &&) noexcept = default;
 
 private:
   explicit WeightSet(const std::string &path);

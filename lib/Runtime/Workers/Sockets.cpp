@@ -22,8 +22,9 @@ using Addresses = std::unique_ptr<addrinfo, void (*)(addrinfo *)>;
 Addresses lookUp(const Endpoint &endpoint, int flags) {
   addrinfo hints{.ai_flags = flags, .ai_socktype = SOCK_STREAM};
   addrinfo *found = nullptr;
-  getaddrinfo(endpoint.host.c_str(), concat(endpoint.port).c_str(), &hints,
-              &found);
+  if (getaddrinfo(endpoint.host.c_str(), concat(endpoint.port).c_str(), &hints,
+                  &found) != 0)
+    found = nullptr;
   return {found, freeaddrinfo};
 }
 

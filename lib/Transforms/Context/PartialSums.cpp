@@ -46,8 +46,8 @@ bool SequenceDivider::passTerms(Operation *op) {
   auto math = dyn_cast<nn::MathOpInterface>(op);
   bool isLinear =
       math ? math.isLinearIn(partial) && !isHeavy(op) : isa<TransferOp>(op);
-  if (combinerOf(op) != combiner &&
-      !(mayWait && isLinear && bytes >= nn::bytesOf(op->getResult(0))))
+  bool waits = mayWait && isLinear && bytes >= nn::bytesOf(op->getResult(0));
+  if (combinerOf(op) != combiner && !waits)
     return false;
 
   Operation *copy = PartBuilder(op).clone(*op);

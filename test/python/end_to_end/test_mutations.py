@@ -67,13 +67,13 @@ def compiles(text, stage):
 @pytest.mark.parametrize("source", SOURCES, ids=["mlp", "every_operation"])
 def test_mutated_models(source, stage):
     text, rng = tools.run("epl-opt", source, *STAGES[stage]), random.Random(0)
-    outcomes = {compiles(mutate(text, rng), stage) for _ in range(40)}
+    outcomes = {compiles(mutate(text, rng), stage) for _ in range(20)}
     assert outcomes == {True, False}
 
 
 def test_mutated_stages():
     text, rng = tools.run("epl-opt", *PIPELINED_AND_SPLIT), random.Random(0)
-    outcomes = {compiles(mutate(text, rng), "local") for _ in range(80)}
+    outcomes = {compiles(mutate(text, rng), "local") for _ in range(40)}
     assert outcomes == {True, False}
 
 

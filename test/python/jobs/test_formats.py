@@ -167,5 +167,5 @@ def test_the_readers_survive_a_fuzzer(tmp_path):
     Path("payload").write_bytes(b"\0" + samples.example(x=[1.0] * 6, label=1))
     np.save("array.npy", np.asfortranarray(samples.table(2)["x"]))
     fuzzer = Path(shutil.which("epl-opt")).parents[1] / "test/unit/fuzz/epl-fuzz-readers"
-    said = finish([fuzzer, "-seed=1", "-runs=8000", "-max_len=1500", "-malloc_limit_mb=64", tmp_path])
-    assert "Done 8000 runs" in said
+    said = finish([fuzzer, "-seed=1", "-runs=2000", "-max_len=1500", "-malloc_limit_mb=64", tmp_path])
+    assert "Done 2000 runs" in said

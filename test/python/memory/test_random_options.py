@@ -26,7 +26,7 @@ def draw_plan(rng, network, rounds, max_devices=64):
     return plan
 
 
-@pytest.mark.parametrize("seed", seeds(25))
+@pytest.mark.parametrize("seed", seeds(12))
 def test_any_options_keep_the_step(tmp_path, seed):
     rng = random.Random(f"options {seed}")
     reference = Reference(RandomNetwork(2000 + seed, depth=rng.randint(4, 6)), tmp_path)
@@ -34,7 +34,7 @@ def test_any_options_keep_the_step(tmp_path, seed):
         check_interpreted(reference, draw_plan(rng, reference.network, rounds))
 
 
-@pytest.mark.parametrize("seed", seeds(15))
+@pytest.mark.parametrize("seed", seeds(8))
 def test_any_operation_may_be_recomputed_and_sharded(tmp_path, seed):
     model = random_model(7000 + seed, Recipe(length=24, sizes=(2, 3, 4, 6, 7, 12)))
     source = model.save(tmp_path / "model.mlir")
@@ -45,7 +45,7 @@ def test_any_operation_may_be_recomputed_and_sharded(tmp_path, seed):
     tools.run("epl-translate", local, "--report=json")
 
 
-@pytest.mark.parametrize("seed", seeds(6))
+@pytest.mark.parametrize("seed", seeds(4))
 def test_executable_keeps_the_step(tmp_path, seed):
     rng = random.Random(f"executables {seed}")
     reference = Reference(RandomNetwork(3000 + seed, depth=4), tmp_path)

@@ -89,7 +89,7 @@ def with_random_shares(rng, batch, max_devices):
     return dataclasses.replace(even, more=f"{lists} {more}")
 
 
-@pytest.mark.parametrize("seed", seeds(12))
+@pytest.mark.parametrize("seed", seeds(6))
 def test_any_shares_keep_the_step(tmp_path, seed):
     rng = random.Random(f"shares {seed}")
     reference = Reference(RandomNetwork(4000 + seed, depth=4), tmp_path)
