@@ -55,7 +55,7 @@ void require(bool condition, const Parts &...parts) {
 
 /// The body of an API function. All the libraries take 0 for success.
 template <typename Status, typename Body>
-Status guarded(Status refusal, Body body) {
+Status guarded(Status refusal, const Body &body) {
   try {
     if constexpr (std::is_void_v<decltype(body())>)
       body();

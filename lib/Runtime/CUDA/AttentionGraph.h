@@ -13,7 +13,7 @@
 #include <compare>
 #include <cstdint>
 
-struct cudnnContext;
+struct cudnnContext; // NOLINT(readability-identifier-naming)
 
 namespace epl::runtime::cuda {
 

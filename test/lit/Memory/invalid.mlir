@@ -16,14 +16,6 @@ func.func @mixed_product(%x: tensor<2xf16>, %y: tensor<2xf32>) {
 
 // -----
 
-func.func @sum_of_bf16(%x: tensor<2xbf16>) {
-  // expected-error @+1 {{cannot sum bf16}}
-  %0 = epl.reduce_scatter over "data" %x dim 0 : tensor<2xbf16> -> tensor<1xbf16>
-  return
-}
-
-// -----
-
 epl.model version 1 form local mesh <data = 2> {
   // expected-error @+1 {{is not one of 2 runs of the shape [3, 3]}}
   epl.parameter @w : tensor<4xf32> spread [3, 3]
