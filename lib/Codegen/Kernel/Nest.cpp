@@ -58,7 +58,7 @@ Nest::Nest(exec::NestOp op)
       accesses.push_back({sum.getBuffer(), 0, /*writes=*/true});
     }
   }
-  accesses.append(std::move(loads));
+  accesses.append(loads);
 }
 
 bool Nest::touches(Value buffer) const {

@@ -123,7 +123,7 @@ protected:
     stage.state.push_back({{names.front(), F32, {size}, stage.arenaBytes},
                            role,
                            names,
-                           initializer});
+                           std::move(initializer)});
     stage.arenaBytes += 4 * size;
   }
 
