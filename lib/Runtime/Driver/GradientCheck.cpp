@@ -36,8 +36,8 @@ void GradientCheck::compare(const Runner &training) const {
   for (const auto &[name, value] : expected)
     total += name.starts_with(squarePrefix) ? value : 0;
   // A gradient that is truly zero is all rounding, so each is granted a little
-  // of the whole.
-  constexpr double tolerance = 0.01, grantedShare = 1e-3;
+  // of the whole. The two runs may also round different messages to bf16.
+  constexpr double tolerance = 0.03, grantedShare = 1e-3;
   for (const auto &[name, square] : expected) {
     if (!name.starts_with(squarePrefix) || total == 0)
       continue;
