@@ -12,6 +12,7 @@ import json
 import os
 import random
 import signal
+import subprocess
 import sys
 import tempfile
 import warnings
@@ -157,6 +158,8 @@ def judge(name, compiles=False):
         got = train_in_epl(model, batches, compiles)
     except epl.Error as error:
         return "refused", str(error)
+    except subprocess.TimeoutExpired as error:
+        return "unfinished", str(error)
     except tools.ToolError as error:
         return "refused" if error.returncode == 1 else "different", error.stderr
     start = model.state_dict()
