@@ -32,9 +32,9 @@ public:
   FailureOr<Config> run() {
     for (int64_t devices : deviceCounts())
       for (const Grid &grid : gridsOf(devices))
-        if (auto taken = llvm::expectedToOptional(cluster.take(devices)))
-          for (int64_t context : contextCountsOf(grid))
-            addCandidates(DeviceMap(grid, *taken), context);
+        for (int64_t context : contextCountsOf(grid))
+          if (auto taken = llvm::expectedToOptional(cluster.take(devices)))
+            addCandidates(DeviceMap(grid, std::move(*taken)), context);
     std::ranges::stable_sort(open, {}, &Candidate::seconds);
 
     // A trial costs about as much as a compile, so large models get few.
