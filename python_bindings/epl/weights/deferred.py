@@ -93,7 +93,8 @@ def _number(argument: object) -> float | None:
 
 def _initializer_of(func: OpOverload, args: tuple[Any, ...]) -> Initializer | None:
     if func in (aten.normal_.default, aten.uniform_.default):
-        a, b = [*args[1:], *[0.0, 1.0][len(args) - 1 :]]
+        given = list(args[1:])
+        a, b = given + [0.0, 1.0][len(given) :]
         return Initializer("normal" if func is aten.normal_.default else "uniform", float(a), float(b))
     if func is aten.zero_.default:
         return Initializer("constant", 0.0)
