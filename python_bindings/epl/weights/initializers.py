@@ -122,7 +122,7 @@ class _Replay:
         for child in module.children():
             if not is_transformers_model(child):
                 self._apply(owner, child)
-        self._call(module, partial(owner._init_weights, module))  # type: ignore[arg-type, misc]
+        self._call(module, partial(owner._init_weights, module))  # type: ignore[arg-type, misc, operator]
 
     def _call(self, module: Module, initializer: Callable[[], object] | None) -> None:
         try:
