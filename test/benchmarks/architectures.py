@@ -45,7 +45,9 @@ def names_of(kind):
 
 
 def architectures():
-    return [f"{kind}/{model_type}" for kind in KINDS for model_type in names_of(kind)]
+    """Shuffled, so that an unfinished sweep is a fair sample."""
+    names = [f"{kind}/{model_type}" for kind in KINDS for model_type in names_of(kind)]
+    return random.Random(0).sample(names, len(names))
 
 
 def make_batch(kind, config, step):
@@ -209,8 +211,7 @@ def main():
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
 
-    # Shuffled, so that an unfinished sweep is a fair sample.
-    names = options.names or random.Random(0).sample(architectures(), len(architectures()))
+    names = options.names or architectures()
     judge("causal/gpt2")  # Loads what every child would.
     for name in names[:: -1 if options.backwards else 1]:
         verdicts = _recorded(options.results)

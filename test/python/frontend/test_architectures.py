@@ -1,6 +1,5 @@
 """A seeded dozen of Transformers' architectures, by the benchmark that tries them all."""
 
-import random
 import sys
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import pytest
 sys.path.insert(0, str(Path(__file__).parents[2] / "benchmarks"))
 from architectures import architectures, judge
 
-DOZEN = random.Random(0).sample(architectures(), 12)
+DOZEN = architectures()[:12]
 
 
 @pytest.mark.filterwarnings("ignore")
