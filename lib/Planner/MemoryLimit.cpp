@@ -14,6 +14,7 @@ namespace epl {
 /// For each way of saving memory that is still open, its steps, mildest first.
 static std::vector<std::vector<std::string>>
 listRemedies(ModuleOp source, ModelOp model, const Config &config) {
+  Sizes sizes = sizesOf(findModel(source));
   std::vector<std::vector<std::string>> remedies;
   if (config.get("gradient_checkpoint.type") != "auto" ||
       config.getInteger("gradient_checkpoint.end_taskgraph") >= 0)
@@ -38,7 +39,7 @@ listRemedies(ModuleOp source, ModelOp model, const Config &config) {
 
   // More devices hold fewer weights each, and fewer need less room for rows.
   std::vector<std::string> &experts = remedies.emplace_back();
-  if (int64_t all = sizesOf(findModel(source)).experts)
+  if (int64_t all = sizes.experts)
     for (int64_t most = std::gcd(all, replicas), count = 1; count <= most;
          ++count)
       if (most % count == 0 && count != model.getAxisSize(expertAxis))
@@ -63,7 +64,7 @@ listRemedies(ModuleOp source, ModelOp model, const Config &config) {
 
   // On the same devices, micro-batches can then be less than a row for each.
   std::vector<std::string> &context = remedies.emplace_back();
-  if (sizesOf(findModel(source)).length > 0 && sharesOf(config).empty() &&
+  if (sizes.length > 0 && sharesOf(config).empty() &&
       !dependsOnMicroBatches(config))
     for (int64_t count = 2 * model.getAxisSize(contextAxis);
          replicas % count == 0; count *= 2)

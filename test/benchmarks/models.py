@@ -97,56 +97,27 @@ def convnet(small):
     return Job(Convnet(channels, hidden), batch)
 
 
-def llama_70b(examples, length):
+def _on_meta(architecture, examples, length, **sizes):
     """Without any weights or data."""
-    config = transformers.LlamaConfig(
-        hidden_size=8192,
-        intermediate_size=28672,
-        num_hidden_layers=80,
-        num_attention_heads=64,
-        num_key_value_heads=8,
-        vocab_size=128256,
-        max_position_embeddings=length,
-        use_cache=False,
-    )
+    config = architecture.config_class(num_key_value_heads=8, max_position_embeddings=length, use_cache=False, **sizes)
     with torch.device("meta"):
         tokens = torch.zeros(examples, length, dtype=torch.int64)
-        return Job(Decoder(transformers.LlamaForCausalLM(config)), {"tokens": tokens}, clip_norm=1.0)
+        return Job(Decoder(architecture(config)), {"tokens": tokens}, clip_norm=1.0)
+
+
+def llama_70b(examples, length):
+    sizes = {"hidden_size": 8192, "intermediate_size": 28672, "num_hidden_layers": 80, "num_attention_heads": 64}
+    return _on_meta(transformers.LlamaForCausalLM, examples, length, vocab_size=128256, **sizes)
 
 
 def llama_8b(examples, length):
-    """Without any weights or data."""
-    config = transformers.LlamaConfig(
-        hidden_size=4096,
-        intermediate_size=14336,
-        num_hidden_layers=32,
-        num_attention_heads=32,
-        num_key_value_heads=8,
-        vocab_size=128256,
-        max_position_embeddings=length,
-        use_cache=False,
-    )
-    with torch.device("meta"):
-        tokens = torch.zeros(examples, length, dtype=torch.int64)
-        return Job(Decoder(transformers.LlamaForCausalLM(config)), {"tokens": tokens}, clip_norm=1.0)
+    sizes = {"hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32, "num_attention_heads": 32}
+    return _on_meta(transformers.LlamaForCausalLM, examples, length, vocab_size=128256, **sizes)
 
 
 def mixtral_8x22b(examples, length):
-    """Without any weights or data."""
-    config = transformers.MixtralConfig(
-        hidden_size=6144,
-        intermediate_size=16384,
-        num_hidden_layers=56,
-        num_attention_heads=48,
-        num_key_value_heads=8,
-        num_local_experts=8,
-        vocab_size=32768,
-        max_position_embeddings=length,
-        use_cache=False,
-    )
-    with torch.device("meta"):
-        tokens = torch.zeros(examples, length, dtype=torch.int64)
-        return Job(Decoder(transformers.MixtralForCausalLM(config)), {"tokens": tokens}, clip_norm=1.0)
+    sizes = {"hidden_size": 6144, "intermediate_size": 16384, "num_hidden_layers": 56, "num_attention_heads": 48}
+    return _on_meta(transformers.MixtralForCausalLM, examples, length, vocab_size=32768, num_local_experts=8, **sizes)
 
 
 MODELS = {"bert": bert, "gpt2": gpt2, "mixtral": mixtral, "convnet": convnet}

@@ -50,7 +50,7 @@ struct CpuTarget : Target {
   void addKernelPasses(OpPassManager &passes) const override {
     passes.addPass(createFuseNests());
     passes.addPass(createShareMemory());
-    // Last, so that the steps it marks have their memory and their kernels.
+    // The steps that it marks must already be fused, and have their memory.
     passes.addPass(createHoistGradientSums());
     passes.addPass(createScheduleKernels());
     passes.addPass(createEmitKernels());

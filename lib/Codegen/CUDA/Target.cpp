@@ -97,7 +97,7 @@ struct CudaTarget : Target {
     // Before anything overwrites the operands that it keeps for longer.
     passes.addPass(createDelayWeightGradients());
     passes.addPass(createShareMemory());
-    // Last, so that the steps it marks have their memory and their kernels.
+    // The steps that it marks must already be fused, and have their memory.
     passes.addPass(createHoistGradientSums());
     // Needs to know what takes shared memory.
     passes.addPass(createScheduleKernels());
