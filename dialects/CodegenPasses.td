@@ -39,6 +39,10 @@ def SelectFp8Matmuls : Codegen_Pass<"cuda-select-fp8-matmuls"> {
   let description = [{ The step as it was stays as the function `calibrate`, which needs no scales. }];
 }
 
+def FoldConvStrides : Codegen_Pass<"cuda-fold-conv-strides"> {
+  let summary = "Move the strides of a convolution with few channels into its channels";
+}
+
 def PadMatmuls : Codegen_Pass<"cuda-pad-matmuls"> {
   let summary = "Pad a matmul's large size that 8 does not divide to a multiple of 128";
   let description = [{ The elementwise work and the reductions on its result take the padded size too. }];
@@ -50,6 +54,10 @@ def SelectLibraryCalls : Codegen_Pass<"cuda-select-library-calls"> {
 
 def MergeMatmuls : Codegen_Pass<"cuda-merge-matmuls"> {
   let summary = "Merge the linear layers that share an input";
+}
+
+def MergeMatmulGradients : Codegen_Pass<"cuda-merge-matmul-gradients"> {
+  let summary = "Merge the backward passes of attention's merged projections";
 }
 
 def SortScatters : Codegen_Pass<"cuda-sort-scatters"> {

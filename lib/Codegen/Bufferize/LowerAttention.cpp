@@ -73,9 +73,16 @@ void Lowering::lowerAttention(Op op) {
                   (!needsAlignment || hasAlignedRows(view, !usesCudnn)));
         }));
   }
-  for (Value result : op->getResults())
-    outputs.push_back(
-        allocate(result, nn::rankOf(result) == 4 ? byToken : rowMajor(result)));
+  for (Value result : op->getResults()) {
+    std::optional<View> place;
+    if (usesVectors && std::is_same_v<Op, nn::AttentionGradOp>)
+      place = findPlaceInConcat(result);
+    if (!place || !hasUnitStride(*place) ||
+        !hasAlignedRows(*place, /*mayRepeat=*/false))
+      place =
+          newView(result, nn::rankOf(result) == 4 ? byToken : rowMajor(result));
+    setStored(result, outputs.emplace_back(*place));
+  }
   call(op, op->getName().stripDialect(), options, inputs, outputs);
 }
 

@@ -156,12 +156,47 @@ void Lowering::lower(nn::PadOp op) {
   place(op.getInput(), window, op.getLoc());
 }
 
+View Lowering::windowOf(nn::ConcatOp op, unsigned input) {
+  auto known = table.stored.find(op);
+  View window =
+      known == table.stored.end() ? allocate(op, orderOf(op)) : known->second;
+  int64_t axis = op.getAxis();
+  for (Value earlier : op.getInputs().take_front(input))
+    window.offset += nn::shapeOf(earlier)[axis] * window.strides[axis];
+  window.shape = nn::Shape(nn::shapeOf(op.getInputs()[input]));
+  return window;
+}
+
+// The concatenation must be the only reader, since what follows it may
+// overwrite its buffer.
+std::optional<View> Lowering::findPlaceInConcat(Value value) {
+  if (!value.hasOneUse())
+    return std::nullopt;
+  Operation *user = *value.user_begin();
+  if (auto concat = dyn_cast<nn::ConcatOp>(user))
+    return windowOf(concat, value.use_begin()->getOperandNumber());
+  if (!isa<nn::ReshapeOp, nn::TransposeOp>(user))
+    return std::nullopt;
+  std::optional<View> later = findPlaceInConcat(user->getResult(0));
+  if (!later)
+    return std::nullopt;
+  auto transpose = dyn_cast<nn::TransposeOp>(user);
+  if (!transpose)
+    return findView(value, ungrouped(value), &*later);
+  View view = *later;
+  for (auto [dim, source] : llvm::enumerate(transpose.getPermutation())) {
+    view.shape[source] = later->shape[dim];
+    view.strides[source] = later->strides[dim];
+  }
+  return view;
+}
+
 void Lowering::lower(nn::ConcatOp op) {
-  View window = allocate(op, orderOf(op));
-  for (Value input : op.getInputs()) {
-    window.shape = nn::Shape(nn::shapeOf(input));
-    place(input, window, op.getLoc());
-    window.offset += window.shape[op.getAxis()] * window.strides[op.getAxis()];
+  for (auto [number, input] : llvm::enumerate(op.getInputs())) {
+    View window = windowOf(op, number);
+    std::optional<View> found = findView(input, ungrouped(input));
+    if (!found || found->buffer != window.buffer)
+      place(input, window, op.getLoc());
   }
 }
 

@@ -69,6 +69,10 @@ private:
   void lower(nn::ScanOp op);
   void lower(nn::ScatterAddOp op);
   void lower(nn::PadOp op);
+  /// Where an input belongs in the result, which gets its buffer if need be.
+  View windowOf(nn::ConcatOp op, unsigned input);
+  /// Where to write `value` so that a later concatenation need not copy it.
+  std::optional<View> findPlaceInConcat(mlir::Value value);
   void lower(nn::ConcatOp op);
   void lower(fused::ColumnSumsOp op);
   void lower(fused::ScatterRowsOp op);

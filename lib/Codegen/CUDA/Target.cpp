@@ -77,6 +77,8 @@ struct CudaTarget : Target {
     passes.addPass(createSinkConcats());
     // Needs the 1 x 1 convolutions as such.
     passes.addPass(createRoundResiduals());
+    // Makes 1 x 1 convolutions, which become matmuls below.
+    passes.addPass(createFoldConvStrides());
     // Takes its matmuls before the next passes pad, fuse or merge them.
     passes.addPass(createSelectFp8Matmuls());
     // An epilogue needs aligned sizes.
@@ -84,6 +86,7 @@ struct CudaTarget : Target {
     passes.addPass(createSelectLibraryCalls());
     // Merges the biases too, once they are operands.
     passes.addPass(createMergeMatmuls());
+    passes.addPass(createMergeMatmulGradients());
     passes.addPass(createSortScatters());
     passes.addPass(createSplitColumnSums());
     passes.addPass(createSplitReductions());

@@ -39,6 +39,19 @@ inline bool followsInSection(mlir::Operation *first, mlir::Operation *second) {
   return first == second;
 }
 
+/// Makes each of the `parts` a slice of `whole`, in their order along `dim`.
+inline void replaceBySlices(nn::MathBuilder &b,
+                            llvm::ArrayRef<mlir::Value> parts,
+                            mlir::Value whole, int64_t dim) {
+  nn::Shape starts(nn::rankOf(whole), 0), steps(nn::rankOf(whole), 1);
+  for (mlir::Value part : parts) {
+    part.replaceAllUsesExcept(
+        b.create<nn::SliceOp>(part.getType(), whole, starts, steps),
+        whole.getDefiningOp());
+    starts[dim] += nn::shapeOf(part)[dim];
+  }
+}
+
 /// Rewrites each function of the module's model, and erases what that leaves
 /// unused.
 inline void rewriteFunctions(mlir::ModuleOp module,

@@ -124,15 +124,19 @@ def assert_same_changes(job, tolerance):
         assert np.linalg.norm(change - expected) <= tolerance * np.linalg.norm(expected) + 2e-4, name
 
 
-def test_a_language_model_takes_the_tuned_path(job):
+def instructions_of(job, function="train"):
     manifest = json.loads(tools.run("epl-translate", job.local, "--target=cuda", "--emit=manifest"))
-    functions = manifest["stages"][0]["functions"]
-    matmuls = [each for each in functions["train"]["instructions"] if each.get("routine") == "matmul"]
+    return manifest["stages"][0]["functions"][function]["instructions"]
+
+
+def test_a_language_model_takes_the_tuned_path(job):
+    matmuls = [each for each in instructions_of(job) if each.get("routine") == "matmul"]
     assert {"relu", "gelu", "gelu_grad"} <= {each["attributes"].get("epilogue") for each in matmuls}
     widths = {each["outputs"][0]["shape"][-1] for each in matmuls}
     assert {3 * 16, 384} <= widths
     assert 261 not in widths
-    assert functions["setup"]["instructions"]
+    assert sum(each["inputs"][0]["shape"][-1] == 3 * 16 for each in matmuls) == 1, "the projections' input gradient"
+    assert instructions_of(job, "setup")
 
 
 def test_it_computes_the_same_steps(job, order):
@@ -142,6 +146,24 @@ def test_it_computes_the_same_steps(job, order):
 @pytest.mark.parametrize("options", ["pipeline.num_micro_batch=2", "gradient_checkpoint.type=auto"])
 def test_it_composes(tmp_path, options):
     assert_same_changes(Compiled(language_model(), tmp_path, f"{BF16} {options}", steps=3), 0.03)
+
+
+def test_strides_fold_into_channels(tmp_path):
+    """A stem, patches that leave a border unseen, unequal strides and padding, and a waveform."""
+    table = Table()
+    for image, kernel, strides, low, high in [
+        ((2, 3, 18, 15), (8, 3, 7, 7), (2, 2), (3, 3), (3, 3)),
+        ((2, 3, 18, 13), (8, 3, 4, 4), (4, 4), (0, 0), (0, 0)),
+        ((1, 5, 11, 9), (4, 5, 4, 3), (3, 1), (0, 2), (2, 1)),
+        ((2, 1, 53), (8, 1, 10), (5,), (0,), (0,)),
+    ]:
+        window = Window(strides=strides, dilations=(1,) * len(strides), low=low, high=high)
+        operands = table.floats(*image), table.floats(*kernel)
+        table.add(f"conv{len(table.cases)}", lambda g, x, w, at=window: g.conv(x, w, at), None, *operands)
+    compiled = Compiled(table.model(), tmp_path, BF16)
+    forward = [each for each in instructions_of(compiled) if each.get("routine") == "conv"]
+    assert [set(each["attributes"]["strides"]) for each in forward] == [{1}] * 3
+    compiled.check(0.01)
 
 
 def test_padding_is_exact_in_f32(tmp_path):

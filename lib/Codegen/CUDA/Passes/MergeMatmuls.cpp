@@ -52,18 +52,6 @@ std::optional<Layer> matchLayer(Operation *op) {
                                                    : std::nullopt;
 }
 
-/// Makes each of the `parts` a slice of `whole`, in their order along `dim`.
-void replaceBySlices(nn::MathBuilder &b, ArrayRef<Value> parts, Value whole,
-                     int64_t dim) {
-  nn::Shape starts(nn::rankOf(whole), 0), steps(nn::rankOf(whole), 1);
-  for (Value part : parts) {
-    part.replaceAllUsesExcept(
-        b.create<nn::SliceOp>(part.getType(), whole, starts, steps),
-        whole.getDefiningOp());
-    starts[dim] += nn::shapeOf(part)[dim];
-  }
-}
-
 /// Joins weights' copies where the first of them is made. The backward pass
 /// then reads its parts of the joined copy.
 Value join(ArrayRef<Value> copies, int64_t dim) {
