@@ -3,6 +3,7 @@
 
 #include <sanitizer/asan_interface.h>
 #include <sanitizer/ubsan_interface.h>
+#include <stdlib.h>
 
 #define LOG_PATH "log_path='" EPL_REPORTS "/report'"
 
@@ -23,3 +24,10 @@ const char *__tsan_default_options(void) {
 }
 
 // NOLINTEND(readability-identifier-naming)
+
+__attribute__((constructor)) static void adaptLibraries(void) {
+  // Archer warns unless it finds that option in the environment too.
+  setenv("TSAN_OPTIONS", "ignore_noninstrumented_modules=1", 0);
+  // PMIx's default store needs one address in all ranks, which TSan has taken.
+  setenv("PMIX_MCA_gds", "hash", 0);
+}

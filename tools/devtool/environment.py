@@ -13,6 +13,8 @@ from pathlib import Path
 from .host import BUILD, ROOT, Failure, cache_folder, capture, locked, say, set_up
 
 RATTLER = "py-rattler>=0.25,<0.31"
+# From release 22 on, clang-tidy does not search other projects' headers, which makes it several times as fast.
+CLANG_TIDY = ["clang-tools=22.1", "clang-22"]  # The compiler brings the headers of intrinsics.
 
 
 def requirements() -> tuple[list[str], list[str]]:
@@ -78,10 +80,17 @@ def ensure() -> Path:
         if not (prefix / "bin/cmake").exists():
             raise Failure(f"EPL_ENV must name an environment made from environment.yml, but {prefix} has no bin/cmake")
         return prefix
+    return _ensure("env", *requirements())
 
-    packages, from_pip = requirements()
+
+def clang_tidy() -> Path:
+    """It has an environment of its own, since LLVM's packages admit no other release beside them."""
+    return _ensure("tidy", CLANG_TIDY, []) / "bin/clang-tidy"
+
+
+def _ensure(name: str, packages: list[str], from_pip: list[str]) -> Path:
     key = hashlib.sha256("\n".join(sorted(packages + from_pip)).encode()).hexdigest()[:12]
-    prefix = cache_folder() / f"env-{key}"
+    prefix = cache_folder() / f"{name}-{key}"
     # An environment cannot be moved into place, since its files hold its path. A last file marks it whole.
     whole = prefix / ".whole"
     if not whole.exists():

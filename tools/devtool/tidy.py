@@ -1,6 +1,6 @@
 """Runs clang-tidy on the sources that have changed since they last passed.
 
-Nearly all of its time goes into other projects' headers. So a target's sources are checked together,
+Most of its time goes into parsing other projects' headers. So a target's sources are checked together,
 as one translation unit that includes them all.
 """
 
@@ -17,6 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
+from .environment import clang_tidy
 from .host import BUILD, ROOT, Failure, cache_folder, capture, core_count, say
 
 
@@ -46,7 +47,7 @@ def _inputs_by_object(variables: Mapping[str, str]) -> dict[Path, list[str]]:
 def _describe(paths: list[Path], variables: Mapping[str, str]) -> list[Source]:
     entries = {Path(each["file"]): each for each in json.loads((BUILD / "compile_commands.json").read_bytes())}
     inputs = _inputs_by_object(variables)
-    version = capture(["clang-tidy", "--version"], variables)[1]
+    version = capture([clang_tidy(), "--version"], variables)[1]
     settings = [version, _digest(str(ROOT / ".clang-tidy")), _digest(__file__)]
     sources = []
     for path in paths:
@@ -73,42 +74,46 @@ def _write_unit(sources: list[Source], folder: Path) -> Path:
     return unit
 
 
-def _units(sources: list[Source], folder: Path, variables: Mapping[str, str]) -> list[list[Source]]:
-    """Divides the sources into groups that compile together: two may use one private name for different things."""
-    if len(sources) == 1:
-        return [sources]
+def _separate(sources: list[Source], folder: Path, variables: Mapping[str, str]) -> list[list[Source]]:
+    """Two groups, if the sources do not compile together: two may use one private name for different things."""
     unit = _write_unit(sources, folder)
     command: list[str | Path] = [sources[0].command[0], *_flags(sources), "-fsyntax-only", "-w", "-ferror-limit=0"]
     compiles, errors = capture([*command, unit], variables, BUILD)
-    if compiles:
-        return [sources]
+    if compiles or len(sources) == 1:
+        return []
     lines = {int(line) for line in re.findall(rf"included from {re.escape(str(unit))}:(\d+)", errors)}
     clashing = [source for line, source in enumerate(sources, 1) if line in lines]
     if len(clashing) in (0, len(sources)):
         clashing = sources[len(sources) // 2 :]
-    rest = [source for source in sources if source not in clashing]
-    return _units(rest, folder, variables) + _units(clashing, folder, variables)
+    return [[source for source in sources if source not in clashing], clashing]
 
 
-def _check_target(sources: list[Source], variables: Mapping[str, str]) -> bool:
-    clean = True
+def _run_tidy(sources: list[Source], folder: Path, variables: Mapping[str, str]) -> tuple[bool, str]:
+    compiler, unit, flags = sources[0].command[0], _write_unit(sources, folder), _flags(sources)
+    # clang-tidy is of a later release than the compiler, so it cannot read its precompiled headers.
+    if "-include-pch" in flags:
+        del flags[(at := flags.index("-include-pch")) - 1 : at + 3]
+    entry = {"directory": str(BUILD), "file": str(unit), "arguments": [compiler, *flags, "-c", str(unit)]}
+    (folder / "compile_commands.json").write_text(json.dumps([entry]), encoding="utf-8")
+    return capture([clang_tidy(), "--quiet", "-p", folder, unit], variables)
+
+
+def _check_together(sources: list[Source], variables: Mapping[str, str]) -> bool:
     # Inside the checkout, where .clang-tidy applies.
     with tempfile.TemporaryDirectory(prefix="tidy-", dir=BUILD) as scratch:
-        for group in _units(sources, Path(scratch), variables):
-            unit = _write_unit(group, Path(scratch))
-            command: list[str | Path] = [sources[0].command[0], *_flags(group)]
-            entry = {"directory": str(BUILD), "file": str(unit), "arguments": [*map(str, command), "-c", str(unit)]}
-            Path(scratch, "compile_commands.json").write_text(json.dumps([entry]), encoding="utf-8")
-            passed, findings = capture(["clang-tidy", "--quiet", "-p", scratch, unit], variables)
-            say(f"clang-tidy: {group[0].target}, {len(group)} source(s): {'clean' if passed else 'findings'}")
-            if passed:
-                for source in group:
-                    source.passed.parent.mkdir(parents=True, exist_ok=True)
-                    source.passed.touch()
-            else:
-                print(findings, flush=True)
-                clean = False
-    return clean
+        passed, findings = _run_tidy(sources, Path(scratch), variables)
+        groups = _separate(sources, Path(scratch), variables) if "clang-diagnostic-error" in findings else []
+    if groups:
+        results = [_check_together(group, variables) for group in groups]
+        return all(results)
+    say(f"clang-tidy: {sources[0].target}, {len(sources)} source(s): {'clean' if passed else 'findings'}")
+    if not passed:
+        print(findings, flush=True)
+        return False
+    for source in sources:
+        source.passed.parent.mkdir(parents=True, exist_ok=True)
+        source.passed.touch()
+    return True
 
 
 def check(paths: list[Path], variables: Mapping[str, str]) -> bool:
@@ -117,9 +122,11 @@ def check(paths: list[Path], variables: Mapping[str, str]) -> bool:
     for source in _describe(paths, variables):
         if not source.passed.exists():
             flags = [word for word in source.command if not word.startswith("-D")]
-            targets.setdefault((source.target, *flags), []).append(source)
+            # LLVM and MLIR have many names in common, such as Value and Type.
+            namespace = "llvm" if b"using namespace llvm;" in source.path.read_bytes() else ""
+            targets.setdefault((source.target, namespace, *flags), []).append(source)
     say(f"clang-tidy: checking {sum(map(len, targets.values()))} of {len(paths)} sources")
     longest_first = sorted(targets.values(), key=len, reverse=True)
     with ThreadPoolExecutor(core_count()) as pool:
-        results = list(pool.map(lambda sources: _check_target(sources, variables), longest_first))
+        results = list(pool.map(lambda sources: _check_together(sources, variables), longest_first))
     return all(results)

@@ -10,7 +10,7 @@ using namespace mlir;
 namespace epl::codegen {
 namespace {
 
-using Predicate = arith::CmpIPredicate;
+using IndexPredicate = arith::CmpIPredicate;
 
 /// A nest over an image in channels-last order, with a serial counter over
 /// `taps` in each spatial dimension.
@@ -27,13 +27,13 @@ public:
   Value integer(int64_t number) {
     return b.create<arith::ConstantOp>(b.getI32IntegerAttr(number));
   }
-  void require(Predicate predicate, Value lhs, int64_t rhs) {
+  void require(IndexPredicate predicate, Value lhs, int64_t rhs) {
     Value holds = b.create<arith::CmpIOp>(predicate, lhs, integer(rhs));
     isReal = isReal ? b.create<arith::AndIOp>(isReal, holds) : holds;
   }
   /// Requires the coordinate to lie within `size`.
   Index inside(Value coordinate, int64_t size) {
-    require(Predicate::ult, coordinate, size);
+    require(IndexPredicate::ult, coordinate, size);
     return bounded(coordinate, size);
   }
   Value floatAt(Value image, ArrayRef<Index> place) {
@@ -74,7 +74,7 @@ Value orderOfFloat(WindowNest &nest, Value x) {
   Value bits = b.create<arith::BitcastOp>(b.getI32Type(), x);
   Value size = b.create<arith::AndIOp>(bits, nest.integer(INT32_MAX));
   Value order = b.create<arith::SelectOp>(
-      b.create<arith::CmpIOp>(Predicate::slt, bits, nest.integer(0)),
+      b.create<arith::CmpIOp>(IndexPredicate::slt, bits, nest.integer(0)),
       b.create<arith::SubIOp>(nest.integer(0), size), size);
   return b.create<arith::SelectOp>(
       b.create<arith::CmpFOp>(arith::CmpFPredicate::UNO, x, x),
@@ -137,8 +137,9 @@ void Lowering::lowerAsLoops(nn::PoolGradOp op) {
     Value offset = b.create<arith::SubIOp>(
         padded, b.create<arith::MulIOp>(output, stride));
     Value tap = b.create<arith::DivUIOp>(offset, dilation);
-    nest.require(Predicate::eq, b.create<arith::RemUIOp>(offset, dilation), 0);
-    nest.require(Predicate::ult, tap, window[dim]);
+    nest.require(IndexPredicate::eq, b.create<arith::RemUIOp>(offset, dilation),
+                 0);
+    nest.require(IndexPredicate::ult, tap, window[dim]);
     tapNumber = b.create<arith::AddIOp>(
         b.create<arith::MulIOp>(tapNumber, nest.integer(window[dim])), tap);
   }
@@ -146,7 +147,7 @@ void Lowering::lowerAsLoops(nn::PoolGradOp op) {
     View view = View::dense(winners, pooled, channelsLastOrder(op));
     Value winner = nest.load(winners, dot(place, view.strides));
     nest.require(
-        Predicate::eq,
+        IndexPredicate::eq,
         b.create<arith::AddIOp>(
             tapNumber, winner.getType() == tapNumber.getType()
                            ? winner

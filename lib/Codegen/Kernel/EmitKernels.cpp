@@ -126,7 +126,7 @@ private:
 
   Launch emit(const Kernel &kernel, ArrayRef<Argument> arguments) {
     Location loc = kernel.op.getLoc();
-    Builder b(kernel.op);
+    mlir::Builder b(kernel.op);
     SmallVector<Type> types;
     for (auto [buffer, start, count] : arguments)
       types.push_back(

@@ -16,7 +16,7 @@ namespace epl::runtime::cpu::winograd {
 inline constexpr int tileSide = 4;
 
 template <int Points, int Columns>
-struct Matrix {
+struct Coefficients {
   static constexpr int points = Points;
   static constexpr int columns = Columns;
   float entries[Points][Columns] = {};
@@ -33,8 +33,8 @@ constexpr std::array<double, Points - 1> finitePoints() {
 
 /// A, or if `interpolates`, G: the powers of each point.
 template <int Points, int Columns>
-constexpr Matrix<Points, Columns> powers(bool interpolates) {
-  Matrix<Points, Columns> matrix;
+constexpr Coefficients<Points, Columns> powers(bool interpolates) {
+  Coefficients<Points, Columns> matrix;
   int row = 0;
   for (double point : finitePoints<Points>()) {
     double value = 1;
@@ -52,8 +52,8 @@ constexpr Matrix<Points, Columns> powers(bool interpolates) {
 
 /// B: each row is the polynomial whose roots are all the other finite points.
 template <int Points>
-constexpr Matrix<Points, Points> rootPolynomials() {
-  Matrix<Points, Points> matrix;
+constexpr Coefficients<Points, Points> rootPolynomials() {
+  Coefficients<Points, Points> matrix;
   for (int row = 0; row < Points; ++row) {
     std::array<double, Points> product = {1};
     for (int root = 0; root < Points - 1; ++root)

@@ -7,12 +7,6 @@
 
 namespace epl::runtime::cuda {
 
-static void check(cublasStatus_t status, const char *call) {
-  if (status != CUBLAS_STATUS_SUCCESS)
-    fail("cuBLAS failed in ", call, ": ",
-         EPL_FIND(Blas, cublasGetStatusString)(status));
-}
-
 namespace {
 
 /// With less, cuBLAS may fail for want of memory.

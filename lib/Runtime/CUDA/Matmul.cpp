@@ -12,9 +12,9 @@
 
 namespace epl::runtime::cuda {
 
-static void check(cublasStatus_t status, const char *call) {
+void check(cublasStatus_t status, const char *call) {
   if (status != CUBLAS_STATUS_SUCCESS)
-    fail("cuBLASLt failed in ", call, ": ",
+    fail("cuBLAS failed in ", call, ": ",
          EPL_FIND(BlasLt, cublasLtGetStatusString)(status));
 }
 

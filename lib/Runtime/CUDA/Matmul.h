@@ -15,6 +15,8 @@ namespace epl::runtime::cuda {
 template <typename T>
 using Triple = std::array<T, 3>;
 
+void check(cublasStatus_t status, const char *call);
+
 /// Fails if it is too large for cuBLAS.
 int asInt(int64_t number);
 

@@ -26,6 +26,7 @@ public:
                    Use use = Use::Collectives);
   NcclCommunicator(const NcclCommunicator &) = delete;
   NcclCommunicator &operator=(const NcclCommunicator &) = delete;
+  // NOLINTNEXTLINE(bugprone-exception-escape): NCCL is loaded by now.
   ~NcclCommunicator() override { abort(); }
 
   /// Unless it was closed, this ends whatever is still under way.

@@ -15,11 +15,11 @@
 namespace epl::runtime {
 namespace {
 
-constexpr int protocolVersion = 1;
+constexpr int streamVersion = 1;
 /// In the place of a message's size, it asks for the next batch.
 constexpr int64_t request = -1;
 
-nlohmann::json describe(const Tensor &tensor) {
+nlohmann::json describeColumn(const Tensor &tensor) {
   return {{"name", tensor.name},
           {"dtype", nameOf(tensor.type)},
           {"shape", Shape(tensor.shape.begin() + 1, tensor.shape.end())}};
@@ -79,7 +79,7 @@ private:
           return stage.functions.at(function).wholeBatches;
         });
     int64_t rows = plan.batchSize / plan.replicas;
-    nlohmann::json hello{{"version", protocolVersion},
+    nlohmann::json hello{{"version", streamVersion},
                          {"ranks", program.ranks()},
                          {"batch_size", plan.batchSize},
                          {"batches_done", plan.batchesDone},
@@ -90,11 +90,11 @@ private:
                          {"inputs", nlohmann::json::array()},
                          {"outputs", nlohmann::json::array()}};
     for (const Tensor &input : inputs)
-      hello["inputs"].push_back(describe(input));
+      hello["inputs"].push_back(describeColumn(input));
     for (const Output &output :
          program.stages.front().functions.at(function).outputs)
       if (output.perExample)
-        hello["outputs"].push_back(describe(output));
+        hello["outputs"].push_back(describeColumn(output));
     std::string text = hello.dump();
     reply(std::as_bytes(std::span(text)));
   }

@@ -28,7 +28,7 @@ double durationOf(const Instruction &instruction) {
 }
 
 /// The sending stage and the tag.
-using Channel = std::pair<int, int>;
+using Route = std::pair<int, int>;
 
 class StageReplay {
 public:
@@ -105,22 +105,22 @@ private:
     });
   }
 
-  bool tryReceive(Channel channel, int64_t microBatch) {
-    auto found = receives.find(channel);
-    if (found == receives.end() || coming.contains(channel))
+  bool tryReceive(Route route, int64_t microBatch) {
+    auto found = receives.find(route);
+    if (found == receives.end() || coming.contains(route))
       return false;
     const Instruction *receive = found->second;
     bool isDue = nextInstruction() == receive;
     if (!isDue && !std::get<ReceiveOp>(receive->op).landing)
       return false;
-    coming.insert(channel);
+    coming.insert(route);
     plan.push_back({receive, microBatch, isDue ? entry->slot : 0, position});
     return true;
   }
 
   const Function &function;
   std::vector<double> durations;
-  std::map<Channel, const Instruction *> receives;
+  std::map<Route, const Instruction *> receives;
   std::vector<ScheduleEntry>::const_iterator entry;
   /// Instructions of that entry.
   size_t done = 0;
@@ -130,7 +130,7 @@ private:
   /// Sends that are not launched yet.
   std::vector<PlannedMessage> ready;
   /// Receives that are launched, and that the program has not reached.
-  std::set<Channel> coming;
+  std::set<Route> coming;
 };
 
 } // namespace

@@ -31,7 +31,7 @@ struct Row {
   std::set<std::string> locations;
 };
 
-using Table = std::map<std::string, Row>;
+using RowsByName = std::map<std::string, Row>;
 
 /// Counts an element once, however often a stride of 0 repeats it.
 double bytesOf(const CallOp &op) {
@@ -91,7 +91,7 @@ std::vector<int64_t> runsPerStep(const Function &function) {
   return runs;
 }
 
-std::string render(const Table &table, const char *heading, double steps,
+std::string render(const RowsByName &table, const char *heading, double steps,
                    double total) {
   std::vector<std::pair<std::string, Row>> rows(table.begin(), table.end());
   std::ranges::sort(rows, std::greater(),
@@ -213,12 +213,12 @@ std::string Profile::report() const {
   if (steps < 2)
     return "no profile: the first step is left out, so it takes at least two\n";
   auto [input, transfers, sends, output] = phaseSeconds;
-  Table kinds{{"input", {input}}, {"output and log", {output}}};
+  RowsByName kinds{{"input", {input}}, {"output and log", {output}}};
   if (transfers > 0)
     kinds["communication: between instructions"].seconds = transfers;
   double total = input + transfers + sends + output;
 
-  Table details;
+  RowsByName details;
   if (sends > 0)
     kinds[waiting].seconds = details[concat(waiting, " for sends")].seconds =
         sends;

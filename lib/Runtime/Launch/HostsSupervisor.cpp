@@ -16,6 +16,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <charconv>
+
 namespace epl::runtime {
 namespace {
 
@@ -105,8 +107,10 @@ private:
     std::string report = line.substr(mark + reportMark.size()) + ' ';
     std::string text = report.substr(1, report.size() - 2);
     auto kind = static_cast<Report>(report.front());
+    int number = 0;
+    std::from_chars(text.data(), text.data() + text.size(), number);
     if (kind == Report::Heartbeat)
-      return watch.hear(std::atoi(text.c_str()));
+      return watch.hear(number);
     if (kind == Report::Rank) {
       hasStarted = true;
       mpiSays.clear();
@@ -115,7 +119,7 @@ private:
     if (kind == Report::Done)
       isDone = true;
     else if (kind == Report::Stopped)
-      stopSignal = stopSignal != 0 ? stopSignal : std::atoi(text.c_str());
+      stopSignal = stopSignal != 0 ? stopSignal : number;
     else if (!failure)
       failure = {kind == Report::Lost ? lostRankStatus : 1, text};
     if (!ending)

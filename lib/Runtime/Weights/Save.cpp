@@ -8,7 +8,7 @@ namespace epl::runtime {
 namespace {
 
 /// Any would do, as the program's own messages have all been sent by now.
-constexpr int tag = 0;
+constexpr int saveTag = 0;
 
 /// Calls `visit(stage, tensor)` for each weight, in the order of the entries.
 template <typename Visit>
@@ -25,7 +25,7 @@ void sendPart(const StateTensor &tensor, Device &device, Network &network) {
     Stretch stretch(tensor, runs, buffer);
     device.read(tensor.offset + stretch.offset, stretch.bytes);
     Messenger &messenger = network.messenger();
-    network.wait(messenger, messenger.startSend(0, tag, stretch.bytes));
+    network.wait(messenger, messenger.startSend(0, saveTag, stretch.bytes));
   });
 }
 
@@ -58,7 +58,7 @@ private:
     if (rank == 0)
       return device.read(offset, bytes);
     Messenger &messenger = network.messenger();
-    network.wait(messenger, messenger.startReceive(rank, tag, bytes));
+    network.wait(messenger, messenger.startReceive(rank, saveTag, bytes));
   }
 
   const Program &program;

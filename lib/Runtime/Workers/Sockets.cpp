@@ -33,7 +33,7 @@ Endpoint toEndpoint(const sockaddr *address, socklen_t length) {
   std::array<char, NI_MAXSERV> port{};
   getnameinfo(address, length, host.data(), host.size(), port.data(),
               port.size(), NI_NUMERICHOST | NI_NUMERICSERV);
-  return {host.data(), std::atoi(port.data())};
+  return {host.data(), std::stoi(port.data())};
 }
 
 template <typename Handle>
@@ -211,6 +211,7 @@ Sockets::Sockets() {
     fail("libuv cannot start: ", uv.describeError(error));
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): `links` still owns each link.
 Sockets::~Sockets() {
   for (const std::shared_ptr<Link> &link : links)
     link->close();

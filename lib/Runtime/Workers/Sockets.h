@@ -55,7 +55,7 @@ private:
   enum class Kind : uint32_t { Text = 0x31'4c'50'e5, Ready, Data };
 
   struct Header {
-    Kind kind;
+    Kind kind = Kind::Text;
     int32_t tag;
     uint64_t bytes;
   };

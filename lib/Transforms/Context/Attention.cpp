@@ -8,8 +8,6 @@ using namespace mlir;
 
 namespace epl::context {
 
-constexpr int64_t rowDim = 2;
-
 /// Attention and its gradient may each have their own view of the same keys.
 static Value skipViews(Value value) {
   for (Operation *op = value.getDefiningOp();

@@ -10,8 +10,6 @@ namespace epl::context {
 
 using nn::Shape;
 
-constexpr int64_t headDim = 1, rowDim = 2;
-
 static Value pick(PartBuilder &b, Value table, Value indices, int64_t axis) {
   Shape shape(nn::shapeOf(table).take_front(axis));
   llvm::append_range(shape, nn::shapeOf(indices));

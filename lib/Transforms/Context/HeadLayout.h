@@ -7,6 +7,9 @@
 
 namespace epl::context {
 
+/// Of attention's operands.
+inline constexpr int64_t headDim = 1, rowDim = 2;
+
 /// An all-to-all gives each device whole sequences of a few heads, as in
 /// DeepSpeed-Ulysses, so that masks and dropout work as on one device.
 ///

@@ -70,7 +70,7 @@ static void narrow(Operation *op) {
   }
 }
 
-static void narrowFunction(FunctionOp function) {
+static void narrowTrafficOf(FunctionOp function) {
   ValueSet gradients = gradientValues(function);
   ValueSet activations = findActivations(function);
   OpSet update = updateOps(function);
@@ -100,7 +100,7 @@ static void narrowFunction(FunctionOp function) {
 
 static LogicalResult narrowTraffic(ModelOp model, const Config &config) {
   if (config.get("communication.dtype") == "bf16")
-    llvm::for_each(model.getOps<FunctionOp>(), narrowFunction);
+    llvm::for_each(model.getOps<FunctionOp>(), narrowTrafficOf);
   return success();
 }
 

@@ -24,7 +24,7 @@ struct Cut {
 
 /// In FLOPs, for a byte that crosses a cut and for one that an operation
 /// writes.
-constexpr double pricePerByteSent = 8, pricePerByteWritten = 2;
+constexpr double pricePerByteCrossing = 8, pricePerByteWritten = 2;
 
 static void moveTo(Operation *op, unsigned chunk) {
   setPlace(op, chunk, /*backward=*/false, placeOf(op).getSplit());
@@ -60,8 +60,8 @@ static SmallVector<Cut> findCuts(ArrayRef<Operation *> ops) {
   std::optional<Cut> cheapest;
   double work = 0;
   for (auto [position, op] : llvm::enumerate(ops)) {
-    if (cheapest && alive[position] * pricePerByteSent < cheapest->price)
-      cheapest = {position, work, alive[position] * pricePerByteSent};
+    if (cheapest && alive[position] * pricePerByteCrossing < cheapest->price)
+      cheapest = {position, work, alive[position] * pricePerByteCrossing};
     auto math = dyn_cast<nn::MathOpInterface>(op);
     bool takesWeight = isa<ReadOp>(op);
     for (Value operand : op->getOperands())

@@ -1,7 +1,9 @@
 """`tools/dev lint` and `format`, with the real compiler and linters on a tiny project."""
 
 import shutil
+import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from checkout import ROOT
@@ -16,9 +18,17 @@ add_library(tiny lib/First.cpp lib/Second.cpp lib/Third.cpp)
 FINDING = "int *nothing() { return 0; }\n"
 
 
+@pytest.fixture(scope="module")
+def tidy_environment():
+    script = "from devtool.environment import clang_tidy; print(clang_tidy().parents[1])"
+    return Path(subprocess.check_output([sys.executable, "-c", script], cwd=ROOT / "tools", text=True).rstrip("\n"))
+
+
 @pytest.fixture(autouse=True)
-def project(checkout):
+def project(checkout, tidy_environment):
     checkout.variables["EPL_ENV"] = sys.prefix
+    checkout.cache.mkdir(parents=True, exist_ok=True)
+    (checkout.cache / tidy_environment.name).symlink_to(tidy_environment)
     for name in (".clang-format", ".clang-tidy"):
         shutil.copy(ROOT / name, checkout.root)
     checkout.write("pyproject.toml", '[tool.ruff]\ninclude = ["examples/*.py"]\n[tool.mypy]\nfiles = ["examples"]\n')

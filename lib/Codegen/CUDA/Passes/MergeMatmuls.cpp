@@ -54,7 +54,7 @@ std::optional<Layer> matchLayer(Operation *op) {
 
 /// Joins weights' copies where the first of them is made. The backward pass
 /// then reads its parts of the joined copy.
-Value join(ArrayRef<Value> copies, int64_t dim) {
+Value joinCopies(ArrayRef<Value> copies, int64_t dim) {
   Operation *first = copies.front().getDefiningOp();
   for (Value copy : copies)
     if (copy.getDefiningOp()->isBeforeInBlock(first))
@@ -77,14 +77,16 @@ Value join(ArrayRef<Value> copies, int64_t dim) {
 
 void merge(ArrayRef<Layer> layers) {
   const Layer &first = layers.front();
-  Value weight = join(llvm::map_to_vector(layers, std::mem_fn(&Layer::weight)),
-                      first.outputDim);
+  Value weight =
+      joinCopies(llvm::map_to_vector(layers, std::mem_fn(&Layer::weight)),
+                 first.outputDim);
   nn::MathBuilder b(first.op);
   Operation *merged = b.clone(*first.op);
   merged->setOperand(1, weight);
   if (first.bias)
     merged->setOperand(
-        2, join(llvm::map_to_vector(layers, std::mem_fn(&Layer::bias)), 0));
+        2,
+        joinCopies(llvm::map_to_vector(layers, std::mem_fn(&Layer::bias)), 0));
   Value result = merged->getResult(0);
   nn::Shape shape(nn::shapeOf(result));
   shape.back() = nn::shapeOf(weight)[first.outputDim];

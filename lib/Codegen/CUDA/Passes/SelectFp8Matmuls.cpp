@@ -54,7 +54,7 @@ bool suitsFp8(nn::ContractOp op) {
           isa<Float8E4M3FNType>(rhs.getFormat()));
 }
 
-class Encoder {
+class Fp8Encoder {
 public:
   void select(nn::ContractOp op) {
     Value lhs = encode(op.getLhs()), rhs = encode(op.getRhs());
@@ -103,7 +103,7 @@ void selectFp8Matmuls(ModelOp model) {
   for (FunctionOp step : steps) {
     cast<FunctionOp>(OpBuilder::atBlockEnd(step->getBlock()).clone(*step))
         .setPurpose(Purpose::Calibrate);
-    Encoder encoder;
+    Fp8Encoder encoder;
     for (auto op :
          llvm::filter_to_vector(step.getOps<nn::ContractOp>(), suitsFp8))
       encoder.select(op);
