@@ -305,25 +305,41 @@ private:
   llvm::SmallPtrSet<Formula, 4> taken;
 };
 
+/// Once there is a gradient, the bias must stay for that anyway.
+bool mayFoldBias(AttentionOp op) {
+  return op.getBias() && !op->hasAttr(allQueriesAttrName) &&
+         llvm::none_of(op.getLse().getUsers(), llvm::IsaPred<AttentionGradOp>);
+}
+
+bool foldBias(AttentionOp op, ScoreFormulas &formulas,
+              PatternRewriter &rewriter) {
+  for (double threshold : {absorbingBias, -HUGE_VAL}) {
+    MaskAnalysis analysis(op, formulas, threshold);
+    if (!analysis.hasGained())
+      return false;
+    if (threshold == absorbingBias && !analysis.showsDiagonal())
+      continue;
+    rewriter.modifyOpInPlace(op, [&] { analysis.rewrite(rewriter); });
+    return true;
+  }
+  return false;
+}
+
 } // namespace
 
 LogicalResult AttentionOp::canonicalize(AttentionOp op,
                                         PatternRewriter &rewriter) {
-  // Once there is a gradient, the bias must stay for that anyway.
-  if (!op.getBias() || op->hasAttr(allQueriesAttrName) ||
-      llvm::any_of(op.getLse().getUsers(), llvm::IsaPred<AttentionGradOp>))
+  if (!mayFoldBias(op))
     return failure();
   ScoreFormulas formulas(shapeOf(op.getBias()));
-  for (double threshold : {absorbingBias, -HUGE_VAL}) {
-    MaskAnalysis analysis(op, formulas, threshold);
-    if (!analysis.hasGained())
-      return failure();
-    if (threshold == absorbingBias && !analysis.showsDiagonal())
-      continue;
-    rewriter.modifyOpInPlace(op, [&] { analysis.rewrite(rewriter); });
-    return success();
-  }
-  return failure();
+  if (!foldBias(op, formulas, rewriter))
+    return failure();
+  // The layers share their mask, whose known parts take long to compute.
+  for (AttentionOp other : op->getBlock()->getOps<AttentionOp>())
+    if (other != op && mayFoldBias(other) &&
+        shapeOf(other.getBias()) == ArrayRef(formulas.shape))
+      foldBias(other, formulas, rewriter);
+  return success();
 }
 
 } // namespace epl::nn
