@@ -3,8 +3,7 @@
 #ifndef EPL_LIB_RUNTIME_CPU_GEMM_H
 #define EPL_LIB_RUNTIME_CPU_GEMM_H
 
-#include "LargeGemm.h"
-#include "Support.h"
+#include "FloatGemm.h"
 
 #include <utility>
 
@@ -95,9 +94,6 @@ struct Gemm {
   int64_t batches = 1;
   int threads = omp_get_max_threads();
 };
-
-/// c = a * b, or c += a * b, by oneDNN. False if that fails.
-bool sgemm(BlockShape shape, Matrix a, Matrix b, Matrix c, bool adds = false);
 
 /// For operands of f16 or bf16.
 std::unique_ptr<LibraryCall> prepareLowPrecisionGemm(const Gemm &product);

@@ -23,20 +23,16 @@ public:
     require(a.rows == c.rows && a.columns == b.rows && b.columns == c.columns,
             "the shapes do not agree");
     require(!c.transposed, "the result must be row-major");
-    if (c.rows * c.columns * a.columns < Gemm::minParallelWork)
-      threads = 1;
-    workspace.add(
-        largeGemmWorkspace({c.rows, c.columns, a.columns}, a.transposed));
     tasks.reserve(groups[0] + tasksPerThread * threads);
   }
 
-  size_t scratchBytes() const override { return threads * workspace.bytes(); }
+  size_t scratchBytes() const override { return gemm.scratchBytes(); }
 
   void run(std::byte *arena, std::byte *scratch) override {
     planTasks(
         {at<int64_t>(arena, sizesOffset), static_cast<size_t>(groups[0])});
     parallelFor(threads, std::ssize(tasks), [&](int64_t task, int thread) {
-      multiply(arena, tasks[task], at(scratch, thread * workspace.bytes()));
+      multiply(arena, tasks[task], scratch, thread);
     });
     require(!failed, "routine 'grouped_matmul': oneDNN's sgemm failed");
   }
@@ -72,7 +68,8 @@ private:
     });
   }
 
-  void multiply(std::byte *arena, const Task &task, float *local) {
+  void multiply(std::byte *arena, const Task &task, std::byte *scratch,
+                int thread) {
     auto matrixOf = [&](const Operand &operand) {
       if (operand.batchStrides.empty())
         return operand.matrix(arena, {}, 0);
@@ -90,18 +87,7 @@ private:
         std::fill_n(result.from(i, 0).data, shape.columns, 0);
       return;
     }
-    // As in Matmul.cpp, packing pays on AVX2, and on AVX-512 for a transposed
-    // b.
-    bool packs =
-        (activeLanes() == 8 || (activeLanes() == 16 && b.transposed)) &&
-        shape.rows >= 16 && shape.depth >= 16;
-    int64_t packed = packs ? shape.columns / panelWidth * panelWidth : 0;
-    if (packed > 0)
-      multiplyLarge({shape.rows, packed, shape.depth}, left, right, result,
-                    local, adds ? Update::Add : Update::Assign);
-    if (packed < shape.columns &&
-        !sgemm({shape.rows, shape.columns - packed, shape.depth}, left,
-               right.from(0, packed), result.from(0, packed), adds))
+    if (!gemm.runAlone({shape, left, right, result, adds}, scratch, thread))
       failed = true;
   }
 
@@ -112,8 +98,10 @@ private:
   int64_t sizesOffset;
   /// Their number, as a batch's shape.
   std::vector<int64_t> groups;
-  int threads = omp_get_max_threads();
-  ScratchLayout workspace; // of one thread
+  int threads = c.rows * c.columns * a.columns < Gemm::minParallelWork
+                    ? 1
+                    : omp_get_max_threads();
+  FloatGemm gemm{{c.rows, c.columns, a.columns}, a.transposed, threads};
   std::vector<Task> tasks;
   std::atomic<bool> failed = false;
 };

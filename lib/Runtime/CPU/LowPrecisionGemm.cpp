@@ -152,10 +152,11 @@ private:
                                  .from(rows.begin, columns.begin);
     for (int64_t step = 0; step * block.depth < a.columns; ++step) {
       Range depth = runOf(step, block.depth, a.columns);
-      if (!sgemm({rows.size(), columns.size(), depth.size()},
-                 widen(arena, a, batch, rows, depth, at(local, left)),
-                 widen(arena, b, batch, depth, columns, at(local, right)),
-                 result, adds || step > 0))
+      if (!sgemm({{rows.size(), columns.size(), depth.size()},
+                  widen(arena, a, batch, rows, depth, at(local, left)),
+                  widen(arena, b, batch, depth, columns, at(local, right)),
+                  result,
+                  adds || step > 0}))
         failed = true;
     }
     if (rounds)

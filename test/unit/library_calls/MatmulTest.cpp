@@ -28,11 +28,9 @@ View randomMatrices(Harness &harness, const Index &batch, int64_t rows,
   return view;
 }
 
-void checkProduct(Harness &harness, const Index &batch, int64_t m, int64_t n,
-                  int64_t k) {
-  View a = randomMatrices(harness, batch, m, k, true);
-  View b = randomMatrices(harness, batch, k, n, true);
-  View c = randomMatrices(harness, batch, m, n, false);
+void checkProduct(Harness &harness, const View &a, const View &b,
+                  const View &c) {
+  int64_t k = a.shape.back();
   bool adds = harness.oneIn(3);
   forEachIndex(c.shape, [&](const Index &index) {
     Index left = index;
@@ -47,6 +45,53 @@ void checkProduct(Harness &harness, const Index &batch, int64_t m, int64_t n,
     harness.expected(c, index) = sum;
   });
   harness.check("matmul", {a, b}, {c}, {{"adds", adds}});
+}
+
+void checkProduct(Harness &harness, const Index &batch, int64_t m, int64_t n,
+                  int64_t k) {
+  View a = randomMatrices(harness, batch, m, k, true);
+  View b = randomMatrices(harness, batch, k, n, true);
+  checkProduct(harness, a, b, randomMatrices(harness, batch, m, n, false));
+}
+
+/// The matmuls of a layer's backward pass, where every `period`-th token has no
+/// gradient. With `overflows`, an infinity meets such a token.
+void checkBackwardPass(Harness &harness, int64_t tokens, int64_t inputs,
+                       int64_t outputs, int64_t period, bool overflows) {
+  View gradient = harness.tensor({tokens, outputs}, {}, harness.between(0, 3));
+  for (int64_t token = 0; token < tokens; token += period)
+    std::fill_n(&harness.value(gradient, {token, 0}), outputs, -0.0F);
+  // One element is enough to keep a token.
+  if (period > 1)
+    harness.value(gradient, {period, outputs - 1}) = 3;
+  View weight = harness.tensor({outputs, inputs});
+  View input = harness.tensor({tokens, inputs});
+  if (overflows)
+    harness.value(weight, {1, 2}) = harness.value(input, {0, 2}) = INFINITY;
+  auto transposed = [](View view) {
+    std::ranges::reverse(view.shape);
+    std::ranges::reverse(view.strides);
+    return view;
+  };
+  checkProduct(harness, gradient, weight, harness.tensor({tokens, inputs}));
+  if (harness.oneIn(2))
+    checkProduct(harness, transposed(gradient), input,
+                 harness.tensor({outputs, inputs}));
+  else
+    checkProduct(harness, transposed(input), gradient,
+                 harness.tensor({inputs, outputs}));
+}
+
+TEST(Matmul, TokensWithoutAGradient) {
+  for (unsigned seed = 0; seed < 24 && !HasFailure(); ++seed) {
+    Harness harness(seed);
+    checkBackwardPass(harness, 130, 70, 300, 1 + seed % 3, seed % 4 == 3);
+  }
+}
+
+TEST(Matmul, TokensThatAreCopiedInSeveralChunks) {
+  Harness harness(0);
+  checkBackwardPass(harness, 72, 48, 150000, 6, false);
 }
 
 TEST(Matmul, SmallBatchedProducts) {
