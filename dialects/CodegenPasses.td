@@ -48,6 +48,12 @@ def PadMatmuls : Codegen_Pass<"cuda-pad-matmuls"> {
   let description = [{ The elementwise work and the reductions on its result take the padded size too. }];
 }
 
+def ChunkLogits : Codegen_Pass<"cuda-chunk-logits"> {
+  let summary = "Make and consume large logits a chunk of rows at a time";
+  let options = [Option<"chunkBytes", "chunk-bytes", "int64_t", "int64_t{1} << 30",
+                        "The most that a chunk takes; logits of up to twice that stay whole">];
+}
+
 def SelectLibraryCalls : Codegen_Pass<"cuda-select-library-calls"> {
   let summary = "Give matmuls their epilogues, and run 1 x 1 convolutions as matmuls";
 }

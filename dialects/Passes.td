@@ -83,6 +83,14 @@ def Differentiate : EPL_Pass<"epl-differentiate"> {
   }];
 }
 
+def UnfuseMatmuls : EPL_Pass<"epl-unfuse-matmuls"> {
+  let summary = "Under a split, give each unequal part of a fused matmul its own";
+  let description = [{
+    The slices move from the result to the weight, so that a split can divide
+    each part of a QKV projection with grouped keys by heads.
+  }];
+}
+
 def InsertTransfers : EPL_Pass<"epl-insert-transfers"> {
   let summary = "Mark each value that crosses from one stage to another";
 }
@@ -125,6 +133,14 @@ def RouteRows : EPL_Pass<"epl-route-rows"> {
 
 def ShareMicroBatches : EPL_Pass<"epl-share-micro-batches"> {
   let summary = "Let a replica run micro-batches of another's rows, for `pipeline.replica_shares`";
+}
+
+def ShardTransfers : EPL_Pass<"epl-shard-transfers"> {
+  let summary = "Send activations from shard to shard between stages of different widths";
+  let description = [{
+    Each element then crosses once. Where the receivers need the whole value,
+    they gather it among themselves.
+  }];
 }
 
 def Rematerialize : EPL_Pass<"epl-rematerialize"> {

@@ -353,24 +353,34 @@ def EPL_ToDeviceOp : EPL_SameValueOp<"to_device", "The same value in the device'
 // Pipelines
 //===----------------------------------------------------------------------===//
 
-def EPL_TransferOp : EPL_SameValueOp<"transfer",
-  "The same value in another stage; becomes a send and a receive">;
+def EPL_TransferOp : EPL_Op<"transfer", [Pure, NN_Movement, SameOperandsAndResultElementType]> {
+  let summary = "The same value in another stage; becomes a send and a receive";
+  let description = [{
+    With two types, it goes from shard to shard: each stage's devices hold equal
+    runs of the value's first dimension, and the stages differ in width.
+  }];
+  let arguments = (ins NN_Stored:$input);
+  let results = (outs NN_Stored:$result);
+  let assemblyFormat = "$input attr-dict `:` custom<TypeChange>(type($input), type($result))";
+  let extraClassDeclaration = [{ bool isSharded() { return getInput().getType() != getType(); } }];
+}
 
 def EPL_SendOp : EPL_Op<"send", [HasParent<"FunctionOp">]> {
   let summary = "Starts to send a value to another stage of the same replica";
   let description = [{
     Device j of that stage receives from device j modulo this stage's width.
-    A function's `tag` names one send and one receive, which match in order.
+    If `sharded`, it instead takes the j-th equal run of all devices' values, end
+    to end. A function's `tag` names one send and one receive, which match in order.
   }];
-  let arguments = (ins NN_Stored:$value, I64Attr:$peer, I64Attr:$tag);
-  let assemblyFormat = "$value `to` $peer `tag` $tag attr-dict `:` type($value)";
+  let arguments = (ins NN_Stored:$value, I64Attr:$peer, I64Attr:$tag, UnitAttr:$sharded);
+  let assemblyFormat = "$value `to` $peer `tag` $tag (`sharded` $sharded^)? attr-dict `:` type($value)";
 }
 
 def EPL_ReceiveOp : EPL_Op<"receive", [HasParent<"FunctionOp">]> {
   let summary = "Waits for the value of an `epl.send`";
-  let arguments = (ins I64Attr:$peer, I64Attr:$tag);
+  let arguments = (ins I64Attr:$peer, I64Attr:$tag, UnitAttr:$sharded);
   let results = (outs NN_Stored:$result);
-  let assemblyFormat = "`from` $peer `tag` $tag attr-dict `:` type($result)";
+  let assemblyFormat = "`from` $peer `tag` $tag (`sharded` $sharded^)? attr-dict `:` type($result)";
 }
 
 def EPL_SectionOp : EPL_Op<"section", [HasParent<"FunctionOp">]> {

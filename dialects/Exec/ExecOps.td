@@ -231,8 +231,8 @@ def Exec_ExchangeRowsOp : Exec_StepOp<"exchange_rows"> {
 
 class Exec_MessageOp<string mnemonic, string what> : Exec_StepOp<mnemonic> {
   let summary = what;
-  let arguments = (ins Exec_Dense:$memory, I64Attr:$peer, I64Attr:$tag);
-  let assemblyFormat = "$memory `peer` $peer `tag` $tag attr-dict `:` type($memory)";
+  let arguments = (ins Exec_Dense:$memory, I64Attr:$peer, I64Attr:$tag, UnitAttr:$sharded);
+  let assemblyFormat = "$memory `peer` $peer `tag` $tag (`sharded` $sharded^)? attr-dict `:` type($memory)";
 }
 
 def Exec_SendOp : Exec_MessageOp<"send",

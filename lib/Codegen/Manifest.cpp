@@ -102,7 +102,8 @@ private:
   schema::Stage describeStage(exec::ProgramOp program, size_t index) {
     schema::Stage stage{program.getTensorParallelSizes()[index],
                         program.getArenaAttr()[index],
-                        program.getHost() ? program.getHostAttr()[index] : 0};
+                        program.getHost() ? program.getHostAttr()[index] : 0,
+                        predictBytesOf(program, index)};
     for (exec::StateOp op : program.getOps<exec::StateOp>())
       if (op.getStage() == index)
         stage.state.push_back(describe(op));
@@ -194,7 +195,7 @@ private:
 
   schema::Message messageOf(auto op) {
     return {spanOf(op.getMemory()), op.getPeerAttr().getInt(),
-            op.getTagAttr().getInt()};
+            op.getTagAttr().getInt(), op.getSharded()};
   }
 
   schema::Kernel describe(exec::LaunchOp op) {

@@ -154,9 +154,15 @@ static int64_t placeFunction(exec::FunctionOp function, bool onHost,
   return frame + bytes * codegen::slotsOf(function);
 }
 
-/// Lays out one memory space from offset `base`, and returns its size.
-static int64_t planSpace(exec::ProgramOp program, uint64_t stage, bool onHost,
-                         int64_t base) {
+namespace {
+struct SpaceSize {
+  int64_t bytes, onlyForPredict;
+};
+} // namespace
+
+/// Lays out one memory space from offset `base`.
+static SpaceSize planSpace(exec::ProgramOp program, uint64_t stage, bool onHost,
+                           int64_t base) {
   int64_t lasting = base;
   auto keep = [&](auto global, Type type) {
     if (global.getStage() != stage)
@@ -174,11 +180,23 @@ static int64_t planSpace(exec::ProgramOp program, uint64_t stage, bool onHost,
     if (!onHost)
       keep(cache, cache.getType());
   // Functions never run at once, so they share the rest.
-  int64_t end = lasting;
-  for (exec::FunctionOp function : program.getOps<exec::FunctionOp>())
-    if (function.getStage() == stage)
-      end = std::max(end, placeFunction(function, onHost, lasting));
-  return end - base;
+  int64_t end = lasting, predictEnd = lasting;
+  for (exec::FunctionOp function : program.getOps<exec::FunctionOp>()) {
+    if (function.getStage() != stage)
+      continue;
+    int64_t &own =
+        function.getPurpose() == exec::Purpose::Predict ? predictEnd : end;
+    own = std::max(own, placeFunction(function, onHost, lasting));
+  }
+  int64_t beyond = std::max<int64_t>(predictEnd - end, 0);
+  return {end - base + beyond, beyond};
+}
+
+constexpr StringLiteral predictBytesAttrName = "exec.predict_bytes";
+
+int64_t codegen::predictBytesOf(exec::ProgramOp program, size_t stage) {
+  auto bytes = program->getAttrOfType<DenseI64ArrayAttr>(predictBytesAttrName);
+  return bytes && std::cmp_less(stage, bytes.size()) ? bytes[stage] : 0;
 }
 
 static LogicalResult planMemory(exec::ProgramOp program) {
@@ -192,13 +210,20 @@ static LogicalResult planMemory(exec::ProgramOp program) {
         return emitError(each.buffer.getLoc(),
                          "host memory cannot carry a micro-batch from one "
                          "section to another");
-  SmallVector<int64_t> arenas, hosts;
+  SmallVector<int64_t> arenas, hosts, predicts;
   for (size_t stage = 0; stage < program.getTensorParallelSizes().size();
        ++stage) {
-    arenas.push_back(planSpace(program, stage, /*onHost=*/false, 0));
-    hosts.push_back(planSpace(program, stage, /*onHost=*/true, arenas.back()));
+    SpaceSize arena = planSpace(program, stage, /*onHost=*/false, 0);
+    arenas.push_back(arena.bytes);
+    predicts.push_back(arena.onlyForPredict);
+    hosts.push_back(
+        planSpace(program, stage, /*onHost=*/true, arena.bytes).bytes);
   }
   program.setArena(arenas);
+  if (*llvm::max_element(predicts) > 0)
+    program->setDiscardableAttr(
+        predictBytesAttrName,
+        DenseI64ArrayAttr::get(program.getContext(), predicts));
   if (*llvm::max_element(hosts) > 0)
     program.setHost(hosts);
   return success();

@@ -99,19 +99,34 @@ void Stage::send(SendOp op) {
   step.mail[{index, op.getPeer(), op.getTag()}].push_back(std::move(message));
 }
 
+/// One of the equal runs of the shards' elements, end to end.
+static Tensor takeRun(ArrayRef<Tensor> shards, RankedTensorType type,
+                      int64_t number) {
+  Tensor joined(type.clone({std::ssize(shards) * shards.front().size()}));
+  for (auto [place, shard] : llvm::enumerate(shards))
+    joined.put(shard,
+               stridedOffsets({shard.size()}, {1},
+                              static_cast<int64_t>(place) * shard.size()));
+  Tensor run(type);
+  run.take(joined, stridedOffsets({run.size()}, {1}, number * run.size()));
+  return run;
+}
+
 LogicalResult Stage::receive(ReceiveOp op) {
   Message message = std::move(inbox(op).front());
   inbox(op).pop_front();
   Type sent = message.send.getValue().getType();
-  if (sent != op.getType())
+  if (!endsAgree(message.send, op))
     return emitError(op.getLoc())
            << "expected " << op.getType() << ", but stage " << op.getPeer()
            << " sent " << sent;
   for (int64_t rank = 0; rank < devices.count(); ++rank) {
     const std::vector<Tensor> &tensors =
         message.tensors[devices.coordinate(rank, dataAxis)];
-    devices[rank].copy(
-        op, tensors[devices.coordinate(rank, splitAxis) % tensors.size()]);
+    int64_t place = devices.coordinate(rank, splitAxis);
+    devices[rank].copy(op, op.getSharded()
+                               ? takeRun(tensors, op.getType(), place)
+                               : tensors[place % tensors.size()]);
   }
   return success();
 }

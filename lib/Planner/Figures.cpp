@@ -167,9 +167,11 @@ static void countFunction(exec::FunctionOp function, int64_t microBatches,
 }
 
 static void countProgram(exec::ProgramOp program, Figures &figures) {
-  for (auto [stage, arena] :
-       llvm::zip(figures.stages, program.getArenaAttr().asArrayRef()))
-    stage.peak = arena;
+  for (auto [index, stage, arena] :
+       llvm::enumerate(figures.stages, program.getArenaAttr().asArrayRef())) {
+    stage.peak = arena - codegen::predictBytesOf(program, index);
+    stage.predictPeak = arena;
+  }
   for (auto [stage, host] : llvm::zip(
            figures.stages, program.getHost().value_or(ArrayRef<int64_t>())))
     stage.host = host;

@@ -18,8 +18,8 @@ struct StageFigures {
   double modelFlops = 0;
   int64_t sentBytes = 0, launches = 0, calls = 0, collectives = 0;
   int64_t weights = 0, gradients = 0, optimizer = 0, activations = 0;
-  /// The sizes of the two arenas.
-  int64_t peak = 0, host = 0;
+  /// The sizes of the two arenas, and of the first in a job that predicts.
+  int64_t peak = 0, host = 0, predictPeak = 0;
   int64_t slots = 1;
 };
 

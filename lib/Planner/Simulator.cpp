@@ -298,10 +298,13 @@ private:
   static void send(Actor &from, Actor &to, exec::SendOp op) {
     Link link = from.device->host == to.device->host ? from.device->link
                                                      : from.device->network;
+    auto bytes = static_cast<double>(exec::bytesOf(op.getMemory().getType()));
+    // The shards of several senders share one receiver's link.
+    if (op.getSharded())
+      bytes *= std::max(1.0, static_cast<double>(from.alongSplit.ranks) /
+                                 static_cast<double>(to.alongSplit.ranks));
     from.sendsDoneAt =
-        std::max(from.sendsDoneAt, from.clock) +
-        static_cast<double>(exec::bytesOf(op.getMemory().getType())) /
-            link.bandwidth;
+        std::max(from.sendsDoneAt, from.clock) + bytes / link.bandwidth;
     to.inbox[op.getTag()].push_back(from.sendsDoneAt + link.latency);
   }
 

@@ -34,6 +34,7 @@ static std::string asJson(const Figures &figures) {
                           {"optimizer", stage.optimizer},
                           {"activations", stage.activations},
                           {"peak", stage.peak},
+                          {"predict_peak", stage.predictPeak},
                           {"host", stage.host}}}});
   llvm::json::Value report = Object{
       {"mesh", Object{{"data", figures.most(&StageFigures::data)},
@@ -71,6 +72,8 @@ static void printStage(llvm::raw_ostream &out, const Figures &figures,
   row("optimizer", formatBytes(stage.optimizer));
   row("activations", formatBytes(stage.activations));
   row("peak", formatBytes(stage.peak));
+  if (stage.predictPeak > stage.peak)
+    row("to predict", formatBytes(stage.predictPeak));
   if (stage.host > 0)
     row("on its host", formatBytes(stage.host));
   out << "Simulated time\n";

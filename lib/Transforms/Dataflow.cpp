@@ -14,7 +14,9 @@ bool runsOnHost(Operation *op) {
 
 bool isFetchStep(Operation *op) {
   auto gather = dyn_cast<AllGatherOp>(op);
+  auto exchange = dyn_cast<AllToAllOp>(op);
   return (gather && isReplicaAxis(gather.getAxis())) ||
+         (exchange && exchange.getAxis() == splitAxis) ||
          isa<nn::BroadcastOp, nn::ReshapeOp, nn::TransposeOp, nn::SliceOp,
              nn::CastOp, nn::QuantizeOp, ToDeviceOp>(op);
 }

@@ -23,6 +23,10 @@ inline constexpr llvm::StringLiteral momentumAttrName = "nn.momentum";
 inline constexpr llvm::StringLiteral hookAttrName = "nn.hook";
 inline constexpr llvm::StringLiteral hookTargetAttrName = "nn.hook_target";
 
+/// On a slice of a weight: the dimension whose unequal parts epl-unfuse-matmuls
+/// has taken apart.
+inline constexpr llvm::StringLiteral fusedDimAttrName = "nn.fused_dim";
+
 /// Gives the precision of `source` to the products among `made`.
 void inheritPrecision(mlir::Operation *source,
                       llvm::iterator_range<mlir::Block::iterator> made);

@@ -30,6 +30,8 @@ void buildPartitionPipeline(OpPassManager &passes, Config options) {
   passes.addPass(createDivideStatistics());
   // Weighs the matmuls as they will run.
   passes.addPass(createAssignStages());
+  // Needs the stages' widths.
+  passes.addPass(createUnfuseMatmuls());
   // Needs means whole, to divide them by the real rows.
   passes.addPass(createMaskPadding());
 
@@ -56,6 +58,8 @@ void buildPartitionPipeline(OpPassManager &passes, Config options) {
   // Sorted rows could not be divided any further.
   passes.addPass(createRouteRows());
   passes.addPass(createShareMicroBatches());
+  // Last, since no further axis could divide both of a transfer's ends alike.
+  passes.addPass(createShardTransfers());
 }
 
 // These passes see one device's shapes and collectives, so each serves every

@@ -25,6 +25,10 @@ inline constexpr llvm::StringLiteral lastOnlyAttrName = "exec.last_only";
 /// On an exec.receive: the offset of memory where its message can arrive early.
 inline constexpr llvm::StringLiteral landingAttrName = "exec.landing";
 
+/// The bytes at the end of a stage's arena that only `predict` uses, once the
+/// memory is planned. A language model's logits can outweigh all of training.
+int64_t predictBytesOf(exec::ProgramOp program, size_t stage);
+
 /// When a buffer is in use, counted in operations.
 struct Lifetime {
   exec::BufferOp buffer;

@@ -167,6 +167,8 @@ struct Message {
   int tag;
   int64_t bytes;
   int64_t offset;
+  /// Whether each rank has its own run of the value, not the whole.
+  bool sharded = false;
 };
 struct SendOp : Message {};
 struct ReceiveOp : Message {
@@ -224,6 +226,8 @@ struct Stage {
   int64_t arenaBytes = 0;
   /// How many of those, at the end, are host memory.
   int64_t hostBytes = 0;
+  /// How many of the others, at their end, only `predict` uses.
+  int64_t predictBytes = 0;
   std::vector<StateTensor> state;
   std::vector<ConstantBlock> constants;
   std::map<std::string, Function> functions;
@@ -244,6 +248,14 @@ struct Place {
   int stage = 0;
   /// On the split axis.
   int position = 0;
+};
+
+/// The bytes of a rank's message that pass between it and one other rank.
+struct MessagePiece {
+  int rank;
+  /// From the start of the message.
+  int64_t offset;
+  int64_t bytes;
 };
 
 struct Program {
@@ -267,6 +279,9 @@ struct Program {
   std::map<std::string, InputPadding> padding;
   /// What a checkpoint's names may have, or lack, in front of the model's.
   std::string basePrefix;
+  /// Whether a GPU must have room for `predict`. A CPU's pages cost nothing
+  /// until they are touched.
+  bool predicts = true;
 
   int ranks() const { return rankAt({replicas, 0, 0}); }
   /// Into how many runs of rows a batch is divided.
@@ -276,6 +291,10 @@ struct Program {
   Place placeOf(int rank) const;
   /// The ranks that differ from `place` only along that axis, in its order.
   std::vector<int> ranksAlong(Axis axis, Place place) const;
+  /// What the rank at `place` sends or receives, in the other ranks' order.
+  std::vector<MessagePiece> piecesOf(const SendOp &send, Place place) const;
+  std::vector<MessagePiece> piecesOf(const ReceiveOp &receive,
+                                     Place place) const;
 
   /// What any stage's function of that name reads, each name once.
   std::vector<Tensor> inputsOf(const std::string &function) const;

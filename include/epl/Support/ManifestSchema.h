@@ -238,10 +238,12 @@ struct Wait {
 
 struct Message : Span {
   int64_t stage = 0, tag = 0;
+  bool sharded = false;
   void fields(auto &f) {
     Span::fields(f);
     f("stage", stage);
     f("tag", tag);
+    f.optional("sharded", sharded);
   }
 };
 
@@ -297,7 +299,7 @@ struct Function {
 };
 
 struct Stage {
-  int64_t width = 1, arenaBytes = 0, hostBytes = 0;
+  int64_t width = 1, arenaBytes = 0, hostBytes = 0, predictBytes = 0;
   std::vector<State> state;
   std::vector<Move> constants;
   std::map<std::string, Function> functions;
@@ -305,6 +307,7 @@ struct Stage {
     f("width", width);
     f("arena_bytes", arenaBytes);
     f.optional("host_bytes", hostBytes);
+    f.optional("predict_bytes", predictBytes);
     f.optional("state", state);
     f.optional("constants", constants);
     f("functions", functions);

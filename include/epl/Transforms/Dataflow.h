@@ -31,7 +31,8 @@ inline bool isMovement(mlir::Operation *op) {
 /// Whether it computes on host memory, if that is where its operands lie.
 bool runsOnHost(mlir::Operation *op);
 /// Whether it can lie between a stored weight and its use: a view, a cast, a
-/// gather from the replicas or a copy from the host.
+/// gather from the replicas, an all-to-all of a fused weight's part, or a copy
+/// from the host.
 bool isFetchStep(mlir::Operation *op);
 
 /// The operations that `starts` picks, and those that depend on them through

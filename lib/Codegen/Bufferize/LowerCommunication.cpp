@@ -135,13 +135,13 @@ void Lowering::lower(SendOp op) {
   if (view.buffer->isGlobal())
     view = compute(op.getValue(), rowMajor(op.getValue()));
   builder.create<exec::SendOp>(op.getLoc(), use(view, op.getLoc()),
-                               op.getPeer(), op.getTag());
+                               op.getPeer(), op.getTag(), op.getSharded());
 }
 
 void Lowering::lower(ReceiveOp op) {
   builder.create<exec::ReceiveOp>(op.getLoc(),
                                   use(allocate(op, rowMajor(op)), op.getLoc()),
-                                  op.getPeer(), op.getTag());
+                                  op.getPeer(), op.getTag(), op.getSharded());
 }
 
 } // namespace epl::codegen

@@ -110,6 +110,16 @@ void Lowering::multiply(Operation *op, const Grouping &groups,
       return call(op, "matmul", options, inputs, *view);
     }
   }
+  if (const View *earlier = findEarlierTerms(product)) {
+    if (std::optional<View> view = findView(product, groups, earlier);
+        view && isMatrix(*view)) {
+      Value sum = product.user_begin()->getResult(0);
+      setStored(sum, View(*earlier));
+      summedInPlace.insert(sum);
+      options.set("adds", builder.getBoolAttr(true));
+      return call(op, "matmul", options, inputs, *view);
+    }
+  }
   View result =
       newView(product, op->hasAttr(pointwiseAttrName) ? orderOf(product)
                                                       : rowMajor(product));

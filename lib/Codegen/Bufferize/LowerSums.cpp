@@ -1,6 +1,7 @@
-// Values that are combined over micro-batches. A matmul or a scatter adds
-// straight to its sum, which saves three passes over each weight's gradient.
+// Values that are combined over micro-batches, and sums of matmuls. A matmul or
+// a scatter adds straight to its sum, which saves three passes over it.
 
+#include "../Tensor/Patterns.h"
 #include "Lowering.h"
 
 using namespace mlir;
@@ -47,6 +48,23 @@ Buffer *Lowering::claimSum(Value term) {
   if (sum)
     claimed.insert(term);
   return sum;
+}
+
+const View *Lowering::findEarlierTerms(Value product) {
+  if (!product.hasOneUse() || !nn::elementTypeOf(product).isF32())
+    return nullptr;
+  auto sum = dyn_cast<nn::AddOp>(*product.user_begin());
+  // A sum over micro-batches takes its terms one by one.
+  if (!sum || sums.contains(product))
+    return nullptr;
+  Value earlier = sum.getLhs() == product ? sum.getRhs() : sum.getLhs();
+  auto found = table.stored.find(earlier);
+  if (found == table.stored.end() || !earlier.hasOneUse() ||
+      !(earlier.getDefiningOp<nn::ContractOp>() ||
+        summedInPlace.contains(earlier)) ||
+      !followsInSection(earlier.getDefiningOp(), sum))
+    return nullptr;
+  return &found->second;
 }
 
 void Lowering::lower(AccumulateOp op) {

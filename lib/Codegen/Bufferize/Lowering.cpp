@@ -152,7 +152,8 @@ LogicalResult Lowering::lowerOp(Operation *op) {
   if (auto check = dyn_cast<nn::InRangeOp>(op))
     checkIndices(op, check.getInput(), check.getLimit(), check.getWhat());
   if (isInlinable(op)) {
-    if (Value value = op->getResult(0); stored.contains(value))
+    if (Value value = op->getResult(0);
+        stored.contains(value) && !summedInPlace.contains(value))
       setStored(value, compute(value, orderOf(value)));
     return success();
   }

@@ -92,6 +92,9 @@ private:
   /// adds it there, and it gets no memory of its own.
   Buffer *claimSum(mlir::Value term);
   void lower(AccumulateOp op);
+  /// If `product` is only made for an addition to earlier matmuls' results,
+  /// where those lie. The caller adds it there.
+  const View *findEarlierTerms(mlir::Value product);
 
   // LowerRuntime.cpp: what the runtime does.
   void lower(InputOp op);
@@ -156,7 +159,8 @@ private:
   size_t maxBuckets;
   std::deque<Buffer *> buckets;
   std::vector<Transfer> unawaited;
-  llvm::DenseSet<mlir::Value> stored, channelsLast, ofWeights, claimed;
+  llvm::DenseSet<mlir::Value> stored, channelsLast, ofWeights, claimed,
+      summedInPlace;
   /// By the terms that may be claimed.
   llvm::DenseMap<mlir::Value, Buffer *> sums;
   llvm::DenseMap<mlir::StringAttr, Buffer *> states;

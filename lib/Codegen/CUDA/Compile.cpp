@@ -187,7 +187,10 @@ private:
   /// The planner has measured the CPU target's arena, which can be smaller.
   static mlir::LogicalResult checkMemoryLimit(exec::ProgramOp program,
                                               const Config &config) {
-    int64_t most = *max_element(program.getArenaAttr().asArrayRef());
+    int64_t most = 0;
+    for (auto [stage, bytes] :
+         llvm::enumerate(program.getArenaAttr().asArrayRef()))
+      most = std::max(most, bytes - predictBytesOf(program, stage));
     if (config.get("cluster.memory_limit").empty() ||
         most <= config.getInteger("cluster.memory_limit"))
       return success();

@@ -83,6 +83,8 @@ struct CudaTarget : Target {
     passes.addPass(createSelectFp8Matmuls());
     // An epilogue needs aligned sizes.
     passes.addPass(createPadMatmuls());
+    // Its chunks then share one padded weight and gradient.
+    passes.addPass(createChunkLogits());
     passes.addPass(createSelectLibraryCalls());
     // Merges the biases too, once they are operands.
     passes.addPass(createMergeMatmuls());

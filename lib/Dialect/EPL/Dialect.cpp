@@ -64,6 +64,21 @@ static void printSameTypes(OpAsmPrinter &printer, Operation *,
   llvm::interleaveComma(operands, printer);
 }
 
+static ParseResult parseTypeChange(OpAsmParser &parser, Type &from, Type &to) {
+  if (parser.parseType(from))
+    return failure();
+  to = from;
+  return succeeded(parser.parseOptionalArrow()) ? parser.parseType(to)
+                                                : ParseResult(success());
+}
+
+static void printTypeChange(OpAsmPrinter &printer, Operation *, Type from,
+                            Type to) {
+  printer << from;
+  if (to != from)
+    printer << " -> " << to;
+}
+
 #define GET_OP_CLASSES
 #include "epl/Dialect/EPL/Ops.cpp.inc"
 

@@ -135,6 +135,21 @@ LogicalResult ShardOp::canonicalize(ShardOp op, PatternRewriter &rewriter) {
   return success();
 }
 
+/// Of the shards of all devices of a stage, end to end.
+static RankedTensorType joinedShardsType(Value shard) {
+  nn::Shape shape(nn::shapeOf(shard));
+  if (!shape.empty())
+    shape.front() *= axisSizeAt(shard.getDefiningOp(), splitAxis);
+  return nn::typeOf(shard).clone(shape);
+}
+
+LogicalResult TransferOp::verify() {
+  if (isSharded() && joinedShardsType(getInput()) != joinedShardsType(*this))
+    return emitOpError() << "takes shards of " << joinedShardsType(getInput())
+                         << ", but gives shards of " << joinedShardsType(*this);
+  return success();
+}
+
 template <typename Op>
 static LogicalResult verifyPeer(Op op) {
   auto model = op->template getParentOfType<ModelOp>();
@@ -143,6 +158,14 @@ static LogicalResult verifyPeer(Op op) {
     return op.emitOpError() << "needs another of the model's "
                             << model.getStageCount() << " stages";
   return success();
+}
+
+bool endsAgree(SendOp send, ReceiveOp receive) {
+  if (send.getSharded() != receive.getSharded())
+    return false;
+  return send.getSharded()
+             ? joinedShardsType(send.getValue()) == joinedShardsType(receive)
+             : send.getValue().getType() == receive.getType();
 }
 
 LogicalResult SendOp::verify() { return verifyPeer(*this); }

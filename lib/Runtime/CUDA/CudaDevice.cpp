@@ -129,7 +129,8 @@ public:
         gpuBytes(stage.arenaBytes - stage.hostBytes) {
     for (const Code &code : codes)
       gpu.load(code.imageFor(gpu.arch(), gpu.name()));
-    int64_t needed = gpuBytes + maxInputBytes();
+    int64_t used = gpuBytes - (program.predicts ? 0 : stage.predictBytes);
+    int64_t needed = used + maxInputBytes();
     gpu.requireFree(needed);
     // What NCCL takes can only be seen, so it goes first.
     int64_t before = gpu.freeBytes();
@@ -137,10 +138,10 @@ public:
         std::make_unique<ProcessGroups>(gpu, program, host, timeoutSeconds);
     gpu.requireFree(needed, concat(" after NCCL has taken ",
                                    (before - gpu.freeBytes()) >> 20, " MiB"));
-    arena = gpu.allocate(gpuBytes);
+    arena = gpu.allocate(used);
     hostArena = Gpu::allocatePinned(stage.hostBytes);
     landing = Gpu::allocatePinned(Staging::halfBytes);
-    gpu.clear(arena.get(), gpuBytes)();
+    gpu.clear(arena.get(), used)();
     std::memset(hostArena.get(), 0, stage.hostBytes);
   }
 

@@ -18,17 +18,16 @@ std::set<std::pair<int, int>> routesOf(const Program &program, int replica) {
   std::set<std::pair<int, int>> routes;
   for (int from = 0; from < std::ssize(program.stages); ++from) {
     const Stage &stage = program.stages[from];
-    std::set<int> targets;
+    auto addRoutes = [&](const SendOp &send) {
+      for (int position = 0; position < stage.tensorParallelSize; ++position)
+        for (Place place{replica, from, position};
+             const MessagePiece &piece : program.piecesOf(send, place))
+          routes.emplace(program.rankAt(place), piece.rank);
+    };
     for (const auto &[name, function] : stage.functions)
       for (const Instruction &instruction : function.instructions)
         if (const auto *send = std::get_if<SendOp>(&instruction.op))
-          targets.insert(send->stage);
-    for (int to : targets)
-      for (int place = 0; place < program.stages[to].tensorParallelSize;
-           ++place)
-        routes.emplace(
-            program.rankAt({replica, from, place % stage.tensorParallelSize}),
-            program.rankAt({replica, to, place}));
+          addRoutes(*send);
   }
   return routes;
 }

@@ -76,6 +76,7 @@ private:
       checkProgram(program);
       return 0;
     }
+    program.predicts = options.command == Command::Predict;
     if (std::optional<Platform> platform = findPlatform())
       return runWorker(*platform);
     launcher.check(program.ranks());

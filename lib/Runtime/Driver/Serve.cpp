@@ -195,6 +195,9 @@ private:
   }
 
   void predict(const json &request) {
+    bool isGpu = session.device->network() != nullptr;
+    if (!std::exchange(predicts, true) && isGpu)
+      replaceDevice([] {});
     Runner &runner = prepare(request).runner;
     runner.run(batch);
     std::vector<std::byte> payload;
@@ -215,6 +218,19 @@ private:
     if (!variants.canAdd(program, own))
       return {{"variant", nullptr}};
 
+    size_t number = variants.size();
+    replaceDevice([&] { variants.add(std::move(program), own); });
+    if (!own.empty())
+      loadFrom(
+          request.at("constants"), variants[number],
+          [&](const StateTensor &each) { return own.contains(each.name); });
+    json reply = describe(variants[number]);
+    reply["variant"] = number;
+    return reply;
+  }
+
+  /// Carries the state over to an arena that suits the variants after `change`.
+  void replaceDevice(const std::function<void()> &change) {
     steps.checkStateFinite();
     std::vector<std::vector<std::byte>> held;
     size_t known = variants.size();
@@ -226,8 +242,9 @@ private:
     resident.reset();
     session.device.reset();
 
-    variants.add(std::move(program), own);
+    change();
     merged = variants.merge();
+    merged.predicts = predicts;
     session.device = createDevice(merged, network, options.timeout);
     Device &device = *session.device;
     auto next = held.begin();
@@ -237,14 +254,7 @@ private:
     });
     for (size_t i = 0; i < variants.size(); ++i)
       loadConstantBlocks(variants[i].stages[network.place().stage], device);
-    if (!own.empty())
-      loadFrom(
-          request.at("constants"), variants[known],
-          [&](const StateTensor &each) { return own.contains(each.name); });
     steps.watchState();
-    json reply = describe(variants[known]);
-    reply["variant"] = known;
-    return reply;
   }
 
   /// Visits this rank's state in the first `count` variants, each tensor once.
@@ -318,6 +328,7 @@ private:
   Variants variants;
   /// The device refers to it, once a variant has been added.
   Program merged;
+  bool predicts = false;
   Session session;
   Channel channel;
   LearningRates rates;

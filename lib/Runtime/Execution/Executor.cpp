@@ -259,12 +259,9 @@ Ticket Executor::startCollective(const CollectiveOp &op, int64_t slot) {
 }
 
 void Executor::startSend(const SendOp &op, int64_t slot) {
-  auto [replica, stage, own] = network.place();
-  for (int taker = own; taker < program.stages[op.stage].tensorParallelSize;
-       taker += program.stages[stage].tensorParallelSize) {
+  for (auto [rank, offset, bytes] : program.piecesOf(op, network.place())) {
     Ticket ticket = network.messenger().startSend(
-        program.rankAt({replica, op.stage, taker}), op.tag,
-        std::span(address(op.offset, slot), op.bytes));
+        rank, op.tag, std::span(address(op.offset, slot) + offset, bytes));
     sends.push_back({ticket, function.frame.contains(op.offset)
                                  ? std::optional(slot)
                                  : std::nullopt});
@@ -272,13 +269,12 @@ void Executor::startSend(const SendOp &op, int64_t slot) {
 }
 
 void Executor::startReceive(const ReceiveOp &op, int64_t slot) {
-  const Place &place = network.place();
-  int giver = program.rankAt(
-      {place.replica, op.stage,
-       place.position % program.stages[op.stage].tensorParallelSize});
-  receives[{op.stage, op.tag}] = network.messenger().startReceive(
-      giver, op.tag,
-      std::span(address(op.landing.value_or(op.offset), slot), op.bytes));
+  std::byte *message = address(op.landing.value_or(op.offset), slot);
+  std::vector<Ticket> &pieces = receives[{op.stage, op.tag}];
+  pieces.clear();
+  for (auto [rank, offset, bytes] : program.piecesOf(op, network.place()))
+    pieces.push_back(network.messenger().startReceive(
+        rank, op.tag, std::span(message + offset, bytes)));
 }
 
 void Executor::startPlanned(bool keepsFrame) {
@@ -301,7 +297,8 @@ void Executor::startPlanned(bool keepsFrame) {
 void Executor::receive(const ReceiveOp &op, int64_t slot) {
   if (!hasStreams)
     startReceive(op, slot);
-  wait(network.messenger(), receives.at({op.stage, op.tag}));
+  for (Ticket piece : receives.at({op.stage, op.tag}))
+    wait(network.messenger(), piece);
   if (op.landing)
     device.streamWait(device.startCopy(
         *op.landing, function.frame.relocate(op.offset, slot), op.bytes));

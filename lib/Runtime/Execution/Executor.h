@@ -98,8 +98,8 @@ private:
   std::vector<uint64_t> scalars;
   /// Only with streams; otherwise a message starts where it stands.
   std::vector<PlannedMessage> planned;
-  /// By stage and tag, the latest receive.
-  std::map<std::pair<int, int>, Ticket> receives;
+  /// By stage and tag, the pieces of the latest receive.
+  std::map<std::pair<int, int>, std::vector<Ticket>> receives;
 
   // Of the run that is under way.
   StepValues values;

@@ -81,6 +81,7 @@ void parseStage(const schema::Stage &entry, const ProgramImage &image,
     fail("a stage cannot be ", entry.width, " ranks wide");
   stage.tensorParallelSize = static_cast<int>(entry.width);
   stage.hostBytes = entry.hostBytes;
+  stage.predictBytes = entry.predictBytes;
   stage.arenaBytes = entry.arenaBytes + entry.hostBytes;
   for (const schema::State &tensor : entry.state)
     stage.state.push_back(parseState(tensor, program, stage));

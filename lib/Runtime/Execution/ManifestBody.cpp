@@ -248,7 +248,8 @@ private:
     if (other < 0 || other >= std::ssize(program.stages) ||
         &program.stages[other] == &stage || tag < 0)
       fail("a message cannot pass to or from stage ", other, " with tag ", tag);
-    return {other, tag, entry.bytes, checked(entry.offset, entry.bytes)};
+    return {other, tag, entry.bytes, checked(entry.offset, entry.bytes),
+            entry.sharded};
   }
 
   SendOp parseOp(const schema::Send &entry) const {

@@ -56,6 +56,42 @@ std::vector<int> Program::ranksAlong(Axis axis, Place place) const {
   return members;
 }
 
+/// Where the rank's run of a sharded value meets those of the other stage.
+static std::vector<MessagePiece>
+overlapsOf(const Program &program, const Message &message, Place place) {
+  int64_t first = place.position * message.bytes, end = first + message.bytes;
+  int64_t run = message.bytes * program.stages[place.stage].tensorParallelSize /
+                program.stages[message.stage].tensorParallelSize;
+  std::vector<MessagePiece> pieces;
+  for (int64_t next = first; next < end; next += pieces.back().bytes) {
+    auto other = static_cast<int>(next / run);
+    pieces.push_back({program.rankAt({place.replica, message.stage, other}),
+                      next - first, std::min(end, (other + 1) * run) - next});
+  }
+  return pieces;
+}
+
+std::vector<MessagePiece> Program::piecesOf(const SendOp &send,
+                                            Place place) const {
+  if (send.sharded)
+    return overlapsOf(*this, send, place);
+  std::vector<MessagePiece> pieces;
+  for (int taker = place.position;
+       taker < stages[send.stage].tensorParallelSize;
+       taker += stages[place.stage].tensorParallelSize)
+    pieces.push_back(
+        {rankAt({place.replica, send.stage, taker}), 0, send.bytes});
+  return pieces;
+}
+
+std::vector<MessagePiece> Program::piecesOf(const ReceiveOp &receive,
+                                            Place place) const {
+  if (receive.sharded)
+    return overlapsOf(*this, receive, place);
+  int giver = place.position % stages[receive.stage].tensorParallelSize;
+  return {{rankAt({place.replica, receive.stage, giver}), 0, receive.bytes}};
+}
+
 int Program::rankAt(Place place) const {
   int rank = place.position;
   for (int stage = 0; stage < std::ssize(stages); ++stage)

@@ -176,7 +176,13 @@ void Variants::layOut(size_t stage) {
     return last;
   };
   int64_t deviceEnd = overlay(end, /*onHost=*/false);
-  int64_t arenaEnd = deviceEnd;
+  int64_t arenaEnd = deviceEnd, trainingEnd = end;
+  for (size_t i = 0; i < members.size(); ++i) {
+    const Stage &own = members[i].compiled.stages[stage];
+    int64_t shift = shifts[i].at(lastingEnd(own, /*onHost=*/false));
+    trainingEnd =
+        std::max(trainingEnd, hostStart(own) - own.predictBytes + shift);
+  }
   int64_t hostShift = roundUp(deviceEnd - hostStart(first));
   if (first.hostBytes > 0) {
     deviceEnd = hostStart(first) + hostShift;
@@ -198,6 +204,7 @@ void Variants::layOut(size_t stage) {
     relocate(moved, own, shifts[i]);
     moved.arenaBytes = arenaEnd;
     moved.hostBytes = arenaEnd - deviceEnd;
+    moved.predictBytes = deviceEnd - trainingEnd;
   }
 }
 

@@ -45,7 +45,8 @@ int64_t AxisPlan::devicesAt(Operation *op) const {
   if (devices)
     return *devices;
   int64_t own = axisSizeAt(op, axis);
-  // Between stages of different widths, a value travels whole.
+  // Between stages of different widths, a value stays whole until
+  // epl-shard-transfers.
   if (isa<TransferOp>(op) &&
       own != axisSizeAt(op->getOperand(0).getDefiningOp(), axis))
     return 1;

@@ -6,6 +6,7 @@
 // rim. The regions that cover the most work for the fewest bytes are taken
 // first.
 
+#include "../Marks.h"
 #include "../Pins.h"
 #include "AxisPlan.h"
 
@@ -39,6 +40,8 @@ struct Seed {
   bool sparesBatch = false;
   /// Goes no further than the first operations that also take activations.
   bool staysAtWeights = false;
+  /// Takes only what stores and updates the weight, and none of its matmuls.
+  bool dividesStorage = false;
 };
 
 struct Price {
@@ -101,6 +104,9 @@ public:
       before = taken.size();
       seeds = takeBest(seeds);
     }
+    for (Operation &op : plan.function.getOps())
+      if (op.hasAttr(fusedDimAttrName))
+        storeAcrossParts(&op);
   }
 
   /// Spreads from weights whose placement is given.
@@ -202,6 +208,34 @@ private:
     return later;
   }
 
+  /// No split of a fused weight along its unequal parts suits them all. So it
+  /// is stored split across them, and an all-to-all gives each part its own.
+  void storeAcrossParts(Operation *part) {
+    OpResult result = part->getOpResult(0);
+    if (taken.contains(part) || llvm::none_of(result.getUses(), [&](auto &use) {
+          return plan.neededBy(use).isSplit();
+        }))
+      return;
+    for (int64_t dim = 0; dim < nn::rankOf(result); ++dim) {
+      std::optional<Sharding> sharding =
+          plan.shardingFor(result, Placement::split(dim));
+      if (sharding && !followsParts(part, *sharding))
+        return taken.insert_range(llvm::make_first_range(flood(
+            {.op = part, .sharding = *sharding, .dividesStorage = true})));
+    }
+  }
+
+  bool followsParts(Operation *op, Sharding sharding) const {
+    auto fused = op->getAttrOfType<IntegerAttr>(fusedDimAttrName);
+    return fused &&
+           plan.neededBy(op->getOpOperand(0), sharding).dim == fused.getInt();
+  }
+
+  bool storesWeight(Operation *op) const {
+    return parameterOf(op) || update.contains(op) ||
+           weights.contains(op->getResult(0));
+  }
+
   bool isModelWork(Operation *op) const {
     return isHeavy(op) && !update.contains(op);
   }
@@ -248,7 +282,9 @@ private:
     auto enter = [&](Operation *op, std::optional<Sharding> sharding) {
       if (!sharding || taken.contains(op) || region.contains(op) ||
           !placeOf(op).getSplit() || isa<InputOp, OutputOp>(op) ||
-          undivided.contains(op) || leavesWeightWhole(op, *sharding))
+          undivided.contains(op) || leavesWeightWhole(op, *sharding) ||
+          followsParts(op, *sharding) ||
+          (seed.dividesStorage && !storesWeight(op)))
         return;
       std::optional<Sharding> before = plan.shardingOf(op);
       if (seed.sparesBatch && isModelWork(op) && !usesWeight(op) && before &&

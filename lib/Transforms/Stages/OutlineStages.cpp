@@ -138,16 +138,16 @@ static void outline(FunctionOp whole, StringRef strategy) {
       values.map(transfer.getResult(),
                  b.create<ReceiveOp>(op.getLoc(), transfer.getType(),
                                      stageOf(op.getOperand(0).getDefiningOp()),
-                                     tags.at(&op)));
+                                     tags.at(&op), transfer.isSharded()));
     else
       b.clone(op, values)->removeDiscardableAttr(nn::placeAttrName);
     // A value leaves as soon as it is made; a sum, once it is complete.
     if (isTotal(&op))
       b = stages[stageOf(&op)].atEndOf(Phase::Update, 0);
     for (Operation *user : op.getUsers())
-      if (isa<TransferOp>(user))
-        b.create<SendOp>(user->getLoc(), values.lookup(user->getOperand(0)),
-                         stageOf(user), tags.at(user));
+      if (auto transfer = dyn_cast<TransferOp>(user))
+        b.create<SendOp>(user->getLoc(), values.lookup(transfer.getInput()),
+                         stageOf(user), tags.at(user), transfer.isSharded());
   }
   whole.erase();
 }

@@ -47,19 +47,21 @@ static bool isWellFormed(ArrayRef<Section> sections, bool hasMicroBatches) {
 
 static LogicalResult checkTypes(ArrayRef<FunctionOp> functions) {
   // Not a DenseMap, which keeps some keys for itself.
-  std::map<uint64_t, Type> types;
+  std::map<uint64_t, SendOp> sends;
   for (FunctionOp function : functions)
     for (SendOp send : function.getOps<SendOp>())
-      if (!types.try_emplace(send.getTag(), send.getValue().getType()).second)
+      if (!sends.try_emplace(send.getTag(), send).second)
         return emitError(send.getLoc())
                << "tag " << send.getTag() << " is sent a second time";
   for (FunctionOp function : functions)
     for (ReceiveOp receive : function.getOps<ReceiveOp>())
-      if (Type sent = types[receive.getTag()];
-          sent && sent != receive.getType())
+      if (SendOp send = sends[receive.getTag()];
+          send && !endsAgree(send, receive))
         return emitError(receive.getLoc())
-               << "tag " << receive.getTag() << " is sent as " << sent
-               << ", but received as " << receive.getType();
+               << "tag " << receive.getTag() << " is sent as "
+               << (send.getSharded() ? "shards " : "")
+               << send.getValue().getType() << ", but received as "
+               << (receive.getSharded() ? "shards " : "") << receive.getType();
   return success();
 }
 

@@ -86,6 +86,8 @@ class Variants:
         exporter.write(self._first.graphs, job.folder, compiler.config)
         self.remarks, self._config = compiler.build(job.folder / MODEL)
         self._all, self._exact_count = [self._first], 0
+        # A GPU takes the memory for `predict` at its first call, and the job fails if there is too little.
+        self._grows_to_predict = "--target=cuda" in compiler.flags
         self._traced: dict[str, Graphs | None] = {}
         self._prover = Prover(exporter, example)
         self._prover.remember(self._first.shapes, self._first.graphs)
@@ -104,6 +106,9 @@ class Variants:
 
     def fit(self, function: str, batch: Batch) -> Fitted:
         self.includes_evaluation |= function != "train"
+        if function == "predict" and self._grows_to_predict:
+            self._job.checkpoint()
+            self._grows_to_predict = False
         columns = self._example.complete(batch.columns)
         variant, padding = self._choose(function, columns, batch.name)
         request = {"op": function, "variant": self._load(variant), "rows": batch.rows}

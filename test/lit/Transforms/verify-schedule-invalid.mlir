@@ -91,3 +91,18 @@ epl.model version 1 form local mesh <data = 1, micro = 2> widths [1, 1] splits [
     epl.output "loss" %loss : tensor<f32>
   }
 }
+
+// -----
+
+epl.model version 1 form local mesh <split = 3> widths [3, 2] splits [false, false] {
+  epl.function train {
+    %x = epl.input "x" : tensor<4x6xf32>
+    epl.send %x to 1 tag 0 sharded : tensor<4x6xf32>
+    %loss = nn.constant dense<0.0> : tensor<f32>
+    epl.output "loss" %loss : tensor<f32>
+  }
+  epl.function train stage 1 {
+    // expected-error @+1 {{tag 0 is sent as shards 'tensor<4x6xf32>', but received as shards 'tensor<4x6xf32>'}}
+    %r0 = epl.receive from 0 tag 0 sharded : tensor<4x6xf32>
+  }
+}

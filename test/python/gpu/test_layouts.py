@@ -11,6 +11,7 @@ from numerics.fuzz import seeds
 from numerics.networks.layers import RandomNetwork
 from numerics.networks.plans import SCHEDULES, random_plan
 from numerics.networks.reference import Reference
+from numerics.networks.unequal import UNEQUAL_STAGES, token_classifier
 
 from gpu.emulation import steps_in
 from support import tools
@@ -64,4 +65,10 @@ def test_any_plan_keeps_the_step(tmp_path, monkeypatch, seed):
     plans = (random_plan(rng, reference.network.batch, max_devices=6) for _ in range(1000))
     plan = next(plan for plan in plans if len(plan.widths) > 1 and plan.schedule == SCHEDULES[-1 - seed % 5])
     print(plan)
+    reference.check_executable(reference.compile(plan))
+
+
+@pytest.mark.parametrize("plan", UNEQUAL_STAGES[:4], ids=str)
+def test_shards_pass_between_stages_of_unequal_widths(tmp_path, order, plan):
+    reference = Reference(token_classifier(), tmp_path)
     reference.check_executable(reference.compile(plan))

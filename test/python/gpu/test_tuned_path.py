@@ -148,6 +148,21 @@ def test_it_composes(tmp_path, options):
     assert_same_changes(Compiled(language_model(), tmp_path, f"{BF16} {options}", steps=3), 0.03)
 
 
+@pytest.mark.parametrize(
+    ("options", "tolerance"),
+    [("", 1e-3), (BF16, 0.03), (f"{BF16} pipeline.num_micro_batch=2", 0.03), ("devices=2 zero.level=v2", 1e-3)],
+)
+def test_logits_in_chunks_give_the_same_steps(tmp_path, options, tolerance):
+    job = Compiled(language_model(), tmp_path, options, steps=3)
+    chunked = tmp_path / "chunked.mlir"
+    passes = ["--cuda-hoist-loss-weights", "--nn-decompose=before=fusion", "--cse", "--cuda-pad-matmuls"]
+    tools.run("epl-opt", job.local, *passes, "--cuda-chunk-logits=chunk-bytes=30000", "-o", chunked)
+    train = chunked.read_text().split("epl.function evaluate")[0]
+    assert train.count("nn.reduce max") >= 4
+    job.executable = tools.translate(chunked, tmp_path / "chunked", "--arch=sm_90")
+    assert_same_changes(job, tolerance)
+
+
 def test_strides_fold_into_channels(tmp_path):
     """A stem, patches that leave a border unseen, unequal strides and padding, and a waveform."""
     table = Table()

@@ -52,6 +52,9 @@ int64_t stageOf(mlir::Operation *op);
 /// The size of a mesh axis, in the stage of an operation.
 int64_t axisSizeAt(mlir::Operation *op, llvm::StringRef axis);
 
+/// Whether the two ends of a message agree about its type.
+bool endsAgree(SendOp send, ReceiveOp receive);
+
 /// The layouts of an operation's results, one each; without it they are
 /// replicated.
 inline constexpr llvm::StringLiteral layoutsAttrName = "epl.layouts";

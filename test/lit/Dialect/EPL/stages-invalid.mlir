@@ -206,7 +206,7 @@ epl.model version 1 form local mesh <data = 1> widths [1, 1] splits [false, fals
 epl.model version 1 form local mesh <data = 1> widths [1, 1] splits [false, false] {
   epl.function train {
     %x = epl.input "x" : tensor<4x6xf32>
-    // expected-error @+1 {{all of {input, result} have same type}}
+    // expected-error @+1 {{takes shards of 'tensor<4x6xf32>', but gives shards of 'tensor<24xf32>'}}
     %0 = "epl.transfer"(%x) : (tensor<4x6xf32>) -> tensor<24xf32>
     %loss = nn.constant dense<0.0> : tensor<f32>
     epl.output "loss" %loss : tensor<f32>
