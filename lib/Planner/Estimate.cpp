@@ -154,17 +154,18 @@ struct Estimator {
     Group alongSplit(map.stageDevices(0, 0));
     double sums =
         static_cast<double>(sizes.layers) / stages * micro * passes / 3;
+    // Forward and backward, and forward again under recomputation.
+    double exchanges = candidate.recomputation.empty() ? 2 : 3;
     double busy =
         imbalance(map) * (products.secondsOn(device) + rest.secondsOn(device)) +
         launches * device.launchSeconds / 2 +
         2 * sums *
             alongSplit.scatterSeconds(sizes.boundaryBytes / replicas / micro) +
-        (candidate.recomputation.empty() ? 2 : 3) *
-            map.ofReplicas(0, candidate.experts, 1)
-                .allToAllSeconds(narrowing * sizes.routedBytes / replicas /
-                                 stages);
+        exchanges * map.ofReplicas(0, candidate.experts, 1)
+                        .allToAllSeconds(narrowing * sizes.routedBytes /
+                                         replicas / stages);
 
-    busy += (candidate.recomputation.empty() ? 2 : 3) * micro *
+    busy += exchanges * micro *
             map.ofReplicas(0, candidate.context, 1)
                 .allToAllSeconds(narrowing * sizes.attendedBytes / replicas /
                                  stages / split / micro);

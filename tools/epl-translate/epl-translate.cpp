@@ -116,8 +116,8 @@ static std::string libraryFolder(const char *argv0) {
 
 static FailureOr<std::string> compile(ModuleOp module, const Options &options,
                                       const char *argv0) {
-  CpuOptions host{options.cpu, options.level,
-                  options.shared ? "" : libraryFolder(argv0)};
+  CpuOptions host{options.cpu, options.level, libraryFolder(argv0),
+                  options.shared};
   if (options.target == Target::Cuda)
     return compileForCuda(
         module,

@@ -78,6 +78,8 @@ struct CpuOptions {
   Level level = Level::Executable;
   /// Holds the runtime's static libraries.
   std::string libraryFolder;
+  /// Makes a library without the runtime, for an executable to load.
+  bool shared = false;
 };
 mlir::FailureOr<std::string> compileForCpu(mlir::ModuleOp module,
                                            const CpuOptions &options);

@@ -15,7 +15,6 @@
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/FormatVariadic.h"
-#include "llvm/Support/Path.h"
 #include "llvm/Support/SourceMgr.h"
 #include "llvm/Support/TargetSelect.h"
 #include "llvm/Target/TargetMachine.h"
@@ -155,13 +154,7 @@ private:
   }
 
   std::string runtimeKernels() const {
-    std::string folder = options.host.libraryFolder;
-    // A shared library links no runtime, but needs its kernels.
-    if (folder.empty())
-      folder = sys::path::parent_path(sys::fs::getMainExecutable("", nullptr))
-                   .str() +
-               "/../lib";
-    return folder + "/epl_cuda_kernels.bc";
+    return options.host.libraryFolder + "/epl_cuda_kernels.bc";
   }
 
   /// Settles what can be wrong before any time is spent.

@@ -32,7 +32,7 @@ llvm::Expected<std::string> runTool(llvm::StringRef task, llvm::StringRef tool,
 
 /// The bytes of an executable made of this object and the runtime.
 llvm::Expected<std::string> link(llvm::StringRef object,
-                                 llvm::StringRef libraryFolder, bool hasGpu);
+                                 const CpuOptions &options, bool hasGpu);
 
 /// Fails unless LLVM knows a CPU of this name.
 llvm::Error checkCpuName(llvm::StringRef cpu);

@@ -189,8 +189,7 @@ mlir::FailureOr<std::string> compileHost(exec::ProgramOp program,
   std::string object = generate(*kernels, machine, CodeGenFileType::ObjectFile);
   if (options.level == Level::Object)
     return object;
-  Expected<std::string> executable =
-      link(object, options.libraryFolder, hasGpu);
+  Expected<std::string> executable = link(object, options, hasGpu);
   if (!executable)
     return reportFailure(program.getContext(), executable.takeError());
   return std::move(*executable);

@@ -9,10 +9,10 @@ using namespace llvm;
 
 namespace epl::codegen {
 
-Expected<std::string> link(StringRef object, StringRef libraryFolder,
+Expected<std::string> link(StringRef object, const CpuOptions &options,
                            bool hasGpu) {
   auto archive = [&](StringRef name) {
-    return (libraryFolder + "/libepl_" + name + ".a").str();
+    return (options.libraryFolder + "/libepl_" + name + ".a").str();
   };
   // The first archive that defines createDevice decides the device.
   std::vector<std::string> arguments;
@@ -25,8 +25,7 @@ Expected<std::string> link(StringRef object, StringRef libraryFolder,
                     "-labsl_crc32c", "-labsl_log_internal_check_op",
                     "-labsl_log_internal_message",
                     "-labsl_log_internal_nullguard", "-lz"});
-  // Without the runtime, it is a library for an executable to load.
-  if (libraryFolder.empty())
+  if (options.shared)
     arguments = {"-shared", "-fuse-ld=lld"};
   // An installation may lie in another environment than the one that built it.
   std::string compiler = EPL_CXX_COMPILER;
