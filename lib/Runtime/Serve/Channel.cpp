@@ -3,6 +3,7 @@
 #include "Support/Checksum.h"
 #include "Support/Messages.h"
 #include "Support/Signals.h"
+#include "Support/Stopwatch.h"
 #include "Support/Threads.h"
 
 #include <algorithm>

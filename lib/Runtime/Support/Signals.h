@@ -3,11 +3,10 @@
 #ifndef EPL_RUNTIME_SUPPORT_SIGNALS_H
 #define EPL_RUNTIME_SUPPORT_SIGNALS_H
 
-#include "Support/Stopwatch.h"
-
 #include <array>
+#include <atomic>
+#include <chrono>
 #include <csignal>
-#include <optional>
 #include <string>
 
 namespace epl::runtime {
@@ -22,15 +21,19 @@ inline constexpr int abortSignal = SIGUSR2;
 /// Tells a user who insists from a signal that arrives by two ways.
 class StopRequests {
 public:
-  /// False for a second Ctrl-C.
+  /// False for a second Ctrl-C. Handlers may call it on several threads at
+  /// once.
   bool isPatient(int signal) {
-    if (!sinceFirst)
-      sinceFirst.emplace();
-    return signal != SIGINT || sinceFirst->seconds() < 1;
+    Time now = std::chrono::steady_clock::now(), earlier{};
+    return first.compare_exchange_strong(earlier, now) || signal != SIGINT ||
+           now - earlier < std::chrono::seconds(1);
   }
 
 private:
-  std::optional<Stopwatch> sinceFirst;
+  using Time = std::chrono::steady_clock::time_point;
+  static_assert(std::atomic<Time>::is_always_lock_free);
+
+  std::atomic<Time> first{};
 };
 
 /// "SIGTERM", or "signal 34"
