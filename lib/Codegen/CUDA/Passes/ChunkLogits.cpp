@@ -24,7 +24,8 @@ size_t divideLeading(MutableArrayRef<int64_t> sizes, int64_t count) {
     if (std::max(size, count) % part != 0)
       return 0;
     size /= part;
-    if ((count /= part) == 1)
+    count /= part;
+    if (count == 1)
       return place + 1;
   }
   return 0;
