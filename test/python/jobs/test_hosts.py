@@ -51,7 +51,8 @@ def test_a_cut_link_is_an_error(tagger, hosts):
 
 def test_a_job_on_hosts_restarts_and_stops(tagger, hosts):
     flags = ("--hosts", BOTH, "--checkpoint-dir", "saved", "--checkpoint-every", 5, "--max-restarts", 1)
-    with hosts.start(tagger.command("devices=4", "train", *flags)) as job:
+    # If mpirun does not report the death, only the timeout restarts the job.
+    with hosts.start(tagger.command("devices=4", "train", *flags, "--timeout", 30)) as job:
         members = job.await_steps()
         os.kill(ranks_among(members)[3], signal.SIGKILL)
         wait_until(lambda: "restarting" in job.said or job.process.poll())
